@@ -1,0 +1,1 @@
+"""The built-in extractors, measures, rankers and presets."""

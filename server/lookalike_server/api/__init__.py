@@ -1,0 +1,67 @@
+"""All that a plugin imports."""
+
+from lookalike_server.api import filters
+from lookalike_server.api.backend import Arrays, Backend, Reader, Transaction, View
+from lookalike_server.api.errors import Reason, RefusalError, over_limit
+from lookalike_server.api.extractor import Extractor
+from lookalike_server.api.features import FeatureBatch, Features, Floats, Indices, RegionBatch, Regions, unit
+from lookalike_server.api.filters import Filter
+from lookalike_server.api.hooks import hookimpl
+from lookalike_server.api.measure import Measure
+from lookalike_server.api.plugin import Plugin
+from lookalike_server.api.preset import Part, Preset
+from lookalike_server.api.ranker import Probe, Query, Ranker, Ranking
+from lookalike_server.api.records import (
+    Change,
+    CollectionInfo,
+    CollectionSpec,
+    Item,
+    Metadata,
+    Metric,
+    ModelStamp,
+    PictureInfo,
+    Record,
+    Scalar,
+    Value,
+)
+
+__all__ = [
+    "Arrays",
+    "Backend",
+    "Change",
+    "CollectionInfo",
+    "CollectionSpec",
+    "Extractor",
+    "FeatureBatch",
+    "Features",
+    "Filter",
+    "Floats",
+    "Indices",
+    "Item",
+    "Measure",
+    "Metadata",
+    "Metric",
+    "ModelStamp",
+    "Part",
+    "PictureInfo",
+    "Plugin",
+    "Preset",
+    "Probe",
+    "Query",
+    "Ranker",
+    "Ranking",
+    "Reader",
+    "Reason",
+    "Record",
+    "RefusalError",
+    "RegionBatch",
+    "Regions",
+    "Scalar",
+    "Transaction",
+    "Value",
+    "View",
+    "filters",
+    "hookimpl",
+    "over_limit",
+    "unit",
+]

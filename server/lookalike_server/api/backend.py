@@ -1,0 +1,148 @@
+"""The contract for keeping collections. `lookalike_server.testing.backend` checks it.
+
+Within a collection each item is held under an integer key. Storing new features for an id gives it a new,
+higher key, and no key is used twice, so whatever is derived from features can be cached by uid and key.
+Methods that take keys answer in the order given, and are given only keys of the same snapshot.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from lookalike_server.api.features import Floats, Indices, RegionBatch
+from lookalike_server.api.filters import Filter
+from lookalike_server.api.plugin import Plugin
+from lookalike_server.api.records import Change, CollectionInfo, CollectionSpec, Item, ModelStamp, Record
+
+Arrays = Mapping[str, Floats | Indices]
+
+
+class Reader(ABC):
+    """Reads from one collection. It is used by one thread, and what it returns outlives it."""
+
+    @property
+    @abstractmethod
+    def info(self) -> CollectionInfo: ...
+
+    @abstractmethod
+    def find(self, ids: Sequence[str]) -> dict[str, int]:
+        """The keys of those of the ids that exist."""
+
+    @abstractmethod
+    def find_digest(self, digest: bytes, limit: int) -> Indices:
+        """The keys of up to `limit` items with this digest, ascending."""
+
+    @abstractmethod
+    def matching(self, where: Filter | None) -> Indices:
+        """The keys of all items that pass the filter, ascending."""
+
+    @abstractmethod
+    def items(self, keys: Indices) -> list[Item]: ...
+
+    @abstractmethod
+    def vectors(self, keys: Indices) -> Floats:
+        """(keys, dimensions) in float32, exactly as stored."""
+
+    @abstractmethod
+    def regions(self, keys: Indices) -> RegionBatch | None:
+        """None if the items were stored without regions."""
+
+    @abstractmethod
+    def working_copy(self, key: int) -> bytes | None: ...
+
+
+class View(Reader):
+    """A snapshot: it holds every write acknowledged before it was opened, and none made since."""
+
+    @abstractmethod
+    def count(self, where: Filter | None) -> int: ...
+
+    @abstractmethod
+    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Indices]:
+        """For each row of `probes`, the keys of the k closest items that pass the filter, closest first.
+
+        Closeness is by the collection's metric, and ties break by id. The choice may be approximate unless
+        `exact`, but there are fewer than k keys only if fewer items pass.
+        """
+
+    @abstractmethod
+    def sample(self, size: int, seed: int) -> Indices:
+        """Up to `size` different keys, drawn uniformly; the same for the same seed and snapshot."""
+
+    @abstractmethod
+    def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
+        """The keys of the next `limit` items that pass the filter, past the id `after`, which need not exist.
+
+        The order is that of the ids' first 400 bytes of UTF-8, and is the same in every snapshot.
+        """
+
+    @abstractmethod
+    def changes(self, since: int) -> list[Change] | None:
+        """What changed after revision `since`, oldest first; None if that is too long ago to be known.
+
+        A replaced item appears under its old key and its new one.
+        """
+
+    @abstractmethod
+    def model(self, name: str) -> Arrays:
+        """The arrays of a fitted model that `info.models` lists."""
+
+
+class Transaction(Reader):
+    """Writes to one collection, and reads that see them."""
+
+    @abstractmethod
+    def put(self, records: Sequence[Record]) -> None:
+        """Stores records with different ids, replacing any items that have those ids.
+
+        The first vector ever stored fixes `info.dimensions`; the caller keeps to it.
+        """
+
+    @abstractmethod
+    def update(self, key: int, item: Item) -> None:
+        """Replaces an item's metadata and version. Its id, digest, key and features stay."""
+
+    @abstractmethod
+    def delete(self, keys: Indices) -> None:
+        """Removes the items under these different keys, with their features and working copies."""
+
+    @abstractmethod
+    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None: ...
+
+
+class Backend(Plugin, ABC):
+    """Keeps collections. `name` is the scheme of its URLs. It is called from many threads.
+
+    A missing collection is a `RefusalError` with COLLECTION_NOT_FOUND, and a full disk one with STORAGE_FULL.
+    """
+
+    @abstractmethod
+    def open(self, url: str) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def collections(self) -> list[CollectionInfo]:
+        """In order of name."""
+
+    @abstractmethod
+    def create(self, name: str, spec: CollectionSpec) -> CollectionInfo:
+        """Refuses with COLLECTION_EXISTS if the name is taken."""
+
+    @abstractmethod
+    def drop(self, name: str) -> None: ...
+
+    @abstractmethod
+    def switch(self, name: str, staged: str) -> None:
+        """Atomically gives `name` the spec and contents of `staged`, which is then gone, as are the old ones.
+
+        The revision ends above that of either.
+        """
+
+    @abstractmethod
+    def view(self, name: str) -> AbstractContextManager[View]: ...
+
+    @abstractmethod
+    def write(self, name: str) -> AbstractContextManager[Transaction]:
+        """One writer at a time for a collection. All its writes are durable on exit, or none if it raises."""

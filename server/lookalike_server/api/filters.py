@@ -1,0 +1,97 @@
+"""The tree that a `where` filter becomes. `matches` defines its meaning, which is MongoDB's."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from lookalike_server.api.records import Metadata, Scalar, Value
+
+Operator = Literal["$gt", "$gte", "$lt", "$lte"]
+
+_OPERATORS: dict[Operator, Callable[[Any, Any], bool]] = {
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+}
+
+
+def kind_of(value: Scalar) -> Literal["text", "boolean", "number"]:
+    """Values of different kinds are never equal or ordered: 1 is 1.0, but neither is true or "1"."""
+    return "text" if isinstance(value, str) else "boolean" if isinstance(value, bool) else "number"
+
+
+def _identity(value: Value) -> object:
+    return tuple(map(_identity, value)) if isinstance(value, list) else (kind_of(value), value)
+
+
+@dataclass(frozen=True, eq=False)
+class In:
+    """The field equals one of the values, or is a list that holds one of them."""
+
+    field: str
+    values: tuple[Value, ...]
+
+    @cached_property
+    def _wanted(self) -> frozenset[object]:
+        return frozenset(map(_identity, self.values))
+
+    def matches(self, metadata: Metadata) -> bool:
+        value = metadata.get(self.field)
+        if value is None:
+            return False
+        return _identity(value) in self._wanted or (
+            isinstance(value, list) and not self._wanted.isdisjoint(map(_identity, value))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Compare:
+    """The field, or an element if it is a list, is of the bound's kind and on the given side of it."""
+
+    field: str
+    operator: Operator
+    bound: Scalar
+
+    def matches(self, metadata: Metadata) -> bool:
+        value = metadata.get(self.field, [])
+        holds, kind = _OPERATORS[self.operator], kind_of(self.bound)
+        elements = value if isinstance(value, list) else [value]
+        return any(kind_of(element) == kind and holds(element, self.bound) for element in elements)
+
+
+@dataclass(frozen=True, eq=False)
+class Exists:
+    field: str
+
+    def matches(self, metadata: Metadata) -> bool:
+        return self.field in metadata
+
+
+@dataclass(frozen=True, eq=False)
+class Not:
+    clause: "Filter"
+
+    def matches(self, metadata: Metadata) -> bool:
+        return not self.clause.matches(metadata)
+
+
+@dataclass(frozen=True, eq=False)
+class And:
+    clauses: tuple["Filter", ...]
+
+    def matches(self, metadata: Metadata) -> bool:
+        return all(clause.matches(metadata) for clause in self.clauses)
+
+
+@dataclass(frozen=True, eq=False)
+class Or:
+    clauses: tuple["Filter", ...]
+
+    def matches(self, metadata: Metadata) -> bool:
+        return any(clause.matches(metadata) for clause in self.clauses)
+
+
+Filter = In | Compare | Exists | Not | And | Or

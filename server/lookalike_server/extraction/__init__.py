@@ -1,0 +1,1 @@
+"""Turns picture files into features and working copies. Knows nothing of collections."""
