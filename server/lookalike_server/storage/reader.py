@@ -1,0 +1,69 @@
+"""The reads that views and transactions share."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Reader, RegionBatch
+from lookalike_server.storage.catalogue import Header
+from lookalike_server.storage.change_log import ChangeLog
+from lookalike_server.storage.codec import (
+    digest_key,
+    number_key,
+    text_key,
+    unpack,
+    unpack_item,
+    unpack_regions,
+)
+from lookalike_server.storage.tables import Tables
+from lookalike_server.storage.vector_blocks import VectorBlocks
+
+
+class LmdbReader(Reader):
+    def __init__(self, tables: Tables, header: Header) -> None:
+        self.header = header
+        self._tables = tables.of_collection(header.number)
+        self.log = ChangeLog(self._tables["changes"], header)
+
+    @property
+    def blocks(self) -> VectorBlocks:
+        return VectorBlocks(self._tables["vectors"], self.header.dimensions)
+
+    @property
+    def info(self) -> CollectionInfo:
+        return self.header.info
+
+    def find(self, ids: Sequence[str]) -> dict[str, int]:
+        table = self._tables["ids"]
+        return {id_: int.from_bytes(key) for id_ in ids if (key := table.get(text_key(id_))) is not None}
+
+    def find_digest(self, digest: bytes, limit: int) -> Indices:
+        return self._tables["digests"].within(digest_key(digest)).numbers(limit)
+
+    def matching(self, where: Filter | None) -> Indices:
+        if where is None:
+            return self._tables["items"].numbers()
+        return self._select(lambda _, packed: where.matches(unpack(packed)["metadata"]))
+
+    def items(self, keys: Indices) -> list[Item]:
+        found = self._tables["items"].numbered(keys)
+        if len(found) != len(keys):
+            raise KeyError("A key is not of this snapshot.")
+        return list(map(unpack_item, found))
+
+    def vectors(self, keys: Indices) -> Floats:
+        return self.blocks.read(keys)
+
+    def regions(self, keys: Indices) -> RegionBatch | None:
+        if not self.header.region_dimensions:
+            return None
+        found = self._tables["regions"].numbered(keys)
+        return unpack_regions(found, self.header.region_dimensions) if len(found) == len(keys) else None
+
+    def working_copy(self, key: int) -> bytes | None:
+        copy = self._tables["copies"].get(number_key(key))
+        return None if copy is None else bytes(copy)
+
+    def _select(self, passes: Callable[[bytes, memoryview], bool]) -> Indices:
+        entries = self._tables["items"].entries()
+        return np.fromiter((int.from_bytes(key) for key, packed in entries if passes(key, packed)), np.int64)

@@ -1,0 +1,86 @@
+"""Exact closeness in two steps: a float32 product with a bound on its error, then float64 for the few left.
+
+Higher is closer: the cosine, or the negated squared distance.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lookalike_server.api import Floats, Indices, unit
+from lookalike_server.storage.matrix import Matrix
+
+_EPSILON = float(np.finfo(np.float32).eps)
+_UNDERFLOW = float(np.finfo(np.float32).smallest_normal)
+# Scores that agree to this many digits tie. The slack keeps all that might on the shortlist.
+_DIGITS = 12
+_TIE_SLACK = 1e-10
+_PRODUCTS_AT_ONCE = 2**23
+_RESCORED_AT_ONCE = 256
+# Below this share of the matrix, copying out the wanted rows beats multiplying them all.
+_GATHER_SHARE = 1 / 8
+
+
+def contenders(matrix: Matrix, rows: Indices, probes: Floats, k: int) -> Iterator[tuple[Indices, Floats]]:
+    """For each probe, the keys and exact scores of all the ascending rows that may be among its k closest."""
+    probes = np.asarray(probes, np.float64)
+    for probe, shortlist in zip(probes, _shortlists(matrix, rows, probes, k), strict=True):
+        yield matrix.keys[shortlist], _exact_scores(matrix, shortlist, probe)
+
+
+def _shortlists(matrix: Matrix, rows: Indices, probes: Floats, k: int) -> Iterator[Indices]:
+    if len(rows) <= k:
+        yield from (rows for _ in probes)
+        return
+    wanted = slice(matrix.size) if len(rows) == matrix.size else rows
+    lengths = matrix.lengths[wanted]
+    # The most by which a float32 product with a unit vector can be off.
+    errors = (probes.shape[1] + 2) * (_EPSILON * lengths + _UNDERFLOW)
+    if matrix.centre is None:
+        scales = 1 / np.where(lengths > 0, lengths, np.inf)
+        errors = errors * scales + _TIE_SLACK
+        for products in _products(matrix, wanted, unit(probes)):
+            yield rows[_may_be_best(products * scales, errors, k)]
+    else:
+        # −|x − p|² = 2 x·(p − c) − |x − c|² + a constant. With c amid the vectors, little cancels.
+        spreads = matrix.spreads[wanted]
+        offsets = probes - matrix.centre
+        reaches = np.linalg.norm(offsets, axis=1)
+        for reach, products in zip(reaches, _products(matrix, wanted, unit(offsets)), strict=True):
+            slack = 2 * reach * errors + _TIE_SLACK * (spreads + reach**2)
+            yield rows[_may_be_best(2 * reach * products - spreads, slack, k)]
+
+
+def _products(matrix: Matrix, wanted: Indices | slice, directions: Floats) -> Iterator[Floats]:
+    vectors = matrix.vectors[: matrix.size]
+    if not isinstance(wanted, slice) and len(wanted) < _GATHER_SHARE * matrix.size:
+        vectors, wanted = vectors[wanted], slice(None)
+    step = max(_PRODUCTS_AT_ONCE // len(vectors), 1)
+    for start in range(0, len(directions), step):
+        for products in (vectors @ directions[start : start + step].astype(np.float32).T).T:
+            yield products[wanted]
+
+
+def _may_be_best(scores: Floats, errors: Floats, k: int) -> Indices:
+    at_least = scores - errors
+    at_least.partition(-k)
+    return np.flatnonzero(scores + errors >= at_least[-k])
+
+
+def _exact_scores(matrix: Matrix, rows: Indices, probe: Floats) -> Floats:
+    # einsum, unlike BLAS, gives a row the same last bits wherever it stands.
+    scores = np.empty(len(rows))
+    for start in range(0, len(rows), _RESCORED_AT_ONCE):
+        part = slice(start, start + _RESCORED_AT_ONCE)
+        vectors = matrix.vectors[rows[part]].astype(np.float64)
+        if matrix.centre is None:
+            scores[part] = np.einsum("ij,j->i", vectors, probe)
+        else:
+            vectors -= probe
+            scores[part] = -np.einsum("ij,ij->i", vectors, vectors)
+    if matrix.centre is None:
+        lengths = matrix.lengths[rows] * np.linalg.norm(probe)
+        return np.round(scores / np.where(lengths > 0, lengths, 1), _DIGITS)
+    fractions, exponents = np.frexp(scores)
+    rounded: Floats = np.ldexp(np.round(fractions, _DIGITS), exponents)
+    return rounded

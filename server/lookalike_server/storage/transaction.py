@@ -1,0 +1,104 @@
+"""Writes to one collection."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lookalike_server.api import Arrays, Indices, Item, ModelStamp, Record, Transaction
+from lookalike_server.storage.catalogue import Header
+from lookalike_server.storage.change_log import Entry
+from lookalike_server.storage.codec import (
+    digest_key,
+    number_key,
+    pack,
+    pack_arrays,
+    pack_regions,
+    text_key,
+    unpack_item,
+)
+from lookalike_server.storage.reader import LmdbReader
+from lookalike_server.storage.tables import Tables
+
+
+class LmdbTransaction(LmdbReader, Transaction):
+    """Keeps `header` up to date. Its owner logs `entries` and saves the header before committing."""
+
+    def __init__(self, tables: Tables, header: Header) -> None:
+        super().__init__(tables, header)
+        self._first_revision = header.revision
+        self.entries: list[Entry] = []
+        self.has_stored = False
+
+    @property
+    def has_changed(self) -> bool:
+        return self.header.revision != self._first_revision
+
+    def put(self, records: Sequence[Record]) -> None:
+        if not records:
+            return
+        header, tables = self.header, self._tables
+        items = [record.item for record in records]
+        vectors = np.array([record.features.vector for record in records], np.float32)
+        self._fix_dimensions(records, vectors.shape[1])
+        self.delete(np.fromiter(self.find([item.id for item in items]).values(), np.int64))
+
+        keys = range(header.next_key, header.next_key + len(records))
+        keyed = list(zip(map(number_key, keys), records, strict=True))
+        tables["items"].put_all((key, pack(record.item)) for key, record in keyed)
+        tables["ids"].put_all((text_key(record.item.id), key) for key, record in keyed)
+        tables["digests"].put_all((digest_key(record.item.digest) + key, b"") for key, record in keyed)
+        for key, record in keyed:
+            if record.features.regions is not None:
+                tables["regions"].put(key, pack_regions(record.features.regions))
+            if record.working_copy is not None:
+                tables["copies"].put(key, record.working_copy)
+        self.blocks.append(np.arange(keys.start, keys.stop), vectors)
+
+        header.next_key = keys.stop
+        header.count += len(records)
+        header.turnover += len(records)
+        self._note([(key, item.id, False) for key, item in zip(keys, items, strict=True)], stored=True)
+
+    def update(self, key: int, item: Item) -> None:
+        table = self._tables["items"]
+        old = unpack_item(table[number_key(key)])
+        table.put(number_key(key), pack(replace(old, metadata=item.metadata, version=item.version)))
+        self._note([(int(key), old.id, False)], stored=True)
+
+    def delete(self, keys: Indices) -> None:
+        if not len(keys):
+            return
+        tables = self._tables
+        removed = list(zip(map(int, keys), self.items(keys), strict=True))
+        for key, item in removed:
+            packed_key = number_key(key)
+            tables["ids"].delete(text_key(item.id))
+            tables["digests"].delete(digest_key(item.digest) + packed_key)
+            for name in ("items", "regions", "copies"):
+                tables[name].delete(packed_key)
+        self.blocks.delete(keys)
+        self.header.count -= len(keys)
+        self.header.turnover += len(keys)
+        self._note([(key, item.id, True) for key, item in removed], stored=False)
+
+    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None:
+        self._tables["models"].put(text_key(name), pack_arrays(arrays))
+        self.header.models[name] = stamp
+        self._note([], stored=True)
+
+    def _fix_dimensions(self, records: Sequence[Record], dimensions: int) -> None:
+        """Stored vectors do not carry their length, so one of another length would spoil its neighbours."""
+        header = self.header
+        regions = [record.features.regions for record in records]
+        region_lengths = {each.vectors.shape[1] for each in regions if each is not None}
+        region_lengths |= {header.region_dimensions} - {0}
+        if header.dimensions not in (0, dimensions) or len(region_lengths) > 1:
+            raise ValueError("The vectors of a collection must have one length, as must its regions'.")
+        header.dimensions = dimensions
+        header.region_dimensions = max(region_lengths, default=0)
+
+    def _note(self, entries: list[Entry], *, stored: bool) -> None:
+        self.entries += entries
+        self.has_stored |= stored
+        self.header.revision = self._first_revision + 1

@@ -1,0 +1,89 @@
+"""Vectors, stored in blocks of consecutive keys: alone, one of 1.5 KB would take a page of 4 KB."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lookalike_server.api import Floats, Indices
+from lookalike_server.storage.codec import FLOAT, number_key
+from lookalike_server.storage.tables import Table
+
+# Eight pages, less LMDB's header. Part of the format, since it decides which block holds a key.
+_BLOCK_BYTES = 8 * 4096 - 16
+_BLOCKS_PER_BATCH = 64
+
+
+class VectorBlocks:
+    """Block b holds the vectors that exist among keys b × span + slot, then one byte for each: its slot."""
+
+    def __init__(self, table: Table, dimensions: int) -> None:
+        self._table = table
+        self._dimensions = dimensions
+        self._row_bytes = dimensions * FLOAT.itemsize
+        self._span = min(max(_BLOCK_BYTES // (self._row_bytes + 1), 1), 256)
+
+    def read(self, keys: Indices) -> Floats:
+        numbers, slots = np.divmod(np.asarray(keys, np.int64), self._span)
+        distinct, which = np.unique(numbers, return_inverse=True)
+        blocks = self._table.numbered(distinct)
+        if len(blocks) != len(distinct):
+            raise KeyError("A key is not of this snapshot.")
+        held = [self._slots(block) for block in blocks]
+        vectors = np.empty((len(keys), self._dimensions), FLOAT)
+        target = vectors.reshape(-1).view(np.uint8).data
+        size = self._row_bytes
+        for row, (block, slot) in enumerate(zip(which.tolist(), slots.tolist(), strict=True)):
+            start = held[block].index(slot) * size
+            target[row * size : (row + 1) * size] = blocks[block][start : start + size]
+        return vectors
+
+    def batches(self, first_key: int) -> Iterator[tuple[Indices, Floats]]:
+        """All keys from `first_key` on, ascending, with their vectors, a few megabytes at a time."""
+        pending = []
+        for number, block in self._table.entries(number_key(first_key // self._span)):
+            keys, vectors = self._unpack(int.from_bytes(number), block)
+            skipped = 0 if keys[0] >= first_key else np.searchsorted(keys, first_key)
+            pending.append((keys[skipped:], vectors[skipped:]))
+            if len(pending) == _BLOCKS_PER_BATCH:
+                yield _join(pending)
+                pending = []
+        if pending:
+            yield _join(pending)
+
+    def append(self, keys: Indices, vectors: Floats) -> None:
+        """Stores vectors under ascending keys, all above those that are held."""
+        for number, rows in self._by_block(keys):
+            block = self._table.get(number_key(number))
+            held = [] if block is None else [self._unpack(number, block)]
+            self._store(number, *_join([*held, (keys[rows], vectors[rows])]))
+
+    def delete(self, keys: Indices) -> None:
+        keys = np.sort(keys)
+        for number, rows in self._by_block(keys):
+            held, vectors = self._unpack(number, self._table[number_key(number)])
+            kept = np.ones(len(held), bool)
+            kept[np.searchsorted(held, keys[rows])] = False
+            self._store(number, held[kept], vectors[kept])
+
+    def _by_block(self, keys: Indices) -> Iterator[tuple[int, slice]]:
+        numbers, starts, counts = np.unique(keys // self._span, return_index=True, return_counts=True)
+        return zip(numbers.tolist(), map(slice, starts, starts + counts), strict=True)
+
+    def _slots(self, block: memoryview) -> bytes:
+        return block[len(block) // (self._row_bytes + 1) * self._row_bytes :].tobytes()
+
+    def _unpack(self, number: int, block: memoryview) -> tuple[Indices, Floats]:
+        keys = np.frombuffer(self._slots(block), np.uint8) + np.int64(number * self._span)
+        return keys, np.frombuffer(block, FLOAT, len(keys) * self._dimensions).reshape(len(keys), -1)
+
+    def _store(self, number: int, keys: Indices, vectors: Floats) -> None:
+        if len(keys):
+            slots = (keys % self._span).astype(np.uint8)
+            self._table.put(number_key(number), vectors.astype(FLOAT, copy=False).tobytes() + slots.tobytes())
+        else:
+            self._table.delete(number_key(number))
+
+
+def _join(parts: list[tuple[Indices, Floats]]) -> tuple[Indices, Floats]:
+    keys, vectors = zip(*parts, strict=True)
+    return np.concatenate(keys), np.concatenate(vectors)
