@@ -1,0 +1,147 @@
+"""From a picture file to the small, upright sRGB picture that extractors see."""
+
+import io
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from PIL import ExifTags, Image, JpegImagePlugin
+
+from lookalike_server.api import PictureInfo, Reason, RefusalError, over_limit
+from lookalike_server.extraction.budget import PixelBudget
+from lookalike_server.extraction.colour import to_srgb
+from lookalike_server.extraction.containers import canvas_size, is_scalable_jpeg, without_metadata
+from lookalike_server.extraction.formats import identify, open_picture
+from lookalike_server.extraction.pillow_scope import check_size, decoding_scope, install_hooks
+from lookalike_server.extraction.shrinking import load_shrunk
+
+# Part of every collection's fingerprint. Raise it when the same file would give another picture.
+DECODING_VERSION = 1
+WORKING_SIZE = 512
+
+# Higher qualities cost space and bring the features of the copy no closer to those of the upload.
+_WORKING_COPY_QUALITY = 90
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """`picture` is upright 8-bit sRGB with no metadata, and at most `WORKING_SIZE` on a side."""
+
+    picture: Image.Image
+    info: PictureInfo
+
+
+class Decoder:
+    """Decodes within limits. Threads share one decoder, and so its budget of pixels."""
+
+    def __init__(self, max_bytes: int, max_pixels: int, pixel_budget: int) -> None:
+        self._max_bytes = max_bytes
+        self._max_pixels = max_pixels
+        self._budget = PixelBudget(pixel_budget)
+        install_hooks()
+
+    def decode(self, data: bytes) -> Decoded:
+        """Decode the first or primary frame. Every failure is a `RefusalError`."""
+        if not data:
+            raise RefusalError(Reason.INVALID_PICTURE, "The file is empty.")
+        if len(data) > self._max_bytes:
+            raise over_limit(f"The file has {len(data):,} bytes", "image_bytes", self._max_bytes)
+        format_name = identify(data)
+        try:
+            with decoding_scope(self._max_pixels):
+                return self._decode_despite_metadata(data, format_name)
+        except Exception as error:  # on damaged files, Pillow's readers raise every kind
+            reason, message = _explain(error, format_name)
+        # Raised out here, a refusal keeps no frames alive that hold a half-decoded picture.
+        raise RefusalError(reason, message)
+
+    def _decode_despite_metadata(self, data: bytes, format_name: str) -> Decoded:
+        try:
+            return self._decode(data, format_name)
+        except (RefusalError, MemoryError):
+            raise
+        except Exception:
+            bare = without_metadata(data, format_name)
+            if len(bare) == len(data):
+                raise
+        return self._decode(bare, format_name)
+
+    def _decode(self, data: bytes, format_name: str) -> Decoded:
+        canvas = canvas_size(data, format_name)
+        check_size(canvas, self._max_pixels)
+        with self._budget.reserve(canvas[0] * canvas[1]):
+            image = open_picture(data, format_name)
+        check_size(image.size, self._max_pixels)
+
+        draft = format_name == "JPEG" and is_scalable_jpeg(data)
+        with self._budget.reserve(image.width * image.height), closing(image):
+            small, (width, height) = load_shrunk(image, WORKING_SIZE, draft=draft)
+            turn, profile = _turn_to_upright(image), image.info.get("icc_profile")
+            # WebP's and AVIF's decoders hold canvases of their own until the image is dropped.
+            del image
+
+        picture = to_srgb(small, profile)
+        if turn is not None:
+            picture = picture.transpose(turn)
+        if turn in _SIDEWAYS:
+            width, height = height, width
+        picture.info = {}
+        return Decoded(picture, PictureInfo(width, height, format_name))
+
+
+def encode_working_copy(picture: Image.Image) -> bytes:
+    """A decoded picture as a JPEG with no metadata."""
+    buffer = io.BytesIO()
+    # Pillow would carry over a comment from `info`.
+    picture.save(buffer, "JPEG", quality=_WORKING_COPY_QUALITY, optimize=True, comment=b"")
+    return buffer.getvalue()
+
+
+def open_working_copy(data: bytes) -> Image.Image:
+    """The picture in what `encode_working_copy` wrote. Uploads go through a `Decoder` instead."""
+    try:
+        with JpegImagePlugin.JpegImageFile(io.BytesIO(data)) as image:
+            if max(image.size) > WORKING_SIZE:
+                raise ValueError(f"it has a side of over {WORKING_SIZE} pixels")
+            picture = image.convert("RGB")
+    except (OSError, SyntaxError, ValueError) as error:
+        raise RefusalError(
+            Reason.INVALID_PICTURE, f"The working copy is damaged ({error}). Add the picture again."
+        ) from error
+    picture.info = {}
+    return picture
+
+
+def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # broken EXIF does not spoil the pixels
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    return None
+
+
+def _explain(error: Exception, format_name: str) -> tuple[Reason, str]:
+    if isinstance(error, RefusalError):
+        return error.reason, error.message
+    if isinstance(error, MemoryError):
+        return (
+            Reason.LIMIT_EXCEEDED,
+            "The server lacks the memory to decode the picture. Send a smaller one.",
+        )
+    cause = " ".join(str(error).split())[:200] or type(error).__name__
+    if cause.lower().startswith(("unknown pixel mode", "unsupported bmp", "cannot handle")):
+        return (
+            Reason.UNSUPPORTED_FORMAT,
+            f"The server does not read this kind of {format_name} ({cause}). Save it as 8-bit RGB.",
+        )
+    return (
+        Reason.INVALID_PICTURE,
+        f"The {format_name} file is damaged or cut short ({cause}). Use an intact copy.",
+    )

@@ -1,0 +1,68 @@
+"""Our pixel limit and our silence, applied to Pillow only while one of our threads decodes.
+
+Pillow's settings are global, and the server may be embedded in a program that relies on them.
+"""
+
+import ctypes
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+from PIL import Image, _imaging
+
+from lookalike_server.api import over_limit
+
+_max_pixels: ContextVar[int | None] = ContextVar("max_pixels", default=None)
+_pillows_size_check = Image._decompression_bomb_check
+
+
+def install_hooks() -> None:
+    """Prepare Pillow for `decoding_scope`. Safe to repeat."""
+    # The public way, raising MAX_IMAGE_PIXELS, would take the protection from the host program too.
+    Image._decompression_bomb_check = _check_size_in_scope
+    # `catch_warnings` is not thread-safe.
+    warnings.filterwarnings("ignore", category=_WarningInScope)
+    logging.getLogger("PIL.TiffImagePlugin").addFilter(_is_out_of_scope)
+    # libtiff prints errors that Pillow also raises. A statically linked build hides the symbol.
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler(None)
+
+
+@contextmanager
+def decoding_scope(max_pixels: int) -> Iterator[None]:
+    """In this thread, replace Pillow's pixel limit with `max_pixels` and drop warnings."""
+    token = _max_pixels.set(max_pixels)
+    try:
+        yield
+    finally:
+        _max_pixels.reset(token)
+
+
+def check_size(size: tuple[int, int], max_pixels: int) -> None:
+    width, height = size
+    if width * height > max_pixels:
+        what = f"The picture has {width * height:,} pixels ({width} × {height})"
+        raise over_limit(what, "pixels", max_pixels)
+
+
+def _check_size_in_scope(size: tuple[int, int], **options: bool) -> None:
+    max_pixels = _max_pixels.get()
+    if max_pixels is None:
+        _pillows_size_check(size, **options)
+    else:
+        check_size(size, max_pixels)
+
+
+def _is_out_of_scope(record: logging.LogRecord) -> bool:
+    return _max_pixels.get() is None
+
+
+class _MatchesInScope(type):
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return _max_pixels.get() is not None
+
+
+class _WarningInScope(Warning, metaclass=_MatchesInScope):
+    """As a filter's category, matches every warning inside `decoding_scope` and none outside."""
