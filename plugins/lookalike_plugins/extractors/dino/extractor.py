@@ -13,7 +13,7 @@ from lookalike_plugins.extractors.patch_regions import REGION_COUNT, patch_regio
 from lookalike_server.api import Extractor, Features, unit
 
 # Raise it with any change to the patches, the graph or the regions. It also names the cached model.
-RECIPE = 1
+RECIPE = 2
 
 
 class Dino(Extractor):

@@ -1,7 +1,7 @@
 """Builds DINOv2 as an ONNX graph.
 
-The operators are the fastest that profiling found: a fused SkipLayerNormalization, QAttention, BiasGelu and
-MatMulNBits were each slower than what stands here.
+The operators were chosen by profiling: SkipSimplifiedLayerNormalization, QAttention, BiasGelu, FastGelu and
+MatMulNBits were no faster than what stands here.
 """
 
 import math
@@ -24,13 +24,15 @@ _LARGEST_WEIGHT = 64
 def build_model(weights: Weights, *, int8: bool = True) -> bytes:
     """A serialised model from `patches` (rows, columns, RGB values) to tokens (1, 1 + patches, dimensions).
 
-    The first and last layers stay in float32: they are cheap, and the first suffers most from int8.
+    Three layers stay in float32: the cheap output, and the two that suffer most from int8. Those are the
+    patch embedding and the first block's last layer, whose rounding spoils the tokens of flat areas.
     """
     layers = Layers(weights)
     graph = _Graph(layers, int8=int8)
     stream = graph.embed("patches")
-    for block in layers.blocks():
-        stream = graph.block(stream, block)
+    for index, block in enumerate(layers.blocks()):
+        stream = graph.attention(stream, block)
+        stream = graph.feed_forward(stream, block, float_output=index == 0)
     tokens = graph.float_linear(graph.rms_norm(stream), layers.output())
     model = helper.make_model(
         helper.make_graph(
@@ -63,14 +65,17 @@ class _Graph:
         tokens = self._node("Add", self.float_linear(pixels, embedding), self._positions(patches))
         return self._node("Concat", self._layers.class_token(), tokens, axis=1)
 
-    def block(self, stream: str, block: Block) -> str:
+    def attention(self, stream: str, block: Block) -> str:
         joined = self._linear(self.rms_norm(stream), block.query_key_value)
         parts = [f"{joined}_{part}" for part in ("query", "key", "value")]
         self.nodes.append(helper.make_node("Split", [joined], parts, axis=2))
         attended = self._node("MultiHeadAttention", *parts, num_heads=self._layers.heads, domain=_RUNTIME)
-        stream = self._node("Add", stream, self._linear(attended, block.attention_output))
+        return self._node("Add", stream, self._linear(attended, block.attention_output))
+
+    def feed_forward(self, stream: str, block: Block, *, float_output: bool) -> str:
         hidden = self._node("Gelu", self._linear(self.rms_norm(stream), block.expand), domain=_RUNTIME)
-        return self._node("Add", stream, self._linear(hidden, block.contract))
+        linear = self.float_linear if float_output else self._linear
+        return self._node("Add", stream, linear(hidden, block.contract))
 
     def rms_norm(self, stream: str) -> str:
         gain = np.ones(self._layers.dimensions)
