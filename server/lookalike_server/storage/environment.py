@@ -104,7 +104,7 @@ def _check_format(folder: Path) -> bool:
         return True
     foreign = _unreadable(folder, "holds a data.mdb that is not a Lookalike store", "Choose another folder")
     try:
-        with lmdb.open(str(folder), readonly=True, lock=False, max_dbs=1, lib_version=0) as env:
+        with lmdb.open(os.fsencode(folder), readonly=True, lock=False, max_dbs=1, lib_version=0) as env:
             if not env.stat()["entries"]:
                 return True
             meta = env.open_db(b"meta", create=False)
@@ -123,7 +123,7 @@ def _check_format(folder: Path) -> bool:
 def _map(folder: Path, map_size: int) -> lmdb.Environment:
     try:
         return lmdb.open(
-            str(folder),
+            os.fsencode(folder),
             map_size=map_size,
             mode=0o600,
             max_dbs=len(_TABLES),
