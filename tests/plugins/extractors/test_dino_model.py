@@ -63,7 +63,7 @@ def test_tokens_of_a_drawing_match_transformers(cosines_to_transformers, size):
 
 
 def test_int8_tokens_of_photos_match_transformers(cosines_to_transformers, photos):
-    cosines = np.array([cosines_to_transformers(photo.resize((196, 126)), int8=True) for photo in photos])
+    cosines = np.array([cosines_to_transformers(photo.resize((224, 154)), int8=True) for photo in photos])
     assert cosines[:, 0].min() > 0.97
     assert cosines[:, 0].mean() > 0.99
     assert cosines[:, 1:].mean() > 0.985

@@ -25,7 +25,7 @@ class Dino(Extractor):
 
     class Options(Extractor.Options):
         patches: int = Field(
-            default=126,
+            default=176,
             ge=16,
             le=1369,
             description="The most patches of 14×14 pixels that a picture is resized to. More take longer.",
