@@ -119,9 +119,7 @@ def main() -> None:
     # The same share of a class as 20 hits are of 100 photos.
     hits = max(1, HITS * arguments.per_class // 100)
 
-    print(
-        f"| Patches | CPU ms | Corel-1K P@{HITS} | Corel-10K P@{hits} | MIML nDCG@{HITS} | Cosine to a copy |"
-    )
+    print(f"| Patches | CPU ms | Corel-1K P@{HITS} | Corel-10K P@{hits} | MIML nDCG@{HITS} | Cosine to a copy |")
     print("|---|---|---|---|---|---|")
     for patches in arguments.patches:
         dino = Dino(Dino.Options(patches=patches))

@@ -1,0 +1,53 @@
+"""The Python SDK for Lookalike, an image-search server."""
+
+from lookalike.async_client import AsyncClient
+from lookalike.async_collection import AsyncCollection
+from lookalike.client import Client, Collection
+from lookalike.descriptions import CollectionInfo, PluginInfo
+from lookalike.errors import (
+    AccessError,
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ItemsFailedError,
+    LookalikeError,
+    NotFoundError,
+    ResourceExhaustedError,
+    ServerError,
+    UnavailableError,
+)
+from lookalike.examples import Id, Vector
+from lookalike.file_ids import id_of, path_of
+from lookalike.hits import Hit, Hits
+from lookalike.items import Item, PictureInfo, StoredItem
+from lookalike.reports import AddReport, Failure
+
+__all__ = [
+    "AccessError",
+    "AddReport",
+    "AlreadyExistsError",
+    "AsyncClient",
+    "AsyncCollection",
+    "Client",
+    "Collection",
+    "CollectionInfo",
+    "FailedPreconditionError",
+    "Failure",
+    "Hit",
+    "Hits",
+    "Id",
+    "InvalidArgumentError",
+    "Item",
+    "ItemsFailedError",
+    "LookalikeError",
+    "NotFoundError",
+    "PictureInfo",
+    "PluginInfo",
+    "ResourceExhaustedError",
+    "ServerError",
+    "StoredItem",
+    "UnavailableError",
+    "Vector",
+    "id_of",
+    "path_of",
+]

@@ -1,0 +1,16 @@
+"""The Lookalike server. `embedded` runs it in this process; plugins import `lookalike_server.api`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lookalike_server.embedding import embedded
+
+__all__ = ["embedded"]
+
+
+def __getattr__(name: str) -> object:
+    # On demand, so that importing the plugin API does not import the whole server.
+    if name == "embedded":
+        return import_module("lookalike_server.embedding").embedded
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -106,9 +106,7 @@ def test_pictures_shrink_to_the_working_size(format_name, size, expected):
 def test_a_large_jpeg_is_never_held_at_full_size(monkeypatch):
     data, allocated = encoded(quadrants((2048, 1024)), "JPEG"), set()
     prepare = ImageFile.ImageFile.load_prepare
-    monkeypatch.setattr(
-        ImageFile.ImageFile, "load_prepare", lambda image: (allocated.add(image.size), prepare(image))
-    )
+    monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", lambda image: (allocated.add(image.size), prepare(image)))
     decode(data)
     assert allocated == {(512, 256)}
 
@@ -302,9 +300,7 @@ def test_noise_fits_in_a_working_copy():
     assert open_working_copy(encode_working_copy(noise)).size == (512, 512)
 
 
-@pytest.mark.parametrize(
-    "data", [b"", encoded(quadrants(), "JPEG")[:-99], encoded(quadrants((513, 9)), "JPEG")]
-)
+@pytest.mark.parametrize("data", [b"", encoded(quadrants(), "JPEG")[:-99], encoded(quadrants((513, 9)), "JPEG")])
 def test_a_damaged_working_copy_is_refused(data):
     with pytest.raises(RefusalError, match="working copy is damaged"):
         open_working_copy(data)
@@ -397,9 +393,7 @@ def test_the_host_program_keeps_its_own_limit_and_warnings(format_name, monkeypa
 
 
 def test_threads_share_a_decoder_with_a_small_budget():
-    files = [
-        encoded(quadrants((40 + step, 40)), name) for step in range(8) for name in ("PNG", "JPEG", "GIF")
-    ]
+    files = [encoded(quadrants((40 + step, 40)), name) for step in range(8) for name in ("PNG", "JPEG", "GIF")]
     decoder = Decoder(2**20, 2**20, pixel_budget=1700)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(decoder.decode, files)) == [decode(data) for data in files]

@@ -53,9 +53,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     if mode == "L":
         flags |= ImageCms.Flags.NOOPTIMIZE  # the optimised form is coarse in the shadows
     try:
-        return ImageCms.buildTransform(
-            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags
-        )
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
     except ImageCms.PyCMSError:
         return None
 
@@ -69,9 +67,7 @@ def _backdrop_level(colours: Image.Image, alpha: Image.Image) -> int:
     """The grey level against which the artwork's outline shows. Any fixed one would hide some artwork."""
     opacity = np.asarray(alpha, dtype=np.float32)
     around = np.pad(opacity, 1, mode="edge")
-    clearest = np.minimum.reduce(
-        [opacity, around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]]
-    )
+    clearest = np.minimum.reduce([opacity, around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]])
     exposure = opacity * (255 - clearest)
     outline = exposure > 0
     weights, pixels = exposure[outline], np.asarray(colours)[outline].astype(np.int16)

@@ -63,8 +63,7 @@ def identify(data: bytes) -> str:
         return "HEIF"
     raise RefusalError(
         Reason.UNSUPPORTED_FORMAT,
-        "The file is not a picture in a format that the server reads: "
-        "JPEG, PNG, WebP, AVIF, TIFF, GIF, BMP or HEIC.",
+        "The file is not a picture in a format that the server reads: JPEG, PNG, WebP, AVIF, TIFF, GIF, BMP or HEIC.",
     )
 
 

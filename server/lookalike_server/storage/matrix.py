@@ -38,9 +38,7 @@ class Matrix:
     def _allocate(cls, centre: Floats | None, dimensions: int, capacity: int) -> Self:
         keys, removed_at = np.empty((2, capacity), np.int64)
         lengths, spreads = np.empty((2, capacity))
-        return cls(
-            0, centre, keys, removed_at, np.empty((capacity, dimensions), np.float32), lengths, spreads
-        )
+        return cls(0, centre, keys, removed_at, np.empty((capacity, dimensions), np.float32), lengths, spreads)
 
     def appended(self, keys: Indices, vectors: Floats) -> Self:
         """With rows for these ascending keys, which are above all others. Only the newest matrix may grow."""

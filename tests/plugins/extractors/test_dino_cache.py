@@ -32,9 +32,7 @@ def test_a_failed_build_can_be_tried_again(folder):
     assert cached("name", lambda: b"model") == b"model"
 
 
-@pytest.mark.parametrize(
-    "obstruct", [lambda path: path.touch(), lambda path: (path / "name").mkdir(parents=True)]
-)
+@pytest.mark.parametrize("obstruct", [lambda path: path.touch(), lambda path: (path / "name").mkdir(parents=True)])
 def test_a_cache_that_cannot_be_written_still_gives_the_model(folder, caplog, obstruct):
     obstruct(folder)
     assert cached("name", lambda: b"model") == b"model"

@@ -87,9 +87,7 @@ class _Graph:
     def _int8_linear(self, value: str, layer: Linear) -> str:
         levels, scales = _quantise_columns(layer.matrix)
         no_zero_point = ""
-        return self._node(
-            "DynamicQuantizeMatMul", value, levels, scales, no_zero_point, layer.bias, domain=_RUNTIME
-        )
+        return self._node("DynamicQuantizeMatMul", value, levels, scales, no_zero_point, layer.bias, domain=_RUNTIME)
 
     def _positions(self, patches: str) -> str:
         """The position embeddings, resized to the picture's grid one axis at a time."""

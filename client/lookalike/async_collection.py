@@ -1,0 +1,138 @@
+"""One collection on a server. `Collection` runs these same methods without an event loop."""
+
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sized
+from functools import partial
+from typing import Unpack
+
+from lookalike.adding import Progress, add_items
+from lookalike.connection import Connection
+from lookalike.descriptions import CollectionInfo
+from lookalike.errors import UnavailableError, invalid
+from lookalike.examples import Ids, id_list
+from lookalike.folders import list_pictures
+from lookalike.hits import Hits
+from lookalike.items import Item, StoredItem
+from lookalike.queries import Query, search_request
+from lookalike.reports import AddReport
+from lookalike.v1 import collections_pb2, items_pb2, search_pb2
+from lookalike.values import Value, Where, checked_text, encode_where, write_fields
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+# Small enough that a reply stays within the default limit, even with full metadata and working copies.
+_IDS_PER_CALL = 128
+
+
+class AsyncCollection:
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection = connection
+        self.name = checked_text(name, "A collection's name")
+
+    def __repr__(self) -> str:
+        return f"<collection {self.name!r} at {self._connection.address}>"
+
+    async def info(self) -> CollectionInfo:
+        """Its preset, size and state."""
+        request = collections_pb2.GetCollectionRequest(name=self.name)
+        response = await self._connection.call(request, collections_pb2.GetCollectionResponse)
+        return CollectionInfo.from_message(response.collection)
+
+    async def add(self, items: Iterable[Item] | AsyncIterable[Item], *, progress: Progress | None = None) -> AddReport:
+        """Adds or replaces items; safe to repeat. An item that fails is listed in the report and stops nothing.
+
+        `progress` is called with the report as it grows.
+        """
+        report = AddReport(total=len(items) if isinstance(items, Sized) else None)
+        return await add_items(self._connection, self.name, items, report, progress)
+
+    async def add_folder(self, paths: Paths, *, progress: Progress | None = None) -> AddReport:
+        """Adds the pictures in and below one or more folders, with their absolute paths as ids.
+
+        Files whose size and time of change are as stored are not read again.
+        """
+        await self.info()
+        several = [paths] if isinstance(paths, str | os.PathLike) else paths
+        listing = await self._connection.transport.offload(partial(list_pictures, several))
+        report = AddReport(
+            skipped=listing.skipped, failed=listing.failed, total=len(listing.versions) + len(listing.failed)
+        )
+        return await add_items(self._connection, self.name, listing.items(), report, progress)
+
+    async def get(self, ids: Ids, *, with_vectors: bool = False, with_copies: bool = False) -> list[StoredItem]:
+        """The items in the order asked for. Ids that do not exist are left out."""
+        wanted, found = id_list(ids), list[StoredItem]()
+        for start in range(0, len(wanted), _IDS_PER_CALL):
+            request = items_pb2.GetItemsRequest(
+                collection=self.name,
+                ids=wanted[start : start + _IDS_PER_CALL],
+                with_vectors=with_vectors,
+                with_copies=with_copies,
+            )
+            found += map(
+                StoredItem.from_message,
+                (await self._connection.call(request, items_pb2.GetItemsResponse)).items,
+            )
+        return found
+
+    async def items(self, where: Where | None = None) -> AsyncGenerator[StoredItem]:
+        """The items in order of id, fetched a page at a time."""
+        request = items_pb2.ListItemsRequest(collection=self.name, where=encode_where(where))
+        while True:
+            page = await self._connection.call(request, items_pb2.ListItemsResponse)
+            for message in page.items:
+                yield StoredItem.from_message(message)
+            if not page.next_after:
+                return
+            request.after = page.next_after
+
+    async def count(self, where: Where | None = None) -> int:
+        """How many items pass the filter."""
+        request = items_pb2.CountItemsRequest(collection=self.name, where=encode_where(where))
+        return (await self._connection.call(request, items_pb2.CountItemsResponse)).count
+
+    async def update(
+        self,
+        ids: Ids | None = None,
+        *,
+        where: Where | None = None,
+        everything: bool = False,
+        set: Mapping[str, Value] | None = None,
+        unset: str | Iterable[str] = (),
+    ) -> int:
+        """Sets and removes fields, on all the chosen items or none. Returns how many were chosen."""
+        names = [checked_text(name, "A field's name") for name in ([unset] if isinstance(unset, str) else unset)]
+        request = items_pb2.UpdateItemsRequest(
+            collection=self.name, selection=_selection(ids, where, everything), unset=names
+        )
+        write_fields(request.set, set or {})
+        return (await self._connection.call(request, items_pb2.UpdateItemsResponse, repeatable=where is None)).count
+
+    async def delete(self, ids: Ids | None = None, *, where: Where | None = None, everything: bool = False) -> int:
+        """Deletes all the chosen items or none. Returns how many there were."""
+        request = items_pb2.DeleteItemsRequest(collection=self.name, selection=_selection(ids, where, everything))
+        return (await self._connection.call(request, items_pb2.DeleteItemsResponse, repeatable=False)).count
+
+    async def search(self, **query: Unpack[Query]) -> Hits:
+        """Finds items like the examples: `search(like=Path("beach.jpg"), where={"year": 2020}, limit=20)`."""
+        request = await search_request(self._connection, self.name, query)
+        return Hits(await self._connection.call(request, search_pb2.SearchResponse))
+
+    async def wait_until_ready(self, timeout: float | None = None) -> None:
+        """Waits for background fitting and indexing. Searches work without waiting."""
+        started = time.monotonic()
+        while not (await self.info()).ready:
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise UnavailableError("DEADLINE_EXCEEDED", f"'{self.name}' was not ready within {timeout} seconds.")
+            await self._connection.transport.sleep(0.05)
+
+
+def _selection(ids: Ids | None, where: Where | None, everything: bool) -> items_pb2.Selection:
+    if (ids is not None) + (where is not None) + bool(everything) != 1:
+        raise invalid("Choose the items in exactly one way: by ids, with where=, or with everything=True.")
+    if ids is not None:
+        if isinstance(ids, Mapping):
+            raise invalid("A dict was given as ids. Pass a filter as where=.")
+        return items_pb2.Selection(ids=items_pb2.Ids(ids=id_list(ids)))
+    return items_pb2.Selection(everything=True) if everything else items_pb2.Selection(where=encode_where(where))

@@ -1,0 +1,66 @@
+"""The things that one can search with."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from lookalike.errors import invalid
+from lookalike.hits import Hit
+from lookalike.items import StoredItem
+from lookalike.pictures import Picture, PilImage, picture_bytes
+from lookalike.v1 import search_pb2 as pb
+from lookalike.values import checked_text, pack_vector
+
+
+@dataclass(frozen=True)
+class Id:
+    """A stored item. It is left out of the hits."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A sequence or array of numbers, as long as the collection's vectors."""
+
+    values: Any
+
+
+Identified = Id | Hit | StoredItem
+Example = Picture | Identified | Vector
+Examples = Example | Iterable[Example]
+Ids = str | Identified | Iterable[str | Identified]
+
+
+def listed(examples: Examples | None) -> list[Example]:
+    """One example needs no list."""
+    if examples is None:
+        return []
+    one = isinstance(examples, str | bytes | bytearray | memoryview) or hasattr(examples, "ndim")
+    return list(examples) if isinstance(examples, Iterable) and not one else [examples]  # type: ignore[arg-type, list-item]
+
+
+def example_message(example: Example, image_limit: int) -> pb.Example:
+    if isinstance(example, str):
+        raise invalid(
+            f"{example[:200]!r} could be a file, an id or a description. Say which: Path(...), Id(...) or Text(...)."
+        )
+    if isinstance(example, Identified):
+        return pb.Example(id=checked_text(example.id, "An id"))
+    if isinstance(example, Vector):
+        return pb.Example(vector=pack_vector(example.values))
+    if not isinstance(example, os.PathLike | bytes | bytearray | memoryview | PilImage):
+        raise invalid(
+            f"A {type(example).__name__} is not an example. Use a Path, bytes, a PIL image, an Id or a hit, "
+            "and wrap numbers in Vector(...)."
+        )
+    return pb.Example(image=picture_bytes(example, image_limit))
+
+
+def id_list(ids: Ids | None) -> list[str]:
+    """One id needs no list."""
+    if ids is None:
+        return []
+    several = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    return [checked_text(each.id if isinstance(each, Identified) else each, "An id") for each in several]

@@ -1,0 +1,68 @@
+"""Builds search requests."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import TypedDict
+
+from lookalike.connection import Connection
+from lookalike.errors import invalid, over_limit
+from lookalike.examples import Examples, Identified, Ids, Vector, example_message, id_list, listed
+from lookalike.v1 import search_pb2 as pb
+from lookalike.values import Value, Where, checked_count, checked_text, encode_where, write_fields
+
+
+class Query(TypedDict, total=False):
+    """The keyword arguments of a search. docs/sdk.md describes each."""
+
+    like: Examples | None
+    unlike: Examples | None
+    relevant: Ids | None
+    irrelevant: Ids | None
+    where: Where | None
+    limit: int
+    offset: int
+    ranker: str | None
+    measure: str | None
+    options: Mapping[str, Value] | None
+    exact: bool
+    min_similarity: float | None
+    unjudged_only: bool
+
+
+async def search_request(connection: Connection, collection: str, query: Query) -> pb.SearchRequest:
+    if unknown := query.keys() - Query.__annotations__.keys():
+        raise invalid(f"A search has no argument {min(unknown)!r}. It takes: {', '.join(Query.__annotations__)}.")
+    floor = query.get("min_similarity")
+    if not isinstance(floor, Real | None):
+        raise invalid(f"`min_similarity` must be a number, not {floor!r}.")
+    request = pb.SearchRequest(
+        collection=collection,
+        relevant=id_list(query.get("relevant")),
+        irrelevant=id_list(query.get("irrelevant")),
+        where=encode_where(query.get("where")),
+        limit=checked_count(query.get("limit", 20), "`limit`"),
+        offset=checked_count(query.get("offset", 0), "`offset`"),
+        ranker=checked_text(query.get("ranker") or "", "`ranker`"),
+        measure=checked_text(query.get("measure") or "", "`measure`"),
+        exact=bool(query.get("exact")),
+        min_similarity=None if floor is None else float(floor),
+        unjudged_only=bool(query.get("unjudged_only")),
+    )
+    write_fields(request.options, query.get("options") or {})
+
+    limits = await connection.limits()
+    groups = [(request.like, listed(query.get("like"))), (request.unlike, listed(query.get("unlike")))]
+    examples = [example for _, group in groups for example in group]
+
+    def fill() -> None:
+        for number, (field, example) in enumerate((field, example) for field, group in groups for example in group):
+            # Checked as they are read, so that a list of numbers is told to use Vector instead.
+            if number == limits["examples"]:
+                raise over_limit(f"The search has {len(examples):,} examples", "examples", limits["examples"])
+            field.append(example_message(example, limits["image_bytes"]))
+
+    if all(isinstance(example, Identified | Vector) for example in examples):
+        fill()
+    else:
+        await connection.transport.offload(fill)
+    return request

@@ -1,0 +1,125 @@
+"""Metadata, filters, ids and vectors, to and from the wire."""
+
+import json
+import struct
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+from lookalike.errors import invalid
+from lookalike.v1 import common_pb2 as common
+
+Scalar = str | bool | int | float
+Value = Scalar | Sequence[Scalar]
+Where = Mapping[str, Any]
+
+
+def checked_text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise invalid(f"{what} must be a str, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise invalid(
+            f"{what} is not valid Unicode: {text[:200]!r}. For a file name, use lookalike.id_of(path)."
+        ) from None
+    return text
+
+
+def checked_count(number: object, what: str) -> int:
+    number = _plain(number)
+    if not isinstance(number, int) or number < 0:
+        raise invalid(f"{what} must be a whole number, 0 or more, not {number!r}.")
+    # Far past any limit, which the server then names.
+    return min(number, 2**31)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def write_fields(target: MutableMapping[str, common.Value], fields: Mapping[str, Value]) -> None:
+    if not isinstance(fields, Mapping):
+        raise invalid(f"Fields must be given as a dict, not {type(fields).__name__}.", "INVALID_METADATA")
+    for name, value in fields.items():
+        message = target[checked_text(name, "A field's name")]
+        value = _plain(value)
+        if isinstance(value, list | tuple):
+            message.list.SetInParent()
+            for element in value:
+                _write_scalar(message.list.values.add(), name, _plain(element))
+        else:
+            _write_scalar(message, name, value)
+
+
+def _write_scalar(message: common.Value, name: str, value: object) -> None:
+    if isinstance(value, str):
+        message.text = checked_text(value, f"The field {name!r}")
+    elif isinstance(value, bool):
+        message.boolean = value
+    elif isinstance(value, float):
+        message.number = value
+    elif isinstance(value, int) and -(2**63) <= value < 2**63:
+        message.integer = value
+    else:
+        found = (
+            "an integer past 64 bits"
+            if isinstance(value, int)
+            else "None"
+            if value is None
+            else f"a {type(value).__name__}"
+        )
+        raise invalid(
+            f"The field {name!r} holds {found}. Use text, a boolean, a float, a 64-bit integer or a list of those, "
+            "and leave out a field that has no value.",
+            "INVALID_METADATA",
+        )
+
+
+def decode_fields(fields: Mapping[str, common.Value]) -> dict[str, Any]:
+    return {name: _decode(fields[name]) for name in sorted(fields)}
+
+
+def _decode(message: common.Value) -> Any:
+    kind = message.WhichOneof("kind")
+    if kind == "list":
+        return [_decode(element) for element in message.list.values]
+    return getattr(message, kind) if kind else None
+
+
+def encode_where(where: Where | None) -> str:
+    def plain(value: object) -> object:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, set | frozenset | range):
+            return list(value)
+        if not hasattr(value, "tolist"):
+            raise TypeError(f"it holds a {type(value).__name__}")
+        return value.tolist()
+
+    if where is None:
+        return ""
+    if not isinstance(where, Mapping):
+        raise invalid(f'A filter is a dict such as {{"year": 2020}}, not a {type(where).__name__}.', "INVALID_FILTER")
+    try:
+        return json.dumps(where, default=plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid(f"Invalid filter: {error}.", "INVALID_FILTER") from None
+
+
+def pack_vector(vector: Any) -> bytes:
+    """Takes a sequence of numbers, or an array of one dimension."""
+    if getattr(vector, "ndim", 1) != 1:
+        raise invalid(f"A vector has one dimension, but this has the shape {tuple(vector.shape)}.", "INVALID_VECTOR")
+    if getattr(getattr(vector, "dtype", None), "str", None) == "<f4":
+        return bytes(vector.tobytes())
+    try:
+        if isinstance(vector, str | bytes | bytearray | Mapping | set):
+            raise TypeError(f"it is a {type(vector).__name__}")
+        return struct.pack(f"<{len(vector)}f", *_plain(vector))
+    except (TypeError, OverflowError, struct.error) as error:
+        raise invalid(f"A vector is a flat sequence of numbers that fit float32: {error}.", "INVALID_VECTOR") from None
+
+
+def unpack_vector(packed: bytes) -> list[float]:
+    return list(struct.unpack(f"<{len(packed) // 4}f", packed))

@@ -1,0 +1,9 @@
+"""The built-in extractors."""
+
+from lookalike_plugins.extractors.dino import Dino
+from lookalike_server.api import Extractor, hookimpl
+
+
+@hookimpl
+def lookalike_extractors() -> list[type[Extractor]]:
+    return [Dino]

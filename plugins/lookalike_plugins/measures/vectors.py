@@ -1,0 +1,60 @@
+"""Measures on whole-image vectors.
+
+They work in float64 and round to float32, so that equal vectors tie exactly wherever they are in a batch.
+"""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from lookalike_server.api import FeatureBatch, Features, Floats, Measure, unit
+
+
+class _Pairwise(Measure):
+    def similarities(self, query: Features, items: FeatureBatch) -> Floats:
+        row: Floats = self.pairwise(FeatureBatch.of([query]), items)[0]
+        return row
+
+
+class Cosine(_Pairwise):
+    """The cosine of the angle between two vectors, from -1 to 1."""
+
+    name = "cosine"
+    follows_metric = True
+
+    def pairwise(self, queries: FeatureBatch, items: FeatureBatch) -> Floats:
+        cosines = unit(queries.vectors.astype(np.float64)) @ unit(items.vectors.astype(np.float64)).T
+        return cosines.astype(np.float32)
+
+    def distances(self, similarities: Floats) -> Floats:
+        """The straight-line distance between the unit vectors."""
+        return np.sqrt(np.maximum(2 - 2 * similarities, 0))
+
+
+class _Distance(_Pairwise):
+    metric = "l2"
+    norm: ClassVar[Literal["cityblock", "euclidean"]]
+
+    def pairwise(self, queries: FeatureBatch, items: FeatureBatch) -> Floats:
+        # SciPy takes longer to import than the rest of the server takes to start.
+        from scipy.spatial.distance import cdist
+
+        return (0 - cdist(queries.vectors, items.vectors, self.norm)).astype(np.float32)
+
+    def distances(self, similarities: Floats) -> Floats:
+        return -similarities
+
+
+class L1(_Distance):
+    """Minus the sum of absolute differences between two vectors; 0 is the closest."""
+
+    name = "l1"
+    norm = "cityblock"
+
+
+class L2(_Distance):
+    """Minus the straight-line distance between two vectors; 0 is the closest."""
+
+    name = "l2"
+    norm = "euclidean"
+    follows_metric = True

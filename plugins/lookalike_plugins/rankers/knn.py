@@ -1,0 +1,39 @@
+"""Plain nearest neighbours."""
+
+from pydantic import Field
+
+from lookalike_plugins.rankers.probing import centre, spread
+from lookalike_server.api import FeatureBatch, Probe, Query, Ranker, Ranking
+
+_POOL = 1000
+
+
+class Knn(Ranker):
+    """Nearest neighbours: mean similarity to the positives, less a share of that to the negatives."""
+
+    name = "knn"
+
+    class Options(Ranker.Options):
+        negative_weight: float = Field(default=0.5, ge=0, le=1, description="How much the negatives count.")
+
+    options: Options
+
+    def probes(self, query: Query) -> list[Probe]:
+        positives = query.positives
+        if len(positives) == 1 and not len(query.negatives):
+            # Past the pool the engine goes on by similarity, which is the same order.
+            return [Probe(positives[0], 128)]
+        probes = [Probe(centre(query, self.options.negative_weight), _POOL)]
+        # Under cosine the score is the cosine to the centre; other measures peak near the positives too.
+        if query.measure.name != "cosine":
+            seeds = spread(positives, 8)
+            probes += [Probe(seed, _POOL // len(seeds)) for seed in seeds]
+        return probes
+
+    def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
+        scores = query.measure.pairwise(query.positives, candidates).mean(axis=0, dtype=float)
+        if len(query.negatives):
+            scores -= self.options.negative_weight * query.measure.pairwise(query.negatives, candidates).mean(
+                axis=0, dtype=float
+            )
+        return Ranking(scores)

@@ -1,0 +1,31 @@
+"""Where to look for candidates when there are several examples and judgements."""
+
+import numpy as np
+
+from lookalike_server.api import FeatureBatch, Features, Floats, Query, unit
+
+
+def centre(query: Query, negative_weight: float) -> Features:
+    """The positives' mean, pushed away from the negatives' mean."""
+
+    def mean(batch: FeatureBatch) -> Floats:
+        vectors = unit(batch.vectors) if query.measure.metric == "cosine" else batch.vectors
+        middle: Floats = vectors.mean(axis=0)
+        return middle
+
+    towards = mean(query.positives)
+    if not len(query.negatives):
+        return Features(towards)
+    return Features(towards + negative_weight / (1 - min(negative_weight, 0.999)) * (towards - mean(query.negatives)))
+
+
+def spread(batch: FeatureBatch, count: int) -> FeatureBatch:
+    """Up to `count` items that cover the batch: the first, then each time the farthest from those chosen."""
+    if len(batch) <= count:
+        return batch
+    vectors = unit(batch.vectors)
+    chosen, closest = [0], vectors @ vectors[0]
+    while len(chosen) < count:
+        chosen.append(int(closest.argmin()))
+        closest = np.maximum(closest, vectors @ vectors[chosen[-1]])
+    return batch.take(np.array(chosen))

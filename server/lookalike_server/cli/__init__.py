@@ -1,0 +1,1 @@
+"""The `lookalike` command. Each command has a module with `configure(parser)` and `run(arguments)`."""

@@ -1,0 +1,98 @@
+"""Finds or starts the server that a command talks to."""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from lookalike import Client, LookalikeError, UnavailableError
+from lookalike_server.embedding import ADDRESS_FILE, client_for, running
+from lookalike_server.settings import Settings
+
+# The owner of a folder may be just starting or stopping.
+_OWNER_SECONDS = 10
+
+
+def add_storage_flags(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        default=os.environ.get("LOOKALIKE_CONFIG") or None,
+        help="a TOML file of settings",
+    )
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="the data folder (default: lookalike in your user data folder)",
+    )
+    place.add_argument("--backend", metavar="URL", help="another backend than a data folder")
+    return place
+
+
+def add_server_flags(parser: argparse.ArgumentParser) -> None:
+    add_storage_flags(parser).add_argument(
+        "--server",
+        metavar="ADDRESS",
+        help="a running server, as HOST:PORT (default: the one on the data folder, started if need be)",
+    )
+
+
+def add_where_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where", type=json_object, metavar="JSON", help='a filter, such as \'{"year": {"$gte": 2020}}\''
+    )
+
+
+def json_object(text: str) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a name appears twice in one object")
+        return dict(pairs)
+
+    try:
+        value = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"not valid JSON ({error}); put it in single quotes") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("expected a JSON object, in braces")
+    return value
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    given = {name: getattr(arguments, name, None) for name in ("data", "backend", "host", "port")}
+    settings = Settings.load(arguments.config, **given)
+    # A folder named on the command line outranks a backend named anywhere else.
+    return settings.model_copy(update={"backend": None}) if arguments.data else settings
+
+
+@contextmanager
+def connected(arguments: argparse.Namespace) -> Iterator[Client]:
+    settings = settings_from(arguments)
+    address = arguments.server
+    if not (address or arguments.data or arguments.backend):
+        address = os.environ.get("LOOKALIKE_SERVER")
+    with ExitStack() as stack:
+        yield stack.enter_context(client_for(address or _local_server(settings, stack), settings))
+
+
+def _local_server(settings: Settings, stack: ExitStack) -> str:
+    deadline = time.monotonic() + _OWNER_SECONDS
+    while True:
+        try:
+            return stack.enter_context(running(settings, private=True))
+        except LookalikeError as error:
+            if error.reason != "FOLDER_LOCKED" or time.monotonic() > deadline:
+                raise
+        with suppress(OSError, UnavailableError):
+            address = (settings.data / ADDRESS_FILE).read_text()
+            with client_for(address, settings) as client:
+                client.collections()
+            return address
+        time.sleep(0.2)

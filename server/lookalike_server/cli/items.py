@@ -1,0 +1,62 @@
+"""List, count, update or delete the items of a collection."""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import islice
+
+from lookalike import Collection, NotFoundError, StoredItem
+from lookalike.errors import invalid
+from lookalike.values import checked_count
+from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
+from lookalike_server.cli.output import fields_text, plain, print_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("collection", metavar="COLLECTION")
+    parser.add_argument("ids", metavar="ID", nargs="*", help="only these items")
+    add_where_flag(parser)
+    parser.add_argument("--limit", metavar="N", type=int, help="list only the first N")
+    parser.add_argument("--json", action="store_true", help="print a JSON array")
+    parser.add_argument("--count", action="store_true", help="print only how many there are")
+    parser.add_argument("--set", metavar="JSON", type=json_object, help="set these fields on the chosen items")
+    parser.add_argument("--unset", metavar="FIELD", nargs="+", action="extend", default=[], help="remove these fields")
+    parser.add_argument("--delete", action="store_true", help="delete the chosen items; your files stay")
+    add_server_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    ids, where = arguments.ids or None, arguments.where
+    updating = arguments.set is not None or bool(arguments.unset)
+    if ids and where is not None:
+        raise invalid("Choose items by id or with --where, not both.")
+    if arguments.delete + updating + arguments.count + (arguments.limit is not None) > 1:
+        raise invalid("Use only one of --limit, --count, --delete, and --set or --unset.")
+    if (arguments.delete or updating) and not (ids or where):
+        raise invalid("Name the items to change, by id or with a --where that is not empty.")
+    with connected(arguments) as client:
+        collection = client.collection(arguments.collection)
+        if arguments.delete:
+            print(f"{collection.delete(ids, where=where)} deleted")
+        elif updating:
+            print(f"{collection.update(ids, where=where, set=arguments.set, unset=arguments.unset)} updated")
+        elif arguments.count:
+            print(len(collection.get(ids)) if ids else collection.count(where))
+        else:
+            limit = None if arguments.limit is None else checked_count(arguments.limit, "--limit")
+            _print(islice(_by_id(collection, ids) if ids else collection.items(where), limit), arguments.json)
+
+
+def _by_id(collection: Collection, ids: list[str]) -> list[StoredItem]:
+    items = collection.get(ids)
+    if missing := set(ids) - {item.id for item in items}:
+        raise NotFoundError("ITEM_NOT_FOUND", f"There is no item {min(missing)!r} in '{collection.name}'.")
+    return items
+
+
+def _print(items: Iterable[StoredItem], as_json: bool) -> None:
+    if as_json:
+        print_json({k: v for k, v in asdict(item).items() if k not in ("vector", "working_copy")} for item in items)
+        return
+    for item in items:
+        print(f"{plain(item.id)}\t{plain(fields_text(item.metadata))}".removesuffix("\t"))

@@ -1,0 +1,62 @@
+"""Parses the command line, and reports failures without a traceback."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from lookalike import LookalikeError
+from lookalike_server.api import RefusalError
+from lookalike_server.cli import add, collections, demo, items, plugins, search, serve
+from lookalike_server.cli.output import note
+
+COMMANDS = {
+    "serve": serve,
+    "add": add,
+    "search": search,
+    "collections": collections,
+    "items": items,
+    "plugins": plugins,
+    "demo": demo,
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lookalike", description="Search pictures by example.")
+    parser.add_argument("--version", action="version", version=f"lookalike {version('lookalike')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        module.configure(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    return parser
+
+
+def run(argv: Sequence[str]) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        return COMMANDS[arguments.command].run(arguments) or 0
+    except (LookalikeError, RefusalError) as error:
+        note(f"lookalike: {error}")
+        return 1
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
+    # Stopping by SIGTERM then cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        note("Interrupted. What was finished is kept.")
+        status = 130
+    except BrokenPipeError:
+        # As after `| head`. Python would complain again on flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)

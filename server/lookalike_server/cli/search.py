@@ -1,0 +1,73 @@
+"""Find the pictures that are most like the examples."""
+
+import argparse
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from lookalike import Collection, Hits, Id, NotFoundError
+from lookalike.examples import Example
+from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
+from lookalike_server.cli.output import fields_text, print_json, print_table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "An example X is a picture file, or else an item's id. Write id:X for an id that is also a file."
+    parser.add_argument("collection", metavar="COLLECTION")
+    parser.add_argument(
+        "--like", metavar="X", nargs="+", action="extend", required=True, help="examples of what to find"
+    )
+    parser.add_argument(
+        "--unlike", metavar="X", nargs="+", action="extend", default=[], help="examples of what to avoid"
+    )
+    add_where_flag(parser)
+    parser.add_argument("--limit", metavar="N", type=int, default=20, help="how many hits (default: 20)")
+    parser.add_argument("--offset", metavar="N", type=int, default=0, help="how many hits to skip")
+    parser.add_argument("--ranker", metavar="R", help="a ranker that `lookalike plugins` lists (default: auto)")
+    parser.add_argument("--measure", metavar="M", help="a measure (default: the preset's)")
+    parser.add_argument("--options", metavar="JSON", type=json_object, help="the ranker's options")
+    parser.add_argument("--min-similarity", metavar="S", type=float, help="drop hits that are less similar")
+    parser.add_argument("--exact", action="store_true", help="choose candidates by comparing with every item")
+    parser.add_argument("--json", action="store_true", help="print the hits as a JSON array")
+    add_server_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with connected(arguments) as client:
+        collection = client.collection(arguments.collection)
+        hits = collection.search(
+            like=[_example(collection, text) for text in arguments.like],
+            unlike=[_example(collection, text) for text in arguments.unlike],
+            where=arguments.where,
+            limit=arguments.limit,
+            offset=arguments.offset,
+            ranker=arguments.ranker,
+            measure=arguments.measure,
+            options=arguments.options,
+            min_similarity=arguments.min_similarity,
+            exact=arguments.exact,
+        )
+    if arguments.json:
+        print_json(map(asdict, hits))
+    else:
+        print_hits(hits, arguments.offset)
+
+
+def _example(collection: Collection, text: str) -> Example:
+    # Unlike Path's, these do not raise on a name that is too long or starts with an unknown user.
+    if not text.startswith("id:") and os.path.isfile(os.path.expanduser(text)):  # noqa: PTH111, PTH113
+        return Path(text)
+    item_id = text.removeprefix("id:")
+    if item_id == text and not collection.get(item_id):
+        raise NotFoundError(
+            "ITEM_NOT_FOUND", f"{text!r} is neither a file nor the id of an item in '{collection.name}'."
+        )
+    return Id(item_id)
+
+
+def print_hits(hits: Hits, offset: int = 0) -> None:
+    rows = [
+        (rank, f"{hit.score:.4f}", f"{hit.similarity:.4f}", hit.id, fields_text(hit.metadata))
+        for rank, hit in enumerate(hits, offset + 1)
+    ]
+    print_table(("rank", "score", "similarity", "id", "metadata" if any(hit.metadata for hit in hits) else ""), rows)

@@ -1,0 +1,1 @@
+"""Collections, adding and searching. Knows no gRPC, HTTP or LMDB."""

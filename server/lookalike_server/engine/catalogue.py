@@ -1,0 +1,70 @@
+"""Creates, describes and deletes collections."""
+
+import re
+
+from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError
+from lookalike_server.engine.presets import Presets
+from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.wording import invalid, quoted
+
+_NAME = re.compile(r"[^\W_][\w .-]{0,127}")
+
+
+def checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or len(name.encode()) > 384:
+        raise invalid(
+            f"{quoted(name)} cannot name a collection. Use 1 to 128 letters, digits, spaces, dots, hyphens and "
+            "underscores, starting with a letter or digit."
+        )
+    return name
+
+
+class Catalogue:
+    def __init__(self, backend: Backend, registry: Registry, presets: Presets, default_preset: str) -> None:
+        self._backend = backend
+        self._registry = registry
+        self._presets = presets
+        self._default_preset = default_preset
+
+    def create(self, name: str, preset: str, *, exist_ok: bool, keep_copies: bool) -> CollectionInfo:
+        checked_name(name)
+        preset = preset or self._default_preset
+        pipeline, fingerprint = self._presets.pipeline(preset)
+        metric = self._registry.measures[self._registry.presets[preset].measure].metric
+        if all(collection.name != name for collection in self.list()):
+            # A model that cannot be had should fail here, not with each picture.
+            pipeline.load()
+        try:
+            return self._backend.create(name, CollectionSpec(preset, fingerprint, metric, keep_copies))
+        except RefusalError as refusal:
+            if refusal.reason != Reason.COLLECTION_EXISTS or not exist_ok:
+                raise
+        existing = self.get(name)
+        if existing.spec.preset != preset:
+            raise RefusalError(
+                Reason.COLLECTION_EXISTS,
+                f"'{name}' exists with the preset '{existing.spec.preset}', not '{preset}'. Choose another name.",
+            )
+        if existing.spec.keep_copies and not keep_copies:
+            raise RefusalError(
+                Reason.COLLECTION_EXISTS, f"'{name}' exists and keeps working copies. Choose another name."
+            )
+        return existing
+
+    def get(self, name: str) -> CollectionInfo:
+        with self._backend.view(checked_name(name)) as view:
+            return view.info
+
+    def list(self) -> list[CollectionInfo]:
+        return self._backend.collections()
+
+    def delete(self, name: str) -> None:
+        self._backend.drop(checked_name(name))
+
+    def problem(self, collection: CollectionInfo) -> str:
+        """Why no features can be extracted for it, if that is so."""
+        try:
+            self._presets.pipeline_of(collection)
+        except RefusalError as refusal:
+            return refusal.message
+        return ""

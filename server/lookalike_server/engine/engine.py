@@ -1,0 +1,45 @@
+"""Puts the engine's parts together."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+from threadpoolctl import threadpool_limits
+
+from lookalike_server.engine.catalogue import Catalogue
+from lookalike_server.engine.ingest import Ingest
+from lookalike_server.engine.items import Items
+from lookalike_server.engine.presets import Presets
+from lookalike_server.engine.registry import Registry, instantiate
+from lookalike_server.engine.search.searcher import Searcher
+from lookalike_server.extraction.decoding import Decoder
+from lookalike_server.settings import Settings
+
+
+class Engine:
+    """Its methods block, and may be called from any thread."""
+
+    def __init__(self, settings: Settings, plugins: Sequence[object] = ()) -> None:
+        self.settings = settings
+        self.limits = limits = settings.limits
+        self.registry = Registry(plugins, settings.presets)
+        self._backend = instantiate(
+            self.registry.backends, urlsplit(settings.backend_url).scheme, settings.backend_options
+        )
+        self._backend.open(settings.backend_url)
+        # Work is spread over the cores a request or a picture at a time; BLAS threads on top would only contend.
+        self._blas_threads = threadpool_limits(1)
+        self._extraction_pool = ThreadPoolExecutor(settings.workers, "lookalike-extract")
+        self._presets = Presets(self.registry)
+        self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
+        self.catalogue = Catalogue(self._backend, self.registry, self._presets, settings.default_preset)
+        self.items = Items(self._backend, limits)
+        self.searcher = Searcher(self._backend, self.registry, self._presets, self._decoder, limits)
+
+    def ingest(self) -> Ingest:
+        return Ingest(self._backend, self._presets, self._decoder, self._extraction_pool, self.limits)
+
+    def close(self) -> None:
+        self._extraction_pool.shutdown(cancel_futures=True)
+        self._backend.close()
+        self._blas_threads.restore_original_limits()

@@ -1,0 +1,84 @@
+"""Finds the items nearest to probes, by any measure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lookalike_server.api import FeatureBatch, Filter, Floats, Indices, Measure, Probe, View
+from lookalike_server.blame import blaming, plugin_fault
+from lookalike_server.engine.items import chunks
+
+# A measure that is not the index's sees every item up to this many, and a shortlist beyond.
+SMALL_COLLECTION = 2500
+_SHORTLIST = 1500
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Retriever:
+    """Searches one snapshot for items that pass `where` and are not `set_aside`."""
+
+    view: View
+    measure: Measure
+    where: Filter | None
+    set_aside: Indices
+    exact: bool
+    with_regions: bool
+
+    def features(self, keys: Indices) -> FeatureBatch:
+        regions = self.view.regions(keys) if self.with_regions and len(keys) else None
+        return FeatureBatch(self.view.vectors(keys), regions)
+
+    def similarities(self, queries: FeatureBatch, keys: Indices) -> Floats:
+        """(queries, keys), by the measure."""
+        parts = [np.empty((len(queries), 0))]
+        for chunk in chunks(keys, _CHUNK):
+            items = self.features(chunk)
+            with blaming("measure", self.measure.name):
+                part = np.asarray(self.measure.pairwise(queries, items), np.float64)
+            if part.shape != (len(queries), len(chunk)) or not np.isfinite(part).all():
+                raise plugin_fault("measure", self.measure.name, "did not return one finite similarity for each item")
+            parts.append(part)
+        return np.concatenate(parts, axis=1)
+
+    def nearest(self, probes: Sequence[Probe]) -> list[Indices]:
+        """The keys for each probe, closest first. There are fewer than its count only if there are no more."""
+        if not probes:
+            return []
+        indexed = self.measure.follows_metric and self.measure.metric == self.view.info.spec.metric
+        measured = [
+            not indexed and (probe.features.regions is not None or not self.measure.needs_regions) for probe in probes
+        ]
+        if any(measured) and (self.exact or self.view.info.count <= SMALL_COLLECTION):
+            everything = self._eligible(self.view.matching(self.where))
+            return [
+                self._closest(probe, everything) if by_measure else self._from_index([probe], [probe.count])[0]
+                for probe, by_measure in zip(probes, measured, strict=True)
+            ]
+        counts = [
+            probe.count + max(_SHORTLIST // len(probes), probe.count // 2) * by_measure
+            for probe, by_measure in zip(probes, measured, strict=True)
+        ]
+        return [
+            self._closest(probe, keys) if by_measure else keys
+            for probe, by_measure, keys in zip(probes, measured, self._from_index(probes, counts), strict=True)
+        ]
+
+    def _from_index(self, probes: Sequence[Probe], counts: Sequence[int]) -> list[Indices]:
+        vectors = np.stack([probe.features.vector for probe in probes]).astype(np.float32)
+        found = self.view.nearest(vectors, max(counts) + len(self.set_aside), self.where, exact=self.exact)
+        return [self._eligible(keys)[:count] for keys, count in zip(found, counts, strict=True)]
+
+    def _eligible(self, keys: Indices) -> Indices:
+        return keys[~np.isin(keys, self.set_aside)]
+
+    def _closest(self, probe: Probe, keys: Indices) -> Indices:
+        similarities = self.similarities(FeatureBatch.of([probe.features]), keys)[0]
+        order = np.argsort(-similarities, kind="stable")
+        if len(keys) > probe.count:
+            tied = np.flatnonzero(similarities[order] == similarities[order[probe.count - 1]])
+            if len(tied) > 1:
+                ids = [item.id for item in self.view.items(keys[order[tied]])]
+                order[tied] = order[tied[sorted(range(len(ids)), key=ids.__getitem__)]]
+        return keys[order[: probe.count]]

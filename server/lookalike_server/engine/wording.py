@@ -1,0 +1,17 @@
+"""Pieces of error messages that several parts of the engine share."""
+
+from lookalike_server.api import Reason, RefusalError
+
+
+def quoted(text: object) -> str:
+    """A caller's text, short and without control characters."""
+    shown = repr(text)
+    return shown if len(shown) <= 200 else f"{shown[:80]}...{shown[-100:]}"
+
+
+def invalid(message: str) -> RefusalError:
+    return RefusalError(Reason.INVALID_ARGUMENT, message)
+
+
+def no_such_item(item_id: str, collection: str, advice: str) -> RefusalError:
+    return RefusalError(Reason.ITEM_NOT_FOUND, f"There is no item {quoted(item_id)} in '{collection}'. {advice}")

@@ -1,0 +1,91 @@
+"""Runs a preset's extractors on a picture and joins what they give."""
+
+import json
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL.Image import Image
+
+from lookalike_server.api import Extractor, Features, Floats, Regions
+from lookalike_server.blame import blaming, plugin_fault
+from lookalike_server.extraction.decoding import DECODING_VERSION
+
+
+class SharedExtractor:
+    """An extractor that is loaded once, however many presets use it, and whose output is checked."""
+
+    def __init__(self, extractor: Extractor) -> None:
+        self.extractor = extractor
+        self._loading = threading.Lock()
+        self._loaded = False
+
+    def load(self) -> None:
+        with self._loading, blaming("extractor", self.extractor.name):
+            if not self._loaded:
+                self.extractor.load()
+                self._loaded = True
+
+    def extract(self, picture: Image) -> Features:
+        self.load()
+        with blaming("extractor", self.extractor.name):
+            features = self.extractor.extract(picture)
+            if not isinstance(features, Features):
+                raise plugin_fault("extractor", self.extractor.name, "did not return Features")
+            return Features(self._checked("a vector", features.vector, None), self._checked_regions(features))
+
+    def _checked_regions(self, features: Features) -> Regions | None:
+        regions = features.regions
+        if (regions is not None) != self.extractor.gives_regions:
+            raise plugin_fault("extractor", self.extractor.name, "returned regions at odds with `gives_regions`")
+        if regions is None:
+            return None
+        vectors = self._checked("region vectors", regions.vectors, None, None)
+        weights = self._checked("region weights", regions.weights, len(vectors))
+        if weights.min() < 0 or abs(weights.sum() - 1) > 1e-3:
+            raise plugin_fault("extractor", self.extractor.name, "returned region weights that are not shares of 1")
+        return Regions(vectors, weights, self._checked("region boxes", regions.boxes, len(vectors), 4))
+
+    def _checked(self, what: str, values: Floats, *shape: int | None) -> Floats:
+        array = np.array(values, np.float32)
+        fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+        if not fits or not array.size:
+            raise plugin_fault("extractor", self.extractor.name, f"returned {what} of the wrong shape, {array.shape}")
+        if not np.isfinite(array).all():
+            raise plugin_fault("extractor", self.extractor.name, f"returned {what} with NaN or infinity")
+        return array
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Extractors with their weights. Without any, the caller brings the vectors."""
+
+    parts: Sequence[tuple[SharedExtractor, float]]
+
+    @property
+    def fingerprint(self) -> str:
+        """Features are comparable only if this is the same."""
+        if not self.parts:
+            return "vectors"
+        extractors = [
+            {
+                "name": part.extractor.name,
+                "version": part.extractor.version,
+                "options": part.extractor.options.model_dump(mode="json"),
+                "weight": weight,
+            }
+            for part, weight in self.parts
+        ]
+        return json.dumps({"decoding": DECODING_VERSION, "extractors": extractors}, sort_keys=True)
+
+    def load(self) -> None:
+        for part, _ in self.parts:
+            part.load()
+
+    def extract(self, picture: Image) -> Features:
+        outputs = [(part.extract(picture), weight) for part, weight in self.parts]
+        return Features(
+            np.concatenate([features.vector * np.float32(weight) for features, weight in outputs]),
+            next((features.regions for features, _ in outputs if features.regions is not None), None),
+        )

@@ -1,0 +1,1 @@
+"""gRPC: translates protobuf to the engine and back, and nothing more."""

@@ -1,0 +1,31 @@
+"""ServerService."""
+
+import json
+
+from lookalike.v1 import server_pb2 as pb
+from lookalike.v1.server_pb2_grpc import ServerServiceServicer
+from lookalike_server.api import Plugin, Preset
+from lookalike_server.engine.registry import summary
+from lookalike_server.rpc.service import Service
+
+
+class ServerService(Service, ServerServiceServicer):
+    async def ListPlugins(self, request: pb.ListPluginsRequest, context: object) -> pb.ListPluginsResponse:
+        registry = self._engine.registry
+        plugins = [
+            _plugin_message(shelf.kind, plugin, shelf.sources[name])
+            for shelf in registry.shelves
+            for name, plugin in sorted(shelf.plugins.items())
+        ]
+        return pb.ListPluginsResponse(plugins=plugins, problems=registry.problems)
+
+    async def GetLimits(self, request: pb.GetLimitsRequest, context: object) -> pb.GetLimitsResponse:
+        return pb.GetLimitsResponse(limits=self._engine.limits.model_dump())
+
+
+def _plugin_message(kind: str, plugin: type[Plugin] | Preset, source: str) -> pb.Plugin:
+    if isinstance(plugin, Preset):
+        return pb.Plugin(kind=kind, name=plugin.name, description=plugin.description, source=source)
+    schemas = plugin.Options.model_json_schema()["properties"]
+    options = [pb.PluginOption(name=name, schema=json.dumps(schema)) for name, schema in schemas.items()]
+    return pb.Plugin(kind=kind, name=plugin.name, description=summary(plugin), source=source, options=options)

@@ -1,0 +1,129 @@
+"""ItemService."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import closing
+
+from lookalike.v1 import common_pb2 as common
+from lookalike.v1 import items_pb2 as pb
+from lookalike.v1.items_pb2_grpc import ItemServiceServicer
+from lookalike_server.api import RefusalError, over_limit
+from lookalike_server.engine.ingest import Ingest, NewItem, PendingBatch
+from lookalike_server.engine.items import Fetched, Selection
+from lookalike_server.engine.upsert import Outcome
+from lookalike_server.rpc.messages import failure_message, fields_from, item_message
+from lookalike_server.rpc.service import Service
+from lookalike_server.rpc.streams import read_ahead
+
+_OUTCOMES = {
+    Outcome.ADDED: pb.OUTCOME_ADDED,
+    Outcome.UPDATED: pb.OUTCOME_UPDATED,
+    Outcome.UNCHANGED: pb.OUTCOME_UNCHANGED,
+}
+_DEFAULT_PAGE = 1000
+# Within the 4 MiB that gRPC clients accept unless told otherwise.
+_PAGE_BYTES = 3 << 20
+
+
+class ItemService(Service, ItemServiceServicer):
+    async def AddItems(self, request: pb.AddItemsRequest, context: object) -> pb.AddItemsResponse:
+        with closing(self._engine.ingest()) as ingest:
+            batch = await self._run(_begin, ingest, request.collection, request.items)
+            return pb.AddItemsResponse(results=await self._commit(ingest, batch))
+
+    async def AddItemsStream(
+        self, request_iterator: AsyncIterator[pb.AddItemsStreamRequest], context: object
+    ) -> AsyncIterator[pb.AddItemsStreamResponse]:
+        with closing(self._engine.ingest()) as ingest:
+            begun = (
+                await self._run(_begin, ingest, request.collection, request.items) async for request in request_iterator
+            )
+            # A batch may be one large photo, so keeping every core busy takes a batch for each.
+            async with read_ahead(begun, self._engine.settings.workers + 1) as batches:
+                async for batch in batches:
+                    yield pb.AddItemsStreamResponse(results=await self._commit(ingest, batch))
+
+    async def _commit(self, ingest: Ingest, batch: PendingBatch) -> list[pb.AddResult]:
+        # Waiting here leaves the request threads free for searches.
+        await asyncio.gather(*map(asyncio.wrap_future, batch.extractions), return_exceptions=True)
+        outcomes = await self._run(ingest.commit, batch)
+        return [
+            pb.AddResult(id=new.id, outcome=pb.OUTCOME_FAILED, failure=failure_message(outcome))
+            if isinstance(outcome, RefusalError)
+            else pb.AddResult(id=new.id, outcome=_OUTCOMES[outcome])
+            for (new, _), outcome in zip(batch.items, outcomes, strict=True)
+        ]
+
+    async def GetItems(self, request: pb.GetItemsRequest, context: object) -> pb.GetItemsResponse:
+        def read() -> pb.GetItemsResponse:
+            found = self._engine.items.get(
+                request.collection,
+                list(request.ids),
+                vectors=request.with_vectors,
+                copies=request.with_copies,
+            )
+            with closing(found):
+                return pb.GetItemsResponse(items=self._within_reply_limit(map(_fetched_message, found)))
+
+        return await self._run(read)
+
+    async def ListItems(self, request: pb.ListItemsRequest, context: object) -> pb.ListItemsResponse:
+        return await self._run(self._page, request)
+
+    def _page(self, request: pb.ListItemsRequest) -> pb.ListItemsResponse:
+        limits = self._engine.limits
+        if request.limit > limits.hits:
+            raise over_limit(f"`limit` is {request.limit:,}", "hits", limits.hits)
+        limit = request.limit or _DEFAULT_PAGE
+        page, room = pb.ListItemsResponse(), min(_PAGE_BYTES, limits.reply_bytes)
+        with closing(self._engine.items.scan(request.collection, request.where, request.after, limit + 1)) as items:
+            for message in map(item_message, items):
+                room -= message.ByteSize()
+                if len(page.items) == limit or (page.items and room < 0):
+                    page.next_after = page.items[-1].id
+                    break
+                page.items.append(message)
+        return page
+
+    async def CountItems(self, request: pb.CountItemsRequest, context: object) -> pb.CountItemsResponse:
+        return pb.CountItemsResponse(count=await self._run(self._engine.items.count, request.collection, request.where))
+
+    async def UpdateItems(self, request: pb.UpdateItemsRequest, context: object) -> pb.UpdateItemsResponse:
+        count = await self._run(
+            self._engine.items.update,
+            request.collection,
+            _selection(request.selection),
+            fields_from(request.set),
+            request.unset,
+        )
+        return pb.UpdateItemsResponse(count=count)
+
+    async def DeleteItems(self, request: pb.DeleteItemsRequest, context: object) -> pb.DeleteItemsResponse:
+        count = await self._run(self._engine.items.delete, request.collection, _selection(request.selection))
+        return pb.DeleteItemsResponse(count=count)
+
+
+def _begin(ingest: Ingest, collection: str, items: Iterable[pb.NewItem]) -> PendingBatch:
+    return ingest.begin(collection, [_new_item(message) for message in items])
+
+
+def _new_item(message: pb.NewItem) -> NewItem:
+    try:
+        metadata = fields_from(message.metadata)
+    except RefusalError as refusal:
+        return NewItem(message.id, refusal=refusal)
+    content = message.WhichOneof("content")
+    image = message.image if content == "image" else None
+    vector = message.vector if content == "vector" else None
+    return NewItem(message.id, image, vector, metadata, message.version)
+
+
+def _selection(message: pb.Selection) -> Selection:
+    return Selection(list(message.ids.ids) if message.HasField("ids") else None, message.where, message.everything)
+
+
+def _fetched_message(fetched: Fetched) -> common.Item:
+    message = item_message(fetched.item)
+    message.vector = b"" if fetched.vector is None else fetched.vector.astype("<f4").tobytes()
+    message.working_copy = fetched.working_copy or b""
+    return message

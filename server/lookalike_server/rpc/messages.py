@@ -1,0 +1,31 @@
+"""Translates the messages that several services use."""
+
+from collections.abc import Mapping
+
+from lookalike.v1 import common_pb2 as common
+from lookalike.values import decode_fields, write_fields
+from lookalike_server.api import Item, Reason, RefusalError, Value
+from lookalike_server.engine.wording import quoted
+
+
+def fields_from(fields: Mapping[str, common.Value]) -> dict[str, Value]:
+    decoded = decode_fields(fields)
+    for name, value in decoded.items():
+        if value is None or (isinstance(value, list) and any(v is None or isinstance(v, list) for v in value)):
+            raise RefusalError(
+                Reason.INVALID_METADATA,
+                f"{quoted(name)} must hold text, a boolean, a number or a flat list of those.",
+            )
+    return decoded
+
+
+def item_message(item: Item) -> common.Item:
+    message = common.Item(id=item.id, version=item.version, digest=item.digest)
+    write_fields(message.metadata, item.metadata)
+    if picture := item.picture:
+        message.picture.CopyFrom(common.PictureInfo(width=picture.width, height=picture.height, format=picture.format))
+    return message
+
+
+def failure_message(refusal: RefusalError) -> common.Failure:
+    return common.Failure(reason=refusal.reason, message=refusal.message)

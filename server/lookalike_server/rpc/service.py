@@ -1,0 +1,35 @@
+"""What the services share."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+from google.protobuf.message import Message
+
+from lookalike_server.api import over_limit
+from lookalike_server.engine.engine import Engine
+
+P = ParamSpec("P")
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+
+class Service:
+    def __init__(self, engine: Engine, pool: Executor) -> None:
+        self._engine = engine
+        self._pool = pool
+
+    async def _run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """The engine blocks, so it is called off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._pool, partial(work, *args, **kwargs))
+
+    def _within_reply_limit(self, messages: Iterable[M]) -> list[M]:
+        limit, size, kept = self._engine.limits.reply_bytes, 0, []
+        for message in messages:
+            size += message.ByteSize()
+            if size > limit:
+                raise over_limit("The reply would have too many bytes, so ask for fewer items", "reply_bytes", limit)
+            kept.append(message)
+        return kept

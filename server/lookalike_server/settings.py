@@ -1,0 +1,88 @@
+"""The server's settings: from arguments, else LOOKALIKE_* variables, else a TOML file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+import platformdirs
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from lookalike_server.api import Reason, RefusalError
+from lookalike_server.blame import describe_invalid
+
+MIB = 1 << 20
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Limits(BaseModel):
+    """Input past one of these is refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    image_bytes: PositiveInt = 128 * MIB
+    pixels: PositiveInt = 256_000_000
+    pixels_in_flight: PositiveInt = 64_000_000
+    id_bytes: PositiveInt = 4096
+    metadata_bytes: PositiveInt = 64 * 1024
+    dimensions: PositiveInt = 65_536
+    request_bytes: int = Field(default=160 * MIB, ge=64 * 1024, lt=2048 * MIB)
+    reply_bytes: int = Field(default=64 * MIB, ge=64 * 1024, lt=2048 * MIB)
+    hits: PositiveInt = 10_000
+    examples: PositiveInt = 64
+    judgements: PositiveInt = 2000
+    filter_depth: int = Field(default=16, ge=1, le=100)
+    filter_values: PositiveInt = 10_000
+
+
+class Settings(BaseSettings):
+    """Each is described in docs/settings.md."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="LOOKALIKE_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
+    )
+
+    data: Path = Field(default_factory=lambda: platformdirs.user_data_path("lookalike"))
+    backend: str | None = None
+    backend_options: dict[str, Any] = Field(default_factory=dict)
+    host: str = "127.0.0.1"
+    port: int = Field(default=50051, ge=0, le=65535)
+    api_key: SecretStr | None = None
+    workers: PositiveInt = Field(default_factory=_cores)
+    default_preset: str = "dino"
+    presets: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    limits: Limits = Limits()
+
+    @field_validator("data")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().resolve()
+
+    @property
+    def backend_url(self) -> str:
+        return self.backend or "lmdb" + self.data.as_uri().removeprefix("file")
+
+    @classmethod
+    def load(cls, config: Path | None = None, **given: Any) -> Self:
+        """Arguments that are None count as not given."""
+        try:
+            values = tomllib.loads(config.expanduser().read_text("utf-8-sig")) if config else {}
+        except (OSError, ValueError) as error:
+            raise RefusalError(Reason.INVALID_ARGUMENT, f"Cannot read the settings in {config}: {error}") from error
+        try:
+            for layer in EnvSettingsSource(cls)(), {k: v for k, v in given.items() if v is not None}:
+                values = _merged(values, layer)
+            return cls(**values)
+        except ValueError as error:
+            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+            raise RefusalError(Reason.INVALID_ARGUMENT, f"Invalid settings: {cause}") from None
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {name: _merged(under.get(name), value) for name, value in over.items()}
+    return over

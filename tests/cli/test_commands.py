@@ -1,0 +1,110 @@
+import json
+import socket
+
+import pytest
+
+from lookalike import Client, Id, Item
+from lookalike_server.cli.main import run
+from tests.support.making import fill, ids, png
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "pictures").mkdir()
+    for n in range(6):
+        (tmp_path / f"pictures/{n}.png").write_bytes(png(n))
+    return tmp_path / "pictures"
+
+
+@pytest.fixture
+def here(client, capsys):
+    """Runs a command in this process, against the shared server."""
+
+    def command(*arguments, status=0):
+        assert run([*map(str, arguments), "--server", client.address]) == status
+        return capsys.readouterr()
+
+    return command
+
+
+def test_commands_start_a_server_or_find_the_running_one(cli, folder):
+    (folder / "broken.jpg").write_bytes(b"no")
+    added = cli("add", "photos", folder, status=1)
+    assert added.stdout == "6 added, 0 updated, 0 unchanged, 0 skipped, 1 failed\n"
+    assert "broken.jpg" in added.stderr
+    alone = cli("search", "photos", "--like", folder / "2.png", "--json").stdout
+    assert json.loads(alone)[0]["id"] == str(folder / "2.png")
+    with cli.serving() as server:
+        assert cli("search", "photos", "--like", folder / "2.png", "--json").stdout == alone
+        assert "another" in cli("serve", "--port", 0, status=1).stderr.lower()
+    assert server.returncode == 0
+
+
+def test_acknowledged_writes_survive_a_kill_and_the_client_carries_on(cli):
+    with cli.serving() as first, Client(first.address) as client:
+        collection = client.create_collection("c", "vectors")
+        fill(collection, 2000)
+        collection.delete("00001")
+        before = collection.search(like=Id("00000"))
+        first.kill()
+        first.wait()
+        assert cli("items", "c", "--count").stdout == "1999\n"
+        with cli.serving(port=first.port):
+            assert collection.search(like=Id("00000")) == before
+
+
+def test_serve_refuses_a_taken_port_and_an_open_address_without_a_key(cli):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
+        assert "--port" in cli("serve", "--port", taken.getsockname()[1], status=1).stderr
+    assert "LOOKALIKE_API_KEY" in cli("serve", "--host", "0.0.0.0", "--port", 0, status=1).stderr
+
+
+def test_the_demo_indexes_sample_scenes_and_keeps_serving(cli):
+    with cli.serving(command="demo") as server, Client(server.address) as client:
+        assert client.collection("samples").count() == 80
+    assert "search samples --like" in server.said
+    assert "similarity" in server.said
+
+
+def test_search_takes_files_and_ids(here, photos, folder):
+    here("add", photos.name, folder)
+    photos.add([Item("plain", png(0), metadata={"year": 2020})])
+
+    def found(*arguments):
+        return [hit["id"] for hit in json.loads(here("search", photos.name, "--json", *arguments).out)]
+
+    assert found("--like", "plain", "--limit", 1) == [str(folder / "0.png")]
+    assert found("--like", f"id:{folder}/0.png", "--limit", 1) == ["plain"]
+    assert found("--like", folder / "1.png", folder / "2.png", "--where", '{"year": 2020}') == ["plain"]
+    assert found("--like", "plain", "--where", '{"year": 1}') == []
+    assert "neither a file nor the id" in here("search", photos.name, "--like", "typo.jpg", status=1).err
+
+
+def test_items_lists_updates_and_deletes(here, vectors):
+    fill(vectors, 3)
+    assert here("items", vectors.name, "--limit", 1).out == '00000\t{"n": 0}\n'
+    assert here("items", vectors.name, "00001", "--set", '{"x": true}', "--unset", "n").out == "1 updated\n"
+    assert json.loads(here("items", vectors.name, "--where", '{"x": true}', "--json").out)[0]["metadata"] == {"x": True}
+    here("items", vectors.name, "--delete", status=1)
+    here("items", vectors.name, "--delete", "--where", "{}", status=1)
+    assert here("items", vectors.name, "00000", "--delete").out == "1 deleted\n"
+    assert ids(vectors.items()) == ["00001", "00002"]
+
+
+def test_ids_and_metadata_cannot_steer_the_terminal(here, vectors):
+    vectors.add([Item("a", vector=[1]), Item("\x1b[2J\nb", vector=[1], metadata={"x": "\x9b"})])
+    for out in here("items", vectors.name).out, here("search", vectors.name, "--like", "a").out:
+        assert r"\x1b[2J\nb" in out
+        assert "\x9b" not in out
+
+
+def test_collections_and_plugins(here, client, vectors):
+    assert vectors.name in [each["name"] for each in json.loads(here("collections", "--json").out)]
+    here("collections", "--delete", vectors.name)
+    assert f"{vectors.name} " not in here("collections").out
+    assert "negative_weight = 0.5  (number, >= 0, <= 1)" in here("plugins").out
+
+
+def test_a_mistyped_path_creates_no_collection(here, client, tmp_path):
+    assert "No such file" in here("add", "never", tmp_path / "typo", "--preset", "swatch", status=1).err
+    assert "never" not in [collection.name for collection in client.collections()]

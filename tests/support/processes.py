@@ -1,0 +1,60 @@
+"""Runs the `lookalike` command as its own process, with the swatch plugin installed."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+LOOKALIKE = str(Path(sys.executable).with_name("lookalike"))
+
+
+def install(site, name, module):
+    """Makes `module` an installed plugin for processes that have `site` on their path."""
+    folder = site / f"{name}-1.dist-info"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (folder / "entry_points.txt").write_text(f"[lookalike]\n{name} = {module}\n")
+
+
+class Commands:
+    def __init__(self, folder):
+        self.data, self.site, self.log = folder / "data", folder / "site", folder / "server.log"
+        install(self.site, "swatch", "tests.support.swatch")
+        self.env = os.environ | {
+            "PYTHONPATH": os.pathsep.join([str(self.site), str(ROOT)]),
+            "LOOKALIKE_DATA": str(self.data),
+            "LOOKALIKE_DEFAULT_PRESET": "swatch",
+        }
+
+    def __call__(self, *arguments, status=0):
+        done = subprocess.run(
+            [LOOKALIKE, *map(str, arguments)], env=self.env, capture_output=True, text=True, timeout=120
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    @contextmanager
+    def serving(self, *arguments, port=0, command="serve", **popen):
+        """Gives the process, with its `address`, and `said`: what it printed while starting."""
+        line = [LOOKALIKE, command, "--port", str(port), *map(str, arguments)]
+        with self.log.open("w") as log:
+            process = subprocess.Popen(line, env=self.env, stdout=log, stderr=log, **popen)
+        try:
+            while not (found := re.search(r"serving .* at (\S+:\d+) ", self.log.read_text())):
+                assert process.poll() is None, self.log.read_text()
+                time.sleep(0.02)
+            process.address, process.said = found[1], self.log.read_text()
+            process.port = int(process.address.rpartition(":")[2])
+            yield process
+        finally:
+            process.send_signal(signal.SIGTERM)
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
