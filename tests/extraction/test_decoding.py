@@ -330,7 +330,7 @@ def test_heic_without_its_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif.as_plugin", None)
     error = refusal(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
     assert error.reason == Reason.UNSUPPORTED_FORMAT
-    assert "lookalike[heif]" in error.message
+    assert "`heif` extra" in error.message
 
 
 @pytest.mark.parametrize("format_name", FORMATS)

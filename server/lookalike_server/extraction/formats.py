@@ -90,7 +90,7 @@ def _heif_reader() -> type[ImageFile.ImageFile]:
     except ImportError:
         raise RefusalError(
             Reason.UNSUPPORTED_FORMAT,
-            "Reading HEIC needs the `heif` extra on the server: pip install 'lookalike[heif]'.",
+            "Reading HEIC needs the `heif` extra on the server: pip install pillow-heif.",
         ) from None
     reader: type[ImageFile.ImageFile] = HeifImageFile
     return reader

@@ -1,0 +1,45 @@
+"""The main job, on real photos and the real model."""
+
+import json
+
+import numpy as np
+import pytest
+
+from lookalike import Client, Id, path_of
+from tests.support.making import ids
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_folder_is_indexed_and_found_again_after_a_restart(cli, datasets):
+    folder = datasets / "corel1k"
+    example = folder / "horses/700.jpg"
+
+    def answers(address):
+        with Client(address) as client:
+            photos = client.collection("corel1k")
+            by_file, by_id = photos.search(like=example), photos.search(like=Id(str(example)))
+            assert ids(by_file) == [
+                hit["id"] for hit in json.loads(cli("search", "corel1k", "--like", example, "--json").stdout)
+            ]
+            assert by_file[0].id == str(example)
+            right = [
+                path_of(hit.id).parent == path_of(item.id).parent
+                for item in photos.items()
+                for hit in photos.search(like=item, ranker="knn")
+            ]
+            return by_file, by_id, len(right), np.mean(right)
+
+    with cli.serving(folder, "--preset", "dino", command="demo") as server:
+        before = answers(server.address)
+    with cli.serving() as server:
+        assert answers(server.address) == before
+    assert before[2] == 1000 * 20
+    assert before[3] >= 0.97
+
+
+def test_all_eight_orientations_find_each_other(create, datasets):
+    photos = create("dino")
+    photos.add_folder([datasets / "formats", datasets / "corel1k/mountains"]).raise_for_failures()
+    for path in (datasets / "formats/exif-orientation").glob("*.jpg"):
+        assert {path_of(hit.id).parent for hit in photos.search(like=path, limit=9)} == {path.parent}
