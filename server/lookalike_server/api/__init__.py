@@ -6,11 +6,13 @@ from lookalike_server.api.errors import Reason, RefusalError, over_limit
 from lookalike_server.api.extractor import Extractor
 from lookalike_server.api.features import FeatureBatch, Features, Floats, Indices, RegionBatch, Regions, unit
 from lookalike_server.api.filters import Filter
+from lookalike_server.api.fronts import pareto_fronts
 from lookalike_server.api.hooks import hookimpl
 from lookalike_server.api.measure import Measure
+from lookalike_server.api.model import Fitted, Model
 from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.preset import Part, Preset
-from lookalike_server.api.ranker import Probe, Query, Ranker, Ranking
+from lookalike_server.api.ranker import Mode, Probe, Query, Ranker, Ranking, Suggest
 from lookalike_server.api.records import (
     Change,
     CollectionInfo,
@@ -35,12 +37,15 @@ __all__ = [
     "FeatureBatch",
     "Features",
     "Filter",
+    "Fitted",
     "Floats",
     "Indices",
     "Item",
     "Measure",
     "Metadata",
     "Metric",
+    "Mode",
+    "Model",
     "ModelStamp",
     "Part",
     "PictureInfo",
@@ -57,11 +62,13 @@ __all__ = [
     "RegionBatch",
     "Regions",
     "Scalar",
+    "Suggest",
     "Transaction",
     "Value",
     "View",
     "filters",
     "hookimpl",
     "over_limit",
+    "pareto_fronts",
     "unit",
 ]

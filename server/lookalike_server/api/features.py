@@ -95,10 +95,14 @@ class RegionBatch:
 
 @dataclass(frozen=True, eq=False)
 class FeatureBatch:
-    """The features of several items. vectors: (items, dimensions)."""
+    """The features of several items. vectors: (items, dimensions).
+
+    `keys` is the engine's, for caching: it names the stored items, with -1 for others.
+    """
 
     vectors: Floats
     regions: RegionBatch | None = None
+    keys: Indices | None = None
 
     @classmethod
     def of(cls, items: Sequence[Features]) -> Self:
@@ -119,6 +123,7 @@ class FeatureBatch:
         return FeatureBatch(
             np.concatenate([batch.vectors for batch in filled]),
             RegionBatch.join(regions) if len(regions) == len(filled) else None,
+            np.concatenate([np.full(len(batch), -1) if batch.keys is None else batch.keys for batch in filled]),
         )
 
     def __len__(self) -> int:
@@ -131,4 +136,5 @@ class FeatureBatch:
         return (self[item] for item in range(len(self)))
 
     def take(self, items: Indices) -> "FeatureBatch":
-        return FeatureBatch(self.vectors[items], None if self.regions is None else self.regions.take(items))
+        regions = None if self.regions is None else self.regions.take(items)
+        return FeatureBatch(self.vectors[items], regions, None if self.keys is None else self.keys[items])

@@ -28,3 +28,4 @@ class Preset(BaseModel):
     parts: tuple[Part, ...] = ()
     measure: str = "cosine"
     like_ranker: str = "knn"
+    all_of_ranker: str = "knn"

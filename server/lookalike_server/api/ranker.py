@@ -1,24 +1,34 @@
 """The contract for ordering candidates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
-from lookalike_server.api.features import FeatureBatch, Features, Floats
+from lookalike_server.api.features import FeatureBatch, Features, Floats, Indices
 from lookalike_server.api.measure import Measure
+from lookalike_server.api.model import Fitted, Model
 from lookalike_server.api.plugin import Plugin
+
+Mode = Literal["like", "all_of"]
+Suggest = Literal["informative", "top"]
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """What is sought. `examples` holds at least one item; the other batches may be empty."""
+    """What is sought. `examples` holds at least one item; the other batches may be empty.
+
+    With the mode `like` the examples show one thing; with `all_of`, 2 to 8 things that must all be there.
+    `fitted` holds the ranker's models, by name.
+    """
 
     examples: FeatureBatch
     unlike: FeatureBatch
     relevant: FeatureBatch
     irrelevant: FeatureBatch
     measure: Measure
+    mode: Mode = "like"
+    fitted: Mapping[str, Fitted] = field(default_factory=dict)
 
     @property
     def positives(self) -> FeatureBatch:
@@ -31,7 +41,10 @@ class Query:
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Asks for the `count` eligible, unjudged items that are closest to `features`."""
+    """Asks for the `count` eligible, unjudged items that are closest to `features`.
+
+    Closeness is by the query's measure, or by the index metric if the measure needs regions and these have none.
+    """
 
     features: Features
     count: int
@@ -39,18 +52,37 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """A ranker's answer. scores: (candidates,), finite; higher is better."""
+    """A ranker's answer.
+
+    scores: (candidates,), finite; higher is better.
+    example_scores: for `all_of`, (examples, candidates), from which the fronts come; by default the similarities.
+    suggestions: the candidates most worth judging, best first; by default the engine spreads them over the best.
+    """
 
     scores: Floats
+    example_scores: Floats | None = None
+    suggestions: Indices | None = None
 
 
 class Ranker(Plugin, ABC):
     """Scores the candidates that its probes found. An instance serves one search.
 
-    Filters, exclusions, ties and paging are the engine's job.
+    Filters, exclusions, ties, paging and refusing what it cannot serve are the engine's job.
     """
 
+    serves: ClassVar[tuple[Mode, ...]] = ("like",)
+
     needs_regions: ClassVar[bool] = False
+
+    measure: ClassVar[str | None] = None
+    """The measure to use when the search names none, in place of the preset's."""
+
+    suggest: ClassVar[Suggest] = "informative"
+    """How to choose suggestions when the search does not say."""
+
+    def models(self) -> Sequence[Model]:
+        """What it needs to have learnt from the collection. Each name is stored, so options should give few."""
+        return ()
 
     def probes(self, query: Query) -> Sequence[Probe]:
         """Where to look for candidates. By default, near each example."""

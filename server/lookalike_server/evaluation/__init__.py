@@ -1,0 +1,1 @@
+"""Measures rankers on labelled pictures, through a server."""
