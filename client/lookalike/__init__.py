@@ -2,7 +2,7 @@
 
 from lookalike.async_client import AsyncClient
 from lookalike.async_collection import AsyncCollection
-from lookalike.client import Client, Collection
+from lookalike.client import Client, Collection, Session
 from lookalike.descriptions import CollectionInfo, PluginInfo
 from lookalike.errors import (
     AccessError,
@@ -21,6 +21,7 @@ from lookalike.file_ids import id_of, path_of
 from lookalike.hits import Hit, Hits
 from lookalike.items import Item, PictureInfo, StoredItem
 from lookalike.reports import AddReport, Failure
+from lookalike.session import AsyncSession
 
 __all__ = [
     "AccessError",
@@ -28,6 +29,7 @@ __all__ = [
     "AlreadyExistsError",
     "AsyncClient",
     "AsyncCollection",
+    "AsyncSession",
     "Client",
     "Collection",
     "CollectionInfo",
@@ -45,6 +47,7 @@ __all__ = [
     "PluginInfo",
     "ResourceExhaustedError",
     "ServerError",
+    "Session",
     "StoredItem",
     "UnavailableError",
     "Vector",

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
 
+from lookalike.blocking import each_of
 from lookalike.connection import Connection, Pipe
 from lookalike.errors import LookalikeError, invalid, over_limit
 from lookalike.items import Item
@@ -48,19 +49,12 @@ async def add_items(
 
 
 async def _checked(items: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator[Item]:
-    def checked(item: object) -> Item:
+    async for item in each_of(items):
         if not isinstance(item, Item):
             raise invalid(
                 f"`add` takes Item(id, image=...) objects, not a {type(item).__name__}. For files, use `add_folder`."
             )
-        return item
-
-    if isinstance(items, AsyncIterable):
-        async for item in items:
-            yield checked(item)
-    else:
-        for item in items if isinstance(items, Iterable) else [items]:
-            yield checked(item)
+        yield item
 
 
 class _Upload:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sized
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from lookalike.adding import Progress, add_items
 from lookalike.connection import Connection
@@ -16,6 +16,8 @@ from lookalike.hits import Hits
 from lookalike.items import Item, StoredItem
 from lookalike.queries import Query, search_request
 from lookalike.reports import AddReport
+from lookalike.search_stream import search_many
+from lookalike.session import AsyncSession
 from lookalike.v1 import collections_pb2, items_pb2, search_pb2
 from lookalike.values import Value, Where, checked_text, encode_where, write_fields
 
@@ -118,6 +120,19 @@ class AsyncCollection:
         """Finds items like the examples: `search(like=Path("beach.jpg"), where={"year": 2020}, limit=20)`."""
         request = await search_request(self._connection, self.name, query)
         return Hits(await self._connection.call(request, search_pb2.SearchResponse))
+
+    def search_many(
+        self, queries: Iterable[Query] | AsyncIterable[Query], *, return_errors: bool = False
+    ) -> AsyncGenerator[Any]:
+        """Streams queries, each a dict of the arguments of `search`, and gives their `Hits` in order.
+
+        With `return_errors`, a query that fails gives its `LookalikeError` instead of raising it.
+        """
+        return search_many(self._connection, self.name, queries, return_errors)
+
+    def session(self, **query: Unpack[Query]) -> AsyncSession:
+        """Starts a feedback session. It takes what `search` takes."""
+        return AsyncSession(self._connection, self.name, query)
 
     async def wait_until_ready(self, timeout: float | None = None) -> None:
         """Waits for background fitting and indexing. Searches work without waiting."""

@@ -1,6 +1,6 @@
 """Turns the SDK's coroutine methods into plain ones. Over `BlockingTransport` they never suspend."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -9,6 +9,16 @@ from lookalike.errors import invalid
 P = ParamSpec("P")
 T = TypeVar("T")
 W = TypeVar("W")
+
+
+async def each_of(values: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    """Lets the shared code read either kind of iterable, or a lone value."""
+    if isinstance(values, AsyncIterable):
+        async for value in values:
+            yield value
+    else:
+        for value in values if isinstance(values, Iterable) else [values]:
+            yield value
 
 
 def run(work: Awaitable[T]) -> T:

@@ -1,11 +1,43 @@
 """The blocking client. Its methods are those of `AsyncClient` and `AsyncCollection`, without `await`."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from lookalike.async_client import DEFAULT_ADDRESS, AsyncClient
 from lookalike.async_collection import AsyncCollection
 from lookalike.blocking import blocking, iterating, wrapped
+from lookalike.hits import Hit, Hits
+from lookalike.session import AsyncSession
 from lookalike.transports import BlockingTransport
+
+
+class Session:
+    """A search that improves as its hits are judged. Close it, or use it in a `with` block."""
+
+    def __init__(self, twin: AsyncSession) -> None:
+        self._twin = twin
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def hits(self) -> Hits:
+        return self._twin.hits
+
+    @property
+    def suggestions(self) -> list[Hit]:
+        return self._twin.suggestions
+
+    @property
+    def judgements(self) -> Mapping[str, bool]:
+        return self._twin.judgements
+
+    feedback = blocking(AsyncSession.feedback)
+    undo = blocking(AsyncSession.undo)
+    close = blocking(AsyncSession.close)
 
 
 class Collection:
@@ -27,6 +59,8 @@ class Collection:
     update = blocking(AsyncCollection.update)
     delete = blocking(AsyncCollection.delete)
     search = blocking(AsyncCollection.search)
+    search_many = iterating(AsyncCollection.search_many)
+    session = wrapped(AsyncCollection.session, Session)
     wait_until_ready = blocking(AsyncCollection.wait_until_ready)
 
 

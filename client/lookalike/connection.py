@@ -122,30 +122,36 @@ class Pipe(Generic[R]):
         self._connection = connection
         self._response = response
         self._stream: Stream | None = None
-        self.unanswered: deque[Message] = deque()
+        self._unanswered: deque[Message] = deque()
 
     def send(self, request: Message) -> None:
         self._open().send(request)
-        self.unanswered.append(request)
+        self._unanswered.append(request)
 
     async def receive(self) -> R:
         outage = Outage(self._connection)
         while True:
-            failure: LookalikeError
             try:
-                if (answer := await self._open().receive()) is not None:
-                    self.unanswered.popleft()
-                    return self._response.FromString(answer)
-                failure = self._connection.lost("the stream ended early")
-            except grpc.RpcError as error:
-                failure = self._connection.translate(error)
-            self.close()
-            await outage.wait_or_raise(failure)
+                return await self.receive_once()
+            except LookalikeError as error:
+                self.close()
+                await outage.wait_or_raise(error)
+
+    async def receive_once(self) -> R:
+        """For a stream whose requests mean nothing without the earlier ones."""
+        try:
+            answer = await self._open().receive()
+        except grpc.RpcError as error:
+            raise self._connection.translate(error) from None
+        if answer is None:
+            raise self._connection.lost("the stream ended early")
+        self._unanswered.popleft()
+        return self._response.FromString(answer)
 
     def _open(self) -> Stream:
         if self._stream is None:
             self._stream = self._connection.transport.stream(self._connection.method(self._response))
-            for request in self.unanswered:
+            for request in self._unanswered:
                 self._stream.send(request)
         return self._stream
 

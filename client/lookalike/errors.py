@@ -2,6 +2,8 @@
 
 from grpc import StatusCode
 
+from lookalike.v1.common_pb2 import Failure
+
 
 class LookalikeError(Exception):
     def __init__(self, reason: str, message: str) -> None:
@@ -65,6 +67,11 @@ _CLASSES: dict[StatusCode, type[LookalikeError]] = {
 
 def error_for(code: StatusCode, reason: str, message: str) -> LookalikeError:
     return _CLASSES.get(code, ServerError)(reason, message)
+
+
+def error_from(failure: Failure) -> LookalikeError:
+    code = next((code for code in StatusCode if code.value[0] == failure.status), StatusCode.UNKNOWN)
+    return error_for(code, failure.reason, failure.message)
 
 
 def invalid(message: str, reason: str = "INVALID_ARGUMENT") -> InvalidArgumentError:

@@ -15,13 +15,29 @@ class Hit:
     score: float
     similarity: float
     metadata: dict[str, Any] = field(hash=False)
+    example_scores: tuple[float, ...] = ()
+    """For `all_of`, its score for each example."""
+    front: int | None = None
+    """For `all_of`, its Pareto front by those scores."""
+
+
+def _hit(message: pb.Hit) -> Hit:
+    return Hit(
+        message.id,
+        message.score,
+        message.similarity,
+        decode_fields(message.metadata),
+        tuple(message.example_scores),
+        message.front if message.HasField("front") else None,
+    )
 
 
 class Hits(list[Hit]):
     """Best first. Pages of one query join into one order while `revision` stays the same."""
 
     def __init__(self, response: pb.SearchResponse) -> None:
-        super().__init__(Hit(hit.id, hit.score, hit.similarity, decode_fields(hit.metadata)) for hit in response.hits)
+        super().__init__(map(_hit, response.hits))
+        self.suggestions = list(map(_hit, response.suggestions))
         self.ranker = response.ranker
         self.measure = response.measure
         self.revision = response.revision

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from lookalike.connection import Connection
 from lookalike.errors import invalid, over_limit
@@ -15,6 +15,7 @@ class Query(TypedDict, total=False):
     """The keyword arguments of a search. docs/sdk.md describes each."""
 
     like: Examples | None
+    all_of: Examples | None
     unlike: Examples | None
     relevant: Ids | None
     irrelevant: Ids | None
@@ -27,9 +28,13 @@ class Query(TypedDict, total=False):
     exact: bool
     min_similarity: float | None
     unjudged_only: bool
+    suggestions: int
+    suggest: Literal["informative", "top"] | None
 
 
 async def search_request(connection: Connection, collection: str, query: Query) -> pb.SearchRequest:
+    if not isinstance(query, Mapping):
+        raise invalid(f"A query is a dict of the arguments of `search`, not a {type(query).__name__}.")
     if unknown := query.keys() - Query.__annotations__.keys():
         raise invalid(f"A search has no argument {min(unknown)!r}. It takes: {', '.join(Query.__annotations__)}.")
     floor = query.get("min_similarity")
@@ -47,11 +52,17 @@ async def search_request(connection: Connection, collection: str, query: Query) 
         exact=bool(query.get("exact")),
         min_similarity=None if floor is None else float(floor),
         unjudged_only=bool(query.get("unjudged_only")),
+        suggestions=checked_count(query.get("suggestions", 0), "`suggestions`"),
+        suggest=checked_text(query.get("suggest") or "", "`suggest`"),
     )
     write_fields(request.options, query.get("options") or {})
 
     limits = await connection.limits()
-    groups = [(request.like, listed(query.get("like"))), (request.unlike, listed(query.get("unlike")))]
+    groups = [
+        (request.like, listed(query.get("like"))),
+        (request.all_of, listed(query.get("all_of"))),
+        (request.unlike, listed(query.get("unlike"))),
+    ]
     examples = [example for _, group in groups for example in group]
 
     def fill() -> None:

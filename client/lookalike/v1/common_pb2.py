@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lookalike/v1/common.proto\x12\x0clookalike.v1\"\x80\x01\n\x05Value\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x11\n\x07\x62oolean\x18\x02 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x10\n\x06number\x18\x04 \x01(\x01H\x00\x12\'\n\x04list\x18\x05 \x01(\x0b\x32\x17.lookalike.v1.ValueListH\x00\x42\x06\n\x04kind\"0\n\tValueList\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.lookalike.v1.Value\"*\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"<\n\x0bPictureInfo\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\"\xff\x01\n\x04Item\x12\n\n\x02id\x18\x01 \x01(\t\x12\x32\n\x08metadata\x18\x02 \x03(\x0b\x32 .lookalike.v1.Item.MetadataEntry\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x0c\x12*\n\x07picture\x18\x05 \x01(\x0b\x32\x19.lookalike.v1.PictureInfo\x12\x0e\n\x06vector\x18\x06 \x01(\x0c\x12\x14\n\x0cworking_copy\x18\x07 \x01(\x0c\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lookalike.v1.Value:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lookalike/v1/common.proto\x12\x0clookalike.v1\"\x80\x01\n\x05Value\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x11\n\x07\x62oolean\x18\x02 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x10\n\x06number\x18\x04 \x01(\x01H\x00\x12\'\n\x04list\x18\x05 \x01(\x0b\x32\x17.lookalike.v1.ValueListH\x00\x42\x06\n\x04kind\"0\n\tValueList\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.lookalike.v1.Value\":\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\r\"<\n\x0bPictureInfo\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\"\xff\x01\n\x04Item\x12\n\n\x02id\x18\x01 \x01(\t\x12\x32\n\x08metadata\x18\x02 \x03(\x0b\x32 .lookalike.v1.Item.MetadataEntry\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x0c\x12*\n\x07picture\x18\x05 \x01(\x0b\x32\x19.lookalike.v1.PictureInfo\x12\x0e\n\x06vector\x18\x06 \x01(\x0c\x12\x14\n\x0cworking_copy\x18\x07 \x01(\x0c\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lookalike.v1.Value:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,11 +38,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VALUELIST']._serialized_start=174
   _globals['_VALUELIST']._serialized_end=222
   _globals['_FAILURE']._serialized_start=224
-  _globals['_FAILURE']._serialized_end=266
-  _globals['_PICTUREINFO']._serialized_start=268
-  _globals['_PICTUREINFO']._serialized_end=328
-  _globals['_ITEM']._serialized_start=331
-  _globals['_ITEM']._serialized_end=586
-  _globals['_ITEM_METADATAENTRY']._serialized_start=518
-  _globals['_ITEM_METADATAENTRY']._serialized_end=586
+  _globals['_FAILURE']._serialized_end=282
+  _globals['_PICTUREINFO']._serialized_start=284
+  _globals['_PICTUREINFO']._serialized_end=344
+  _globals['_ITEM']._serialized_start=347
+  _globals['_ITEM']._serialized_end=602
+  _globals['_ITEM_METADATAENTRY']._serialized_start=534
+  _globals['_ITEM_METADATAENTRY']._serialized_end=602
 # @@protoc_insertion_point(module_scope)

@@ -78,17 +78,21 @@ class Failure(google.protobuf.message.Message):
 
     REASON_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
     reason: builtins.str
     """A stable code, such as INVALID_PICTURE."""
     message: builtins.str
     """The cause and the way out, for people."""
+    status: builtins.int
+    """The number of the gRPC status that a whole call would have failed with."""
     def __init__(
         self,
         *,
         reason: builtins.str = ...,
         message: builtins.str = ...,
+        status: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["message", b"message", "reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "reason", b"reason", "status", b"status"]) -> None: ...
 
 global___Failure = Failure
 

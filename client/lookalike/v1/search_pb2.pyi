@@ -79,6 +79,9 @@ class SearchRequest(google.protobuf.message.Message):
     EXACT_FIELD_NUMBER: builtins.int
     MIN_SIMILARITY_FIELD_NUMBER: builtins.int
     UNJUDGED_ONLY_FIELD_NUMBER: builtins.int
+    ALL_OF_FIELD_NUMBER: builtins.int
+    SUGGESTIONS_FIELD_NUMBER: builtins.int
+    SUGGEST_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     where: builtins.str
@@ -97,9 +100,13 @@ class SearchRequest(google.protobuf.message.Message):
     """Hits of lower similarity are dropped, before paging. Unset drops none."""
     unjudged_only: builtins.bool
     """If true, items judged right are left out too."""
+    suggestions: builtins.int
+    """How many unjudged items to suggest for judging, up to 100. Zero means none."""
+    suggest: builtins.str
+    """How to choose them: `informative` or `top`. Empty means the ranker's way."""
     @property
     def like(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Example]:
-        """Examples of the thing sought. At least one."""
+        """Examples of the thing sought. Give either these or `all_of`."""
 
     @property
     def unlike(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Example]:
@@ -116,6 +123,10 @@ class SearchRequest(google.protobuf.message.Message):
     @property
     def options(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, lookalike.v1.common_pb2.Value]:
         """The ranker's options. Those left out take their defaults."""
+
+    @property
+    def all_of(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Example]:
+        """Examples of 2 to 8 different things that must all be there."""
 
     def __init__(
         self,
@@ -134,9 +145,12 @@ class SearchRequest(google.protobuf.message.Message):
         exact: builtins.bool = ...,
         min_similarity: builtins.float | None = ...,
         unjudged_only: builtins.bool = ...,
+        all_of: collections.abc.Iterable[global___Example] | None = ...,
+        suggestions: builtins.int = ...,
+        suggest: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "limit", b"limit", "min_similarity", b"min_similarity"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "collection", b"collection", "exact", b"exact", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collection", b"collection", "exact", b"exact", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "where", b"where"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_limit", b"_limit"]) -> typing.Literal["limit"] | None: ...
     @typing.overload
@@ -172,15 +186,25 @@ class Hit(google.protobuf.message.Message):
     SCORE_FIELD_NUMBER: builtins.int
     SIMILARITY_FIELD_NUMBER: builtins.int
     METADATA_FIELD_NUMBER: builtins.int
+    EXAMPLE_SCORES_FIELD_NUMBER: builtins.int
+    FRONT_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The item's id."""
     score: builtins.float
     """Orders the hits of one query, highest first; ties break by id."""
     similarity: builtins.float
-    """The plain measure to the closest example. It compares across queries."""
+    """The plain measure to the closest `like` example, or the farthest `all_of` one. It compares across queries."""
+    front: builtins.int
+    """For `all_of`, its Pareto front by those scores, from 1. Hits judged right have 0, and hits past the ranker's
+    candidates have one more than the last front.
+    """
     @property
     def metadata(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, lookalike.v1.common_pb2.Value]:
         """The item's fields."""
+
+    @property
+    def example_scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """For `all_of`, its score for each example. A hit that the ranker did not score has its similarities here."""
 
     def __init__(
         self,
@@ -189,8 +213,12 @@ class Hit(google.protobuf.message.Message):
         score: builtins.float = ...,
         similarity: builtins.float = ...,
         metadata: collections.abc.Mapping[builtins.str, lookalike.v1.common_pb2.Value] | None = ...,
+        example_scores: collections.abc.Iterable[builtins.float] | None = ...,
+        front: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "metadata", b"metadata", "score", b"score", "similarity", b"similarity"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_front", b"_front", "front", b"front"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_front", b"_front", "example_scores", b"example_scores", "front", b"front", "id", b"id", "metadata", b"metadata", "score", b"score", "similarity", b"similarity"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_front", b"_front"]) -> typing.Literal["front"] | None: ...
 
 global___Hit = Hit
 
@@ -204,6 +232,7 @@ class SearchResponse(google.protobuf.message.Message):
     RANKER_FIELD_NUMBER: builtins.int
     MEASURE_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
+    SUGGESTIONS_FIELD_NUMBER: builtins.int
     ranker: builtins.str
     """The ranker that ran; never `auto`."""
     measure: builtins.str
@@ -214,6 +243,10 @@ class SearchResponse(google.protobuf.message.Message):
     def hits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Hit]:
         """Best first."""
 
+    @property
+    def suggestions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Hit]:
+        """Unjudged items that are worth judging next, if asked for."""
+
     def __init__(
         self,
         *,
@@ -221,7 +254,132 @@ class SearchResponse(google.protobuf.message.Message):
         ranker: builtins.str = ...,
         measure: builtins.str = ...,
         revision: builtins.int = ...,
+        suggestions: collections.abc.Iterable[global___Hit] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["hits", b"hits", "measure", b"measure", "ranker", b"ranker", "revision", b"revision"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hits", b"hits", "measure", b"measure", "ranker", b"ranker", "revision", b"revision", "suggestions", b"suggestions"]) -> None: ...
 
 global___SearchResponse = SearchResponse
+
+@typing.final
+class SearchStreamRequest(google.protobuf.message.Message):
+    """One query of a stream."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SEARCH_FIELD_NUMBER: builtins.int
+    @property
+    def search(self) -> global___SearchRequest:
+        """The query."""
+
+    def __init__(
+        self,
+        *,
+        search: global___SearchRequest | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["search", b"search"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["search", b"search"]) -> None: ...
+
+global___SearchStreamRequest = SearchStreamRequest
+
+@typing.final
+class SearchStreamResponse(google.protobuf.message.Message):
+    """The answer to one query of a stream."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ANSWER_FIELD_NUMBER: builtins.int
+    FAILURE_FIELD_NUMBER: builtins.int
+    @property
+    def answer(self) -> global___SearchResponse:
+        """The answer."""
+
+    @property
+    def failure(self) -> lookalike.v1.common_pb2.Failure:
+        """Why there is none."""
+
+    def __init__(
+        self,
+        *,
+        answer: global___SearchResponse | None = ...,
+        failure: lookalike.v1.common_pb2.Failure | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "failure", b"failure", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "failure", b"failure", "result", b"result"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["answer", "failure"] | None: ...
+
+global___SearchStreamResponse = SearchStreamResponse
+
+@typing.final
+class Judgements(google.protobuf.message.Message):
+    """All the judgements that now hold."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RELEVANT_FIELD_NUMBER: builtins.int
+    IRRELEVANT_FIELD_NUMBER: builtins.int
+    @property
+    def relevant(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Ids judged right."""
+
+    @property
+    def irrelevant(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Ids judged wrong."""
+
+    def __init__(
+        self,
+        *,
+        relevant: collections.abc.Iterable[builtins.str] | None = ...,
+        irrelevant: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["irrelevant", b"irrelevant", "relevant", b"relevant"]) -> None: ...
+
+global___Judgements = Judgements
+
+@typing.final
+class SessionRequest(google.protobuf.message.Message):
+    """One step of a session. A step that fails ends the stream."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    START_FIELD_NUMBER: builtins.int
+    JUDGE_FIELD_NUMBER: builtins.int
+    @property
+    def start(self) -> global___SearchRequest:
+        """Sets the query. The first message must be this."""
+
+    @property
+    def judge(self) -> global___Judgements:
+        """Replaces the query's judgements."""
+
+    def __init__(
+        self,
+        *,
+        start: global___SearchRequest | None = ...,
+        judge: global___Judgements | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["judge", b"judge", "start", b"start", "step", b"step"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["judge", b"judge", "start", b"start", "step", b"step"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["step", b"step"]) -> typing.Literal["start", "judge"] | None: ...
+
+global___SessionRequest = SessionRequest
+
+@typing.final
+class SessionResponse(google.protobuf.message.Message):
+    """The answer to one step of a session."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ANSWER_FIELD_NUMBER: builtins.int
+    @property
+    def answer(self) -> global___SearchResponse:
+        """The hits and suggestions after that step."""
+
+    def __init__(
+        self,
+        *,
+        answer: global___SearchResponse | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer"]) -> None: ...
+
+global___SessionResponse = SessionResponse

@@ -40,6 +40,16 @@ class SearchServiceStub(object):
                 request_serializer=lookalike_dot_v1_dot_search__pb2.SearchRequest.SerializeToString,
                 response_deserializer=lookalike_dot_v1_dot_search__pb2.SearchResponse.FromString,
                 _registered_method=True)
+        self.SearchStream = channel.stream_stream(
+                '/lookalike.v1.SearchService/SearchStream',
+                request_serializer=lookalike_dot_v1_dot_search__pb2.SearchStreamRequest.SerializeToString,
+                response_deserializer=lookalike_dot_v1_dot_search__pb2.SearchStreamResponse.FromString,
+                _registered_method=True)
+        self.Session = channel.stream_stream(
+                '/lookalike.v1.SearchService/Session',
+                request_serializer=lookalike_dot_v1_dot_search__pb2.SessionRequest.SerializeToString,
+                response_deserializer=lookalike_dot_v1_dot_search__pb2.SessionResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer(object):
@@ -53,6 +63,21 @@ class SearchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SearchStream(self, request_iterator, context):
+        """Answers many queries, in order. One that fails does not end the stream.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Session(self, request_iterator, context):
+        """Answers one query again and again as its judgements change, reading its uploads only once.
+        The server keeps nothing else, so after a lost stream any server can go on: start again, with the judgements.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SearchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -60,6 +85,16 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.Search,
                     request_deserializer=lookalike_dot_v1_dot_search__pb2.SearchRequest.FromString,
                     response_serializer=lookalike_dot_v1_dot_search__pb2.SearchResponse.SerializeToString,
+            ),
+            'SearchStream': grpc.stream_stream_rpc_method_handler(
+                    servicer.SearchStream,
+                    request_deserializer=lookalike_dot_v1_dot_search__pb2.SearchStreamRequest.FromString,
+                    response_serializer=lookalike_dot_v1_dot_search__pb2.SearchStreamResponse.SerializeToString,
+            ),
+            'Session': grpc.stream_stream_rpc_method_handler(
+                    servicer.Session,
+                    request_deserializer=lookalike_dot_v1_dot_search__pb2.SessionRequest.FromString,
+                    response_serializer=lookalike_dot_v1_dot_search__pb2.SessionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +125,60 @@ class SearchService(object):
             '/lookalike.v1.SearchService/Search',
             lookalike_dot_v1_dot_search__pb2.SearchRequest.SerializeToString,
             lookalike_dot_v1_dot_search__pb2.SearchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchStream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/lookalike.v1.SearchService/SearchStream',
+            lookalike_dot_v1_dot_search__pb2.SearchStreamRequest.SerializeToString,
+            lookalike_dot_v1_dot_search__pb2.SearchStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Session(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/lookalike.v1.SearchService/Session',
+            lookalike_dot_v1_dot_search__pb2.SessionRequest.SerializeToString,
+            lookalike_dot_v1_dot_search__pb2.SessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,6 +27,20 @@ class SearchServiceStub:
     ]
     """Answers one query."""
 
+    SearchStream: grpc.StreamStreamMultiCallable[
+        lookalike.v1.search_pb2.SearchStreamRequest,
+        lookalike.v1.search_pb2.SearchStreamResponse,
+    ]
+    """Answers many queries, in order. One that fails does not end the stream."""
+
+    Session: grpc.StreamStreamMultiCallable[
+        lookalike.v1.search_pb2.SessionRequest,
+        lookalike.v1.search_pb2.SessionResponse,
+    ]
+    """Answers one query again and again as its judgements change, reading its uploads only once.
+    The server keeps nothing else, so after a lost stream any server can go on: start again, with the judgements.
+    """
+
 class SearchServiceAsyncStub:
     """Finds items like the examples."""
 
@@ -35,6 +49,20 @@ class SearchServiceAsyncStub:
         lookalike.v1.search_pb2.SearchResponse,
     ]
     """Answers one query."""
+
+    SearchStream: grpc.aio.StreamStreamMultiCallable[
+        lookalike.v1.search_pb2.SearchStreamRequest,
+        lookalike.v1.search_pb2.SearchStreamResponse,
+    ]
+    """Answers many queries, in order. One that fails does not end the stream."""
+
+    Session: grpc.aio.StreamStreamMultiCallable[
+        lookalike.v1.search_pb2.SessionRequest,
+        lookalike.v1.search_pb2.SessionResponse,
+    ]
+    """Answers one query again and again as its judgements change, reading its uploads only once.
+    The server keeps nothing else, so after a lost stream any server can go on: start again, with the judgements.
+    """
 
 class SearchServiceServicer(metaclass=abc.ABCMeta):
     """Finds items like the examples."""
@@ -46,5 +74,23 @@ class SearchServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[lookalike.v1.search_pb2.SearchResponse, collections.abc.Awaitable[lookalike.v1.search_pb2.SearchResponse]]:
         """Answers one query."""
+
+    @abc.abstractmethod
+    def SearchStream(
+        self,
+        request_iterator: _MaybeAsyncIterator[lookalike.v1.search_pb2.SearchStreamRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[lookalike.v1.search_pb2.SearchStreamResponse], collections.abc.AsyncIterator[lookalike.v1.search_pb2.SearchStreamResponse]]:
+        """Answers many queries, in order. One that fails does not end the stream."""
+
+    @abc.abstractmethod
+    def Session(
+        self,
+        request_iterator: _MaybeAsyncIterator[lookalike.v1.search_pb2.SessionRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[lookalike.v1.search_pb2.SessionResponse], collections.abc.AsyncIterator[lookalike.v1.search_pb2.SessionResponse]]:
+        """Answers one query again and again as its judgements change, reading its uploads only once.
+        The server keeps nothing else, so after a lost stream any server can go on: start again, with the judgements.
+        """
 
 def add_SearchServiceServicer_to_server(servicer: SearchServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

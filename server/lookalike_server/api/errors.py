@@ -29,6 +29,7 @@ class Reason(StrEnum):
     STORE_UNREADABLE = auto()
     STORAGE_FULL = auto()
     UNAUTHENTICATED = auto()
+    UNAVAILABLE = auto()
 
 
 class RefusalError(Exception):

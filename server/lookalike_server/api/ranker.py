@@ -73,9 +73,13 @@ class Ranker(Plugin, ABC):
     serves: ClassVar[tuple[Mode, ...]] = ("like",)
 
     needs_regions: ClassVar[bool] = False
+    """Whether a search without regions is refused."""
+
+    uses_regions: ClassVar[bool] = False
+    """Whether candidates should have regions where the collection does, though it works without."""
 
     measure: ClassVar[str | None] = None
-    """The measure to use when the search names none, in place of the preset's."""
+    """The measure to use when the search names none, in place of the preset's, if the examples allow it."""
 
     suggest: ClassVar[Suggest] = "informative"
     """How to choose suggestions when the search does not say."""

@@ -14,12 +14,16 @@ from lookalike_server.cli.output import fields_text, print_json, print_table
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "An example X is a picture file, or else an item's id. Write id:X for an id that is also a file."
     parser.add_argument("collection", metavar="COLLECTION")
-    parser.add_argument(
-        "--like", metavar="X", nargs="+", action="extend", required=True, help="examples of what to find"
+    sought = parser.add_mutually_exclusive_group(required=True)
+    sought.add_argument("--like", metavar="X", nargs="+", action="extend", default=[], help="examples of what to find")
+    sought.add_argument(
+        "--all-of", metavar="X", nargs="+", action="extend", default=[], help="2 to 8 things that must all be there"
     )
     parser.add_argument(
         "--unlike", metavar="X", nargs="+", action="extend", default=[], help="examples of what to avoid"
     )
+    parser.add_argument("--relevant", metavar="ID", nargs="+", action="extend", help="hits that you judge right")
+    parser.add_argument("--irrelevant", metavar="ID", nargs="+", action="extend", help="hits that you judge wrong")
     add_where_flag(parser)
     parser.add_argument("--limit", metavar="N", type=int, default=20, help="how many hits (default: 20)")
     parser.add_argument("--offset", metavar="N", type=int, default=0, help="how many hits to skip")
@@ -38,6 +42,9 @@ def run(arguments: argparse.Namespace) -> None:
         hits = collection.search(
             like=[_example(collection, text) for text in arguments.like],
             unlike=[_example(collection, text) for text in arguments.unlike],
+            all_of=[_example(collection, text) for text in arguments.all_of],
+            relevant=arguments.relevant,
+            irrelevant=arguments.irrelevant,
             where=arguments.where,
             limit=arguments.limit,
             offset=arguments.offset,
@@ -66,8 +73,15 @@ def _example(collection: Collection, text: str) -> Example:
 
 
 def print_hits(hits: Hits, offset: int = 0) -> None:
-    rows = [
-        (rank, f"{hit.score:.4f}", f"{hit.similarity:.4f}", hit.id, fields_text(hit.metadata))
-        for rank, hit in enumerate(hits, offset + 1)
-    ]
-    print_table(("rank", "score", "similarity", "id", "metadata" if any(hit.metadata for hit in hits) else ""), rows)
+    columns: dict[str, list[object]] = {
+        "rank": list(range(offset + 1, offset + len(hits) + 1)),
+        "score": [f"{hit.score:.4f}" for hit in hits],
+        "similarity": [f"{hit.similarity:.4f}" for hit in hits],
+    }
+    if any(hit.front is not None for hit in hits):
+        columns["front"] = [hit.front for hit in hits]
+        columns["for each example"] = [" ".join(f"{score:.3g}" for score in hit.example_scores) for hit in hits]
+    columns["id"] = [hit.id for hit in hits]
+    if any(hit.metadata for hit in hits):
+        columns["metadata"] = [fields_text(hit.metadata) for hit in hits]
+    print_table(list(columns), zip(*columns.values(), strict=True))

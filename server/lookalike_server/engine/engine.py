@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from lookalike_server.engine.catalogue import Catalogue
 from lookalike_server.engine.ingest import Ingest
 from lookalike_server.engine.items import Items
+from lookalike_server.engine.models import Models
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.registry import Registry, instantiate
 from lookalike_server.engine.search.searcher import Searcher
@@ -34,12 +35,14 @@ class Engine:
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
         self.catalogue = Catalogue(self._backend, self.registry, self._presets, settings.default_preset)
         self.items = Items(self._backend, limits)
-        self.searcher = Searcher(self._backend, self.registry, self._presets, self._decoder, limits)
+        self.models = Models(self._backend, self.registry)
+        self.searcher = Searcher(self._backend, self.registry, self._presets, self.models, self._decoder, limits)
 
     def ingest(self) -> Ingest:
         return Ingest(self._backend, self._presets, self._decoder, self._extraction_pool, self.limits)
 
     def close(self) -> None:
         self._extraction_pool.shutdown(cancel_futures=True)
+        self.models.close()
         self._backend.close()
         self._blas_threads.restore_original_limits()

@@ -14,7 +14,6 @@ from lookalike_server.api import (
     Item,
     Metadata,
     Reader,
-    Reason,
     Record,
     RefusalError,
 )
@@ -22,7 +21,7 @@ from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.upsert import Outcome, Prepared, upsert
 from lookalike_server.engine.validation import check_id, check_metadata, unpack_vector
-from lookalike_server.engine.wording import invalid
+from lookalike_server.engine.wording import invalid, replaced_meanwhile
 from lookalike_server.extraction.decoding import Decoder, encode_working_copy
 from lookalike_server.extraction.pipeline import Pipeline
 from lookalike_server.settings import Limits
@@ -148,7 +147,4 @@ def _finished(content: _Content) -> Record | RefusalError | None:
 
 def _check_same_contents(before: CollectionInfo, now: CollectionInfo) -> None:
     if now.spec != before.spec:
-        raise RefusalError(
-            Reason.FINGERPRINT_MISMATCH,
-            f"'{now.name}' changed its preset while items were being added. Add them again.",
-        )
+        raise replaced_meanwhile(now.name)

@@ -13,5 +13,10 @@ def invalid(message: str) -> RefusalError:
     return RefusalError(Reason.INVALID_ARGUMENT, message)
 
 
+def replaced_meanwhile(collection: str) -> RefusalError:
+    """The SDK answers this by sending its request again."""
+    return RefusalError(Reason.UNAVAILABLE, f"'{collection}' was replaced during this call. Send it again.")
+
+
 def no_such_item(item_id: str, collection: str, advice: str) -> RefusalError:
     return RefusalError(Reason.ITEM_NOT_FOUND, f"There is no item {quoted(item_id)} in '{collection}'. {advice}")

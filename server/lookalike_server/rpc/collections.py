@@ -43,5 +43,5 @@ class CollectionService(Service, CollectionServiceServicer):
             revision=info.revision,
             keep_copies=info.spec.keep_copies,
             problem=self._engine.catalogue.problem(info),
-            ready=True,
+            ready=self._engine.models.refresh(info),
         )

@@ -6,6 +6,7 @@ from lookalike.v1 import common_pb2 as common
 from lookalike.values import decode_fields, write_fields
 from lookalike_server.api import Item, Reason, RefusalError, Value
 from lookalike_server.engine.wording import quoted
+from lookalike_server.rpc.status import CODES
 
 
 def fields_from(fields: Mapping[str, common.Value]) -> dict[str, Value]:
@@ -28,4 +29,4 @@ def item_message(item: Item) -> common.Item:
 
 
 def failure_message(refusal: RefusalError) -> common.Failure:
-    return common.Failure(reason=refusal.reason, message=refusal.message)
+    return common.Failure(reason=refusal.reason, message=refusal.message, status=CODES[refusal.reason].value[0])

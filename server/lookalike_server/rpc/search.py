@@ -1,32 +1,80 @@
 """SearchService."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
 from lookalike.v1 import search_pb2 as pb
 from lookalike.v1.search_pb2_grpc import SearchServiceServicer
 from lookalike.values import write_fields
-from lookalike_server.engine.search.request import Example, Hit, Search
-from lookalike_server.rpc.messages import fields_from
+from lookalike_server.api import RefusalError
+from lookalike_server.engine.search import request as engine
+from lookalike_server.engine.wording import invalid
+from lookalike_server.rpc.messages import failure_message, fields_from
 from lookalike_server.rpc.service import Service
+from lookalike_server.rpc.streams import read_ahead
 
 
 class SearchService(Service, SearchServiceServicer):
     async def Search(self, request: pb.SearchRequest, context: object) -> pb.SearchResponse:
-        return await self._run(self._answer, request)
+        response, _ = await self._run(self._answer, _search(request))
+        return response
 
-    def _answer(self, request: pb.SearchRequest) -> pb.SearchResponse:
-        answer = self._engine.searcher.search(_search(request))
-        hits = self._within_reply_limit(map(_hit_message, answer.hits))
-        return pb.SearchResponse(hits=hits, ranker=answer.ranker, measure=answer.measure, revision=answer.revision)
+    async def SearchStream(
+        self, request_iterator: AsyncIterator[pb.SearchStreamRequest], context: object
+    ) -> AsyncIterator[pb.SearchStreamResponse]:
+        async def result(request: pb.SearchStreamRequest) -> pb.SearchStreamResponse:
+            try:
+                return pb.SearchStreamResponse(answer=await self.Search(request.search, context))
+            except RefusalError as refusal:
+                return pb.SearchStreamResponse(failure=failure_message(refusal))
+
+        started = (asyncio.ensure_future(result(request)) async for request in request_iterator)
+        async with read_ahead(started, self._engine.settings.workers) as results:
+            async for pending in results:
+                yield await pending
+
+    async def Session(
+        self, request_iterator: AsyncIterator[pb.SessionRequest], context: object
+    ) -> AsyncIterator[pb.SessionResponse]:
+        search: engine.Search | None = None
+        # An idle session keeps only features, so nothing here holds on to a request and its files.
+        while (request := await anext(request_iterator, None)) is not None:
+            if request.HasField("start"):
+                search = _search(request.start)
+            elif search is not None and request.HasField("judge"):
+                search = replace(
+                    search, relevant=list(request.judge.relevant), irrelevant=list(request.judge.irrelevant)
+                )
+            else:
+                raise invalid("A session's first message must set `start`, and each later one `start` or `judge`.")
+            del request
+            response, search = await self._run(self._answer, search)
+            yield pb.SessionResponse(answer=response)
+
+    def _answer(self, search: engine.Search) -> tuple[pb.SearchResponse, engine.Search]:
+        answer, search = self._engine.searcher.search(search)
+        found = self._within_reply_limit(map(_hit_message, [*answer.hits, *answer.suggestions]))
+        response = pb.SearchResponse(
+            hits=found[: len(answer.hits)],
+            suggestions=found[len(answer.hits) :],
+            ranker=answer.ranker,
+            measure=answer.measure,
+            revision=answer.revision,
+        )
+        return response, search
 
 
-def _search(request: pb.SearchRequest) -> Search:
-    return Search(
+def _search(request: pb.SearchRequest) -> engine.Search:
+    return engine.Search(
         collection=request.collection,
         like=[_example(example) for example in request.like],
+        all_of=[_example(example) for example in request.all_of],
         unlike=[_example(example) for example in request.unlike],
-        relevant=request.relevant,
-        irrelevant=request.irrelevant,
+        relevant=list(request.relevant),
+        irrelevant=list(request.irrelevant),
         where=request.where,
-        limit=request.limit if request.HasField("limit") else Search.limit,
+        limit=request.limit if request.HasField("limit") else engine.Search.limit,
         offset=request.offset,
         ranker=request.ranker,
         measure=request.measure,
@@ -34,15 +82,19 @@ def _search(request: pb.SearchRequest) -> Search:
         exact=request.exact,
         min_similarity=request.min_similarity if request.HasField("min_similarity") else None,
         unjudged_only=request.unjudged_only,
+        suggestions=request.suggestions,
+        suggest=request.suggest,
     )
 
 
-def _example(message: pb.Example) -> Example:
+def _example(message: pb.Example) -> engine.Example:
     source = message.WhichOneof("source")
-    return Example(**{source: getattr(message, source)}) if source else Example()
+    return engine.Example(**{source: getattr(message, source)}) if source else engine.Example()
 
 
-def _hit_message(hit: Hit) -> pb.Hit:
-    message = pb.Hit(id=hit.item.id, score=hit.score, similarity=hit.similarity)
+def _hit_message(hit: engine.Hit) -> pb.Hit:
+    message = pb.Hit(
+        id=hit.item.id, score=hit.score, similarity=hit.similarity, example_scores=hit.example_scores, front=hit.front
+    )
     write_fields(message.metadata, hit.item.metadata)
     return message

@@ -1,40 +1,42 @@
 """Resolves examples to features."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from lookalike_server.api import CollectionInfo, FeatureBatch, Features, Reason, RefusalError
+import numpy as np
+
+from lookalike_server.api import CollectionInfo, FeatureBatch, Features, Reason, RefusalError, View
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.presets import Presets
-from lookalike_server.engine.search.request import Example
-from lookalike_server.engine.search.retrieval import Retriever
+from lookalike_server.engine.search.request import Example, Search, Upload
 from lookalike_server.engine.validation import check_dimensions, unpack_vector
-from lookalike_server.engine.wording import invalid, no_such_item
+from lookalike_server.engine.wording import invalid, no_such_item, replaced_meanwhile
 from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.settings import Limits
 
 
-@dataclass(frozen=True)
-class Uploads:
-    """The features of the examples that are not stored items. They are made before a snapshot is taken."""
+class UploadReader:
+    """Extraction is slow, so it is done before the search takes its snapshot."""
 
-    fingerprint: str
-    features: Mapping[Example, Features]
-
-
-class ExampleReader:
     def __init__(self, presets: Presets, decoder: Decoder, limits: Limits) -> None:
         self._presets = presets
         self._decoder = decoder
         self._limits = limits
 
-    def read(self, collection: CollectionInfo, examples: Sequence[Example]) -> Uploads:
-        uploads = dict.fromkeys(example for example in examples if example.id is None)
-        return Uploads(
-            collection.spec.fingerprint, {example: self._features(collection, example) for example in uploads}
+    def read(self, search: Search, collection: CollectionInfo) -> Search:
+        def read_all(examples: Sequence[Example | Upload]) -> list[Example | Upload]:
+            return [
+                Upload(self._features(example, collection), collection.spec.fingerprint)
+                if isinstance(example, Example) and example.id is None
+                else example
+                for example in examples
+            ]
+
+        return replace(
+            search, like=read_all(search.like), all_of=read_all(search.all_of), unlike=read_all(search.unlike)
         )
 
-    def _features(self, collection: CollectionInfo, example: Example) -> Features:
+    def _features(self, example: Example, collection: CollectionInfo) -> Features:
         if example.vector is not None:
             return Features(unpack_vector(example.vector, self._limits))
         if example.image is None:
@@ -48,18 +50,19 @@ class ExampleReader:
         return pipeline.extract(self._decoder.decode(example.image).picture)
 
 
-def resolve(
-    examples: Sequence[Example], uploads: Uploads, keys: Mapping[str, int], retriever: Retriever
-) -> FeatureBatch:
+def resolve(examples: Sequence[Example | Upload], keys: Mapping[str, int], view: View) -> FeatureBatch:
     """The features of the examples, in order. `keys` holds those of their ids that exist."""
-    info = retriever.view.info
-    resolved = []
+    info = view.info
+    resolved: list[FeatureBatch] = []
     for example in examples:
-        if example.id is None:
-            resolved.append(uploads.features[example])
-            check_dimensions(resolved[-1].vector, info.dimensions or len(resolved[0].vector))
-        elif example.id in keys:
-            resolved.append(retriever.features(key_array([keys[example.id]]))[0])
+        if isinstance(example, Upload):
+            if example.fingerprint != info.spec.fingerprint:
+                raise replaced_meanwhile(info.name)
+            resolved.append(FeatureBatch.of([example.features]))
+            check_dimensions(example.features.vector, info.dimensions or resolved[0].vectors.shape[1])
+        elif example.id is not None and example.id in keys:
+            key = key_array([keys[example.id]])
+            resolved.append(FeatureBatch(view.vectors(key), view.regions(key), key))
         else:
-            raise no_such_item(example.id, info.name, "An example given by id must be stored.")
-    return FeatureBatch.of(resolved) if resolved else retriever.features(key_array([]))
+            raise no_such_item(str(example.id), info.name, "An example given by id must be stored.")
+    return FeatureBatch.join(*resolved) if resolved else FeatureBatch(np.empty((0, info.dimensions), np.float32))

@@ -1,12 +1,13 @@
 """Joins judged items, the ranker's candidates and everything else into one order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Floats, Indices, Probe
+from lookalike_server.api import Floats, Indices, Probe, Query
+from lookalike_server.engine.search.ranking import Scored
 from lookalike_server.engine.search.request import Hit
 from lookalike_server.engine.search.retrieval import Retriever
 
@@ -18,66 +19,82 @@ class Ordering:
     """Hits are made as they are asked for. Their order never depends on how many are."""
 
     retriever: Retriever
-    examples: FeatureBatch
+    query: Query
     min_similarity: float
 
-    def hits(self, relevant: Indices, pool: Indices, scores: Floats, wanted: int) -> Iterator[Hit]:
+    def hits(self, relevant: Indices, pool: Scored, wanted: int) -> Iterator[Hit]:
         """`wanted` is only a hint, of how many to read at once."""
-        blocks = [(relevant, self._similarity(relevant)), (pool, scores)]
+        floor = pool.scores.min(initial=np.inf)
         if len(relevant):
-            # Without a pool, later stages keep below the judged by themselves.
-            top = scores.max() if len(pool) else -np.inf
-            blocks[0] = relevant, blocks[0][1] + _gap(blocks[0][1].min(), top)
-        floor = np.inf
-        for keys, block_scores in blocks:
-            yield from self._sorted(keys, block_scores, wanted)
-            floor = block_scores.min(initial=floor)
-        for keys, similarities in self._stages(pool):
-            block_scores = similarities - _gap(floor, similarities.max())
-            yield from self._sorted(keys, block_scores, wanted)
-            floor = block_scores.min()
+            first = self._by_similarity(relevant, self._similarities(relevant), front=0)
+            lift = _gap(first.scores.min(), pool.scores.max(initial=-np.inf))
+            yield from self._sorted(replace(first, scores=first.scores + lift), wanted)
+            floor = min(floor, first.scores.min() + lift)
+        yield from self._sorted(pool, wanted)
+        front = 1 if pool.fronts is None else int(pool.fronts.max()) + 1
+        for keys, similarities in self._stages(pool.keys):
+            stage = self._by_similarity(keys, similarities, front)
+            scores = stage.scores - _gap(floor, stage.scores.max())
+            yield from self._sorted(replace(stage, scores=scores), wanted)
+            floor = scores.min()
 
-    def _similarity(self, keys: Indices) -> Floats:
-        closest: Floats = self.retriever.similarities(self.examples, keys).max(axis=0)
-        return closest
+    def _similarities(self, keys: Indices) -> Floats:
+        return self.retriever.similarities(self.query.examples, keys)
 
-    def _stages(self, pool: Indices) -> Iterator[tuple[Indices, Floats]]:
-        """The items past the pool, by similarity, in stages of fixed sizes."""
-        given = pool
+    def _overall(self, similarities: Floats) -> Floats:
+        """To the closest `like` example, or the farthest `all_of` one."""
+        overall: Floats = similarities.max(axis=0) if self.query.mode == "like" else similarities.min(axis=0)
+        return overall
+
+    def _by_similarity(self, keys: Indices, similarities: Floats, front: int) -> Scored:
+        if self.query.mode == "like":
+            return Scored(keys, self._overall(similarities))
+        return Scored(keys, self._overall(similarities), similarities, np.full(len(keys), front))
+
+    def _stages(self, given: Indices) -> Iterator[tuple[Indices, Floats]]:
+        """The items past the pool, with their similarities to each example, in stages of fixed sizes."""
         for stage in count():
             size = _FIRST_STAGE * 4**stage
-            if size <= len(pool):
+            if size <= len(given):
                 continue
-            found = self.retriever.nearest([Probe(example, size) for example in self.examples])
-            keys = np.unique(np.concatenate(found))
-            similarities = self._similarity(keys)
+            keys = np.unique(
+                np.concatenate(self.retriever.nearest([Probe(example, size) for example in self.query.examples]))
+            )
+            similarities = self._similarities(keys)
             exhausted = len(keys) < size
-            # An item that no probe reached may be as close as the size-th best, so only those above it are sure.
-            bar = -np.inf if exhausted else np.partition(similarities, -size)[-size]
-            fresh = (similarities > bar) & ~np.isin(keys, given)
+            # An item that no probe reached may be as close to each example as its size-th, so only better are sure.
+            bar = -np.inf if exhausted else self._overall(np.partition(similarities, -size)[:, -size])
+            fresh = (self._overall(similarities) > bar) & ~np.isin(keys, given)
             if fresh.any():
-                yield keys[fresh], similarities[fresh]
+                yield keys[fresh], similarities[:, fresh]
                 given = np.concatenate([given, keys[fresh]])
             if exhausted or bar < self.min_similarity:
                 return
 
-    def _sorted(self, keys: Indices, scores: Floats, wanted: int) -> Iterator[Hit]:
-        order = np.argsort(-scores, kind="stable")
-        keys, losses = keys[order], -scores[order]
+    def _sorted(self, block: Scored, wanted: int) -> Iterator[Hit]:
+        order = np.argsort(-block.scores, kind="stable")
+        losses = -block.scores[order]
         start, step = 0, min(max(wanted, 16), 1024)
-        while start < len(keys):
+        while start < len(order):
             # Equal scores are read together, so that ids can break the tie.
-            stop = int(np.searchsorted(losses, losses[min(start + step, len(keys)) - 1], side="right"))
-            chunk = keys[start:stop]
-            columns = (
-                chunk.tolist(),
-                self.retriever.view.items(chunk),
-                (-losses[start:stop]).tolist(),
-                self._similarity(chunk).tolist(),
-            )
-            hits = [hit for hit in map(Hit, *columns) if hit.similarity >= self.min_similarity]
-            yield from sorted(hits, key=lambda hit: (-hit.score, hit.item.id))
+            stop = int(np.searchsorted(losses, losses[min(start + step, len(order)) - 1], side="right"))
+            yield from sorted(self.read(block, order[start:stop]), key=lambda hit: (-hit.score, hit.item.id))
             start, step = stop, min(2 * step, 1024)
+
+    def read(self, block: Scored, places: Indices) -> list[Hit]:
+        """The hits at these places in a block, but for those that are not similar enough."""
+        similarities = self._overall(self._similarities(block.keys[places]))
+        similar = similarities >= self.min_similarity
+        places, keys = places[similar], block.keys[places[similar]]
+        columns = [
+            keys.tolist(),
+            self.retriever.view.items(keys),
+            block.scores[places].tolist(),
+            similarities[similar].tolist(),
+        ]
+        if block.example_scores is not None and block.fronts is not None:
+            columns += [block.example_scores.T[places].tolist(), block.fronts[places].tolist()]
+        return list(map(Hit, *columns))
 
 
 def _gap(upper: float, lower: float) -> float:

@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lookalike_server.api import Item, Value, over_limit
+from lookalike_server.api import Features, Item, Mode, Value, over_limit
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.settings import Limits
+
+_MOST_ALL_OF = 8
+_MOST_SUGGESTIONS = 100
 
 
 @dataclass(frozen=True)
 class Example:
-    """Exactly one of the fields is set."""
+    """As a caller gives it: exactly one of the fields is set."""
 
     image: bytes | None = None
     id: str | None = None
@@ -18,10 +21,19 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Upload:
+    """An example that is not a stored item, once it has been read."""
+
+    features: Features
+    fingerprint: str
+
+
+@dataclass(frozen=True)
 class Search:
     collection: str
-    like: Sequence[Example] = ()
-    unlike: Sequence[Example] = ()
+    like: Sequence[Example | Upload] = ()
+    all_of: Sequence[Example | Upload] = ()
+    unlike: Sequence[Example | Upload] = ()
     relevant: Sequence[str] = ()
     irrelevant: Sequence[str] = ()
     where: str = ""
@@ -33,11 +45,28 @@ class Search:
     exact: bool = False
     min_similarity: float | None = None
     unjudged_only: bool = False
+    suggestions: int = 0
+    suggest: str = ""
+
+    @property
+    def mode(self) -> Mode:
+        return "all_of" if self.all_of else "like"
+
+    @property
+    def examples(self) -> Sequence[Example | Upload]:
+        return self.all_of or self.like
+
+    @property
+    def example_ids(self) -> list[str]:
+        given = (*self.examples, *self.unlike)
+        return [example.id for example in given if isinstance(example, Example) and example.id is not None]
 
     def check(self, limits: Limits) -> None:
-        if not self.like:
-            raise invalid("A search needs at least one example in `like`.")
-        if (examples := len(self.like) + len(self.unlike)) > limits.examples:
+        if bool(self.like) == bool(self.all_of):
+            raise invalid("A search needs at least one example in `like`, or several in `all_of`, but not both.")
+        if self.all_of and not 2 <= len(self.all_of) <= _MOST_ALL_OF:
+            raise invalid(f"`all_of` takes 2 to {_MOST_ALL_OF} examples, not {len(self.all_of)}. For one, use `like`.")
+        if (examples := len(self.examples) + len(self.unlike)) > limits.examples:
             raise over_limit(f"The search has {examples:,} examples", "examples", limits.examples)
         if (judgements := len(self.relevant) + len(self.irrelevant)) > limits.judgements:
             raise over_limit(f"The search has {judgements:,} judgements", "judgements", limits.judgements)
@@ -47,6 +76,10 @@ class Search:
             raise invalid(f"{quoted(min(both))} is judged both relevant and irrelevant. Choose one.")
         if self.min_similarity != self.min_similarity:
             raise invalid("`min_similarity` must be a number, not NaN.")
+        if self.suggestions > _MOST_SUGGESTIONS:
+            raise invalid(f"A search gives at most {_MOST_SUGGESTIONS} suggestions.")
+        if self.suggest not in ("", "informative", "top"):
+            raise invalid(f"`suggest` is 'informative' or 'top', not {quoted(self.suggest)}.")
 
 
 @dataclass(frozen=True)
@@ -55,11 +88,14 @@ class Hit:
     item: Item
     score: float
     similarity: float
+    example_scores: Sequence[float] = ()
+    front: int | None = None
 
 
 @dataclass(frozen=True)
 class Answer:
     hits: list[Hit]
+    suggestions: list[Hit]
     ranker: str
     measure: str
     revision: int

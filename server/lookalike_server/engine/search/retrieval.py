@@ -28,7 +28,7 @@ class Retriever:
 
     def features(self, keys: Indices) -> FeatureBatch:
         regions = self.view.regions(keys) if self.with_regions and len(keys) else None
-        return FeatureBatch(self.view.vectors(keys), regions)
+        return FeatureBatch(self.view.vectors(keys), regions, keys)
 
     def similarities(self, queries: FeatureBatch, keys: Indices) -> Floats:
         """(queries, keys), by the measure."""
