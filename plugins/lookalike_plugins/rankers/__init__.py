@@ -1,9 +1,13 @@
 """The built-in rankers."""
 
-from lookalike_plugins.rankers.knn import Knn
+from lookalike_plugins.rankers.emr import Emr
+from lookalike_plugins.rankers.knn import Knn, UfmKnn
+from lookalike_plugins.rankers.label_propagation import Cplp, Iplp
+from lookalike_plugins.rankers.manifold import Manifold
+from lookalike_plugins.rankers.pareto import Pareto
 from lookalike_server.api import Ranker, hookimpl
 
 
 @hookimpl
 def lookalike_rankers() -> list[type[Ranker]]:
-    return [Knn]
+    return [Knn, UfmKnn, Manifold, Iplp, Cplp, Emr, Pareto]

@@ -1,17 +1,22 @@
 """Plain nearest neighbours."""
 
+import numpy as np
 from pydantic import Field
 
-from lookalike_plugins.rankers.probing import centre, spread
+from lookalike_plugins.rankers.probing import between, centre, spread
 from lookalike_server.api import FeatureBatch, Probe, Query, Ranker, Ranking
 
 _POOL = 1000
 
 
 class Knn(Ranker):
-    """Nearest neighbours: mean similarity to the positives, less a share of that to the negatives."""
+    """Nearest neighbours: mean similarity to the positives, less a share of that to the negatives.
+
+    The examples of `all_of` count as one positive, whose similarity is the worst of theirs.
+    """
 
     name = "knn"
+    serves = ("like", "all_of")
 
     class Options(Ranker.Options):
         negative_weight: float = Field(default=0.5, ge=0, le=1, description="How much the negatives count.")
@@ -24,6 +29,9 @@ class Knn(Ranker):
             # Past the pool the engine goes on by similarity, which is the same order.
             return [Probe(positives[0], 128)]
         probes = [Probe(centre(query, self.options.negative_weight), _POOL)]
+        if query.mode == "all_of":
+            blends = between(query)
+            probes += [Probe(blend, _POOL // len(blends)) for blend in blends]
         # Under cosine the score is the cosine to the centre; other measures peak near the positives too.
         if query.measure.name != "cosine":
             seeds = spread(positives, 8)
@@ -31,9 +39,21 @@ class Knn(Ranker):
         return probes
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
-        scores = query.measure.pairwise(query.positives, candidates).mean(axis=0, dtype=float)
+        similarities = query.measure.pairwise(query.positives, candidates)
+        if query.mode == "all_of":
+            to_examples, to_relevant = np.split(similarities, [len(query.examples)])
+            similarities = np.vstack([to_examples.min(axis=0), to_relevant])
+        scores = similarities.mean(axis=0, dtype=float)
         if len(query.negatives):
             scores -= self.options.negative_weight * query.measure.pairwise(query.negatives, candidates).mean(
                 axis=0, dtype=float
             )
         return Ranking(scores)
+
+
+class UfmKnn(Knn):
+    """Nearest neighbours by unified feature matching, which compares regions."""
+
+    name = "ufm"
+    measure = "ufm"
+    needs_regions = True

@@ -9,14 +9,23 @@ def centre(query: Query, negative_weight: float) -> Features:
     """The positives' mean, pushed away from the negatives' mean."""
 
     def mean(batch: FeatureBatch) -> Floats:
-        vectors = unit(batch.vectors) if query.measure.metric == "cosine" else batch.vectors
-        middle: Floats = vectors.mean(axis=0)
+        middle: Floats = _as_measured(query, batch).mean(axis=0)
         return middle
 
     towards = mean(query.positives)
     if not len(query.negatives):
         return Features(towards)
     return Features(towards + negative_weight / (1 - min(negative_weight, 0.999)) * (towards - mean(query.negatives)))
+
+
+def between(query: Query) -> list[Features]:
+    """The examples' mean, and a point a quarter of the way from it to each.
+
+    What holds all the examples is often near none of them, and seldom equally far from each.
+    """
+    vectors = _as_measured(query, query.examples)
+    middle = vectors.mean(axis=0)
+    return [Features(middle), *(Features(middle + (vector - middle) / 4) for vector in vectors)]
 
 
 def spread(batch: FeatureBatch, count: int) -> FeatureBatch:
@@ -29,3 +38,7 @@ def spread(batch: FeatureBatch, count: int) -> FeatureBatch:
         chosen.append(int(closest.argmin()))
         closest = np.maximum(closest, vectors @ vectors[chosen[-1]])
     return batch.take(np.array(chosen))
+
+
+def _as_measured(query: Query, batch: FeatureBatch) -> Floats:
+    return unit(batch.vectors) if query.measure.metric == "cosine" else batch.vectors
