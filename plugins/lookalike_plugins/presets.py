@@ -2,6 +2,17 @@
 
 from lookalike_server.api import Part, Preset, hookimpl
 
+# Chosen by scripts/calibrate_classic.py.
+CLASSIC_WEIGHTS = {
+    "jseg": 0.8,
+    "hog": 0.4,
+    "gabor": 0.8,
+    "correlogram": 1.2,
+    "hsv_histogram": 0.4,
+    "colour_moments": 0.8,
+    "wavelet": 0.8,
+}
+
 
 @hookimpl
 def lookalike_presets() -> list[Preset]:
@@ -10,6 +21,23 @@ def lookalike_presets() -> list[Preset]:
             name="dino",
             description="DINOv2-small: what a picture shows, as a vector and regions. One 88 MB download.",
             parts=(Part(extractor="dino"),),
+        ),
+        Preset(
+            name="classic",
+            description="Colour and texture descriptors, and JSEG regions: how a picture looks. No download.",
+            parts=tuple(Part(extractor=name, weight=weight) for name, weight in CLASSIC_WEIGHTS.items()),
+        ),
+        Preset(
+            name="correlogram_l1",
+            description="The HSV auto-correlogram as published: uncalibrated, and compared by L1.",
+            parts=(Part(extractor="correlogram", options={"calibrated": False}),),
+            measure="l1",
+        ),
+        Preset(
+            name="hsv_quadratic",
+            description="The HSV histogram as published: uncalibrated, and compared by a quadratic form.",
+            parts=(Part(extractor="hsv_histogram", options={"calibrated": False}),),
+            measure="l2",
         ),
         Preset(name="vectors", description="Your own vectors, by cosine. The first item fixes their length."),
     ]

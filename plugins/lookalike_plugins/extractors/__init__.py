@@ -1,9 +1,10 @@
 """The built-in extractors."""
 
+from lookalike_plugins.extractors.classic import CLASSIC_EXTRACTORS
 from lookalike_plugins.extractors.dino import Dino
 from lookalike_server.api import Extractor, hookimpl
 
 
 @hookimpl
 def lookalike_extractors() -> list[type[Extractor]]:
-    return [Dino]
+    return [Dino, *CLASSIC_EXTRACTORS]
