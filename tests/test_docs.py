@@ -20,9 +20,9 @@ def public(kind):
     return [name for name in vars(kind) if not name.startswith("_")]
 
 
-def flags():
+def flags(names):
     (commands,) = build_parser()._subparsers._group_actions
-    parsers = commands.choices.values()
+    parsers = [commands.choices[name] for name in names]
     return {flag for parser in parsers for action in parser._actions for flag in action.option_strings} - {
         "-h",
         "--help",
@@ -35,7 +35,8 @@ def flags():
         ("errors", list(Reason)),
         ("settings", [*Settings.model_fields, *(f"limits.{name}" for name in Limits.model_fields)]),
         ("plugins", public(Hooks)),
-        ("cli", [*(f"lookalike {name}" for name in COMMANDS), *sorted(flags())]),
+        ("cli", [*(f"lookalike {name}" for name in COMMANDS), *sorted(flags(COMMANDS.keys() - {"eval"}))]),
+        ("evaluation", sorted(flags(["eval"]))),
         ("sdk", [*public(Client), *public(Collection), *Query.__annotations__]),
         ("grpc", [method.rpartition("/")[2] for method in _METHODS.values()]),
     ],

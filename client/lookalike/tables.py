@@ -1,0 +1,122 @@
+"""Reads a table of text as spreadsheets save it."""
+
+import csv
+import io
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from lookalike.errors import invalid
+from lookalike.pictures import unreadable
+
+_DELIMITERS = ",;\t|"
+_DECLARED = re.compile(r'"?sep=([^\r\n"])"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
+_HEADER_WITHIN = 100
+# Put on a line after the text. It is a row of its own unless a quotation mark was left open.
+_END = "\0"
+
+
+@dataclass(frozen=True)
+class Row:
+    """`cells` holds the text under each named column, and `line` is where the row starts in the file."""
+
+    line: int
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The required columns are spelt as they were asked for, and the others as in the file."""
+
+    columns: list[str]
+    delimiter: str
+    rows: list[Row]
+
+
+def read_table(path: str | os.PathLike[str], required: Sequence[str], encoding: str = "utf-8") -> Table:
+    """The rows below the first that names all the `required` columns, in any case.
+
+    Cells are stripped of spaces. Blank rows, and repeats of the header, are left out.
+    """
+    text = _read_text(path, encoding)
+    declared = _DECLARED.match(text)
+    try:
+        delimiter, header_line, header = _find_header(text, declared[1] if declared else _DELIMITERS, required)
+        spelling = {name.casefold(): name for name in required}
+        names = [spelling.get(name.casefold(), name) for name in header]
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise csv.Error(f"line {header_line} names the column {repeated[0]!r} twice. Rename one.")
+        rows = [
+            _row(line, cells, names, delimiter)
+            for line, cells in _records(text, delimiter)
+            if line > header_line and any(cells) and cells != header
+        ]
+    except csv.Error as error:
+        raise invalid(f"Cannot read {path}: {error}") from None
+    return Table([name for name in names if name], delimiter, rows)
+
+
+def _read_text(path: str | os.PathLike[str], encoding: str) -> str:
+    advice = 'Save it as "CSV UTF-8", or give its encoding, such as cp1252 or utf-16.'
+    try:
+        text = Path(path).read_text(encoding)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except UnicodeError:
+        raise invalid(f"{path} is not {encoding} text. {advice}") from None
+    except LookupError:
+        raise invalid(f"There is no text encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
+    if _END in text:
+        raise invalid(f"{path} is not {encoding} text: it has zero bytes. {advice}")
+    return text.removeprefix("\ufeff")
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                break
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error:
+        raise csv.Error(f"line {line} has too long a cell. Is a quotation mark left open?") from None
+    raise csv.Error(f"line {line} opens a quotation mark that is never closed.")
+
+
+def _find_header(text: str, delimiters: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+    wanted = {name.casefold() for name in required}
+    found: list[tuple[str, int, list[str]]] = []
+    problem = None
+    for delimiter in delimiters:
+        try:
+            for line, cells in islice(_records(text, delimiter), _HEADER_WITHIN):
+                if wanted <= {cell.casefold() for cell in cells}:
+                    found.append((delimiter, line, cells))
+                    break
+        except csv.Error as error:
+            problem = error
+    if not found:
+        raise problem or csv.Error(
+            f"none of its first {_HEADER_WITHIN} rows is a header with the columns {', '.join(required)}. Add one."
+        )
+    return min(found, key=lambda header: (header[1], -len(header[2])))
+
+
+def _row(line: int, cells: list[str], names: list[str], delimiter: str) -> Row:
+    # Columns without a name before the last named one hold row numbers or notes. After it, they mean a split cell.
+    width = max(position for position, name in enumerate(names, 1) if name)
+    if any(cells[width:]):
+        raise csv.Error(
+            f"line {line} has more cells than the header names. "
+            f"Name the column, or put quotation marks around a cell that holds {delimiter!r}."
+        )
+    padded = cells + [""] * (len(names) - len(cells))
+    return Row(line, {name: cell for name, cell in zip(names, padded, strict=False) if name})

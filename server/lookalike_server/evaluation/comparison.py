@@ -1,0 +1,149 @@
+"""Runs several methods on the same queries."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from lookalike import Collection, LookalikeError
+from lookalike.errors import error_for, invalid
+from lookalike_server.api import Reason, RefusalError
+from lookalike_server.engine.registry import Registry, instantiate
+from lookalike_server.evaluation import workspace
+from lookalike_server.evaluation.datasets import Dataset, read_dataset
+from lookalike_server.evaluation.methods import Method
+from lookalike_server.evaluation.protocols import Examples, Protocol, protocol_for
+from lookalike_server.evaluation.report import Report, Result
+from lookalike_server.rpc.status import CODES
+from lookalike_server.settings import Settings
+
+Say = Callable[[str], object]
+
+
+def evaluate(
+    dataset: str | os.PathLike[str],
+    rankers: str | Sequence[str | Method] = "auto",
+    *,
+    preset: str | None = None,
+    baselines: bool = True,
+    reference: str | Method | None = None,
+    protocol: str | None = None,
+    queries: int | None = None,
+    rounds: int = 4,
+    min_shared: int = 20,
+    seed: int = 0,
+    subset: int | None = None,
+    exact: bool = False,
+    encoding: str = "utf-8",
+    cache: str | os.PathLike[str] | None = None,
+    config: Path | None = None,
+    plugins: Sequence[object] = (),
+    say: Say | None = None,
+) -> Report:
+    """What `lookalike eval` does; docs/evaluation.md describes the arguments.
+
+    `plugins` is as for `embedded`. `say` is given any messages, and turns on progress bars.
+    """
+    _check_least(
+        queries=(queries, 2), rounds=(rounds, 0), min_shared=(min_shared, 1), seed=(seed, 0), subset=(subset, 2)
+    )
+    data = read_dataset(dataset, encoding)
+    part = (subset, seed) if subset and subset < len(data.items) else None
+    data = data.subset(*part) if part else data
+    kind = protocol_for(protocol, data.labels, min_shared)
+
+    def plan(labelled: Dataset) -> tuple[Protocol, list[Examples]]:
+        planned = kind(labelled.labels, rounds, min_shared, exact)
+        return planned, planned.draw(queries or kind.default_queries, np.random.default_rng(seed))
+
+    # Whatever can be refused is refused before the extraction, which may take hours.
+    procedure, drawn = plan(data)
+    specs = [*([rankers] if isinstance(rankers, str) else rankers), *(procedure.baselines() if baselines else ())]
+    methods = {str(method): method for method in map(Method.of, [*specs, *([reference] if reference else ())])}
+    try:
+        settings = Settings.load(config)
+        registry = Registry(plugins, settings.presets)
+        preset = _checked_preset(registry, preset, settings, data)
+        _check_methods(registry, list(methods.values()))
+        name = workspace.collection_name(registry, preset, data)
+    except RefusalError as refusal:
+        raise error_for(CODES[refusal.reason], refusal.reason, refusal.message) from None
+
+    folder = workspace.folder_for(cache, data.path, preset, part)
+    with workspace.opened(folder, name, preset, settings, plugins, say or (lambda message: None)) as collection:
+        with _bar("Adding", len(data.items), "items", say) as bar:
+            failed = workspace.fill(collection, data, bar)
+        if failed:
+            data = data.only(data.items.keys() - {failure.id for failure in failed})
+            if not data.items:
+                raise invalid(f"No item could be added. {failed[0].id}: {failed[0].reason}")
+            procedure, drawn = plan(data)
+        results = {spec: _run(procedure, collection, method, drawn, say) for spec, method in methods.items()}
+
+    served = [spec for spec, result in results.items() if not result.problem]
+    base = results[str(Method.of(reference)) if reference else next(iter(served or results))]
+    return Report(
+        dataset=data.path.parent.name if data.path.name.lower() == "labels.csv" else data.path.name,
+        preset=preset,
+        protocol=kind.name,
+        items=len(data.items),
+        unlabelled=sum(not labels for labels in data.labels.values()),
+        labels=len({label for labels in data.labels.values() for label in labels}),
+        seed=seed,
+        exact=exact,
+        reference=base.method,
+        results={spec: result if result is base else result.against(base) for spec, result in results.items()},
+        failed=[*data.failed, *failed],
+        queries=drawn,
+    )
+
+
+def _check_least(**arguments: tuple[int | None, int]) -> None:
+    for name, (value, least) in arguments.items():
+        if value is not None and value < least:
+            raise invalid(f"`{name}` must be at least {least}, not {value}.")
+
+
+def _checked_preset(registry: Registry, name: str | None, settings: Settings, data: Dataset) -> str:
+    name = name or ("vectors" if data.dimensions else settings.default_preset)
+    if bool(registry.presets[name].parts) == bool(data.dimensions):
+        held = "vectors" if data.dimensions else "pictures"
+        raise invalid(f"{data.path} holds {held}, which the preset '{name}' does not take. Choose another, or none.")
+    return name
+
+
+def _check_methods(registry: Registry, methods: Sequence[Method]) -> None:
+    if not methods:
+        raise invalid("There is nothing to evaluate. Name a ranker.")
+    for method in methods:
+        if method.ranker != "auto":
+            instantiate(registry.rankers, method.ranker, method.options)
+        if method.measure:
+            instantiate(registry.measures, method.measure, {})
+
+
+def _run(protocol: Protocol, collection: Collection, method: Method, drawn: list[Examples], say: Say | None) -> Result:
+    trials = []
+    with _bar(str(method), len(drawn), "queries", say) as bar:
+        try:
+            # Not counted: the first query pays for imports and for fitting models.
+            protocol.trial(collection, method, drawn[0])
+            collection.wait_until_ready()
+            for examples in drawn:
+                trials.append(protocol.trial(collection, method, examples))
+                bar.update()
+        except LookalikeError as error:
+            if error.reason not in (Reason.UNSUPPORTED_QUERY, Reason.PLUGIN_FAILED, Reason.INVALID_ARGUMENT):
+                raise
+            return Result(str(method), problem=error.message, reason=error.reason)
+    return Result.of(str(method), trials, protocol)
+
+
+def _bar(title: str, total: int, unit: str, say: Say | None) -> "tqdm[Any]":
+    # In a log file each redraw is a line, so there they are rare.
+    pause = 0.1 if sys.stderr.isatty() else 10
+    return tqdm(desc=title, total=total, unit=f" {unit}", mininterval=pause, delay=pause, leave=False, disable=not say)

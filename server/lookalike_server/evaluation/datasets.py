@@ -1,0 +1,128 @@
+"""Reads labelled items: a folder of categories, a table of labels, or a file of vectors."""
+
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import Self
+from unicodedata import normalize
+from zipfile import BadZipFile
+
+import numpy as np
+
+from lookalike import Failure, Item, id_of, path_of
+from lookalike.errors import invalid
+from lookalike.folders import list_pictures
+from lookalike.pictures import unreadable
+from lookalike.tables import read_table
+
+Labels = Mapping[str, frozenset[str]]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`items` and `labels` are by id. An item without labels is never a query, and never relevant."""
+
+    path: Path
+    items: Mapping[str, Item]
+    labels: Labels
+    failed: tuple[Failure, ...] = ()
+
+    @property
+    def dimensions(self) -> int:
+        """The length of its vectors, or 0 if it has pictures."""
+        vector = next(iter(self.items.values())).vector
+        return 0 if vector is None else len(vector)
+
+    def only(self, ids: Iterable[str]) -> Self:
+        kept = sorted(ids)
+        return replace(self, items={i: self.items[i] for i in kept}, labels={i: self.labels[i] for i in kept})
+
+    def subset(self, size: int, seed: int) -> Self:
+        ids = sorted(self.items)
+        # Its own stream of numbers, so that it has no bearing on which items become queries.
+        return self.only(ids[n] for n in np.random.default_rng([seed, 1]).permutation(len(ids))[:size])
+
+
+def read_dataset(given: str | os.PathLike[str], encoding: str = "utf-8") -> Dataset:
+    try:
+        path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
+        path.stat()
+        if path.is_dir():
+            tables = sorted(file for file in path.iterdir() if file.name.lower() == "labels.csv")
+            dataset = _from_table(tables[0], encoding) if tables else _from_folders(path.resolve())
+        else:
+            dataset = _from_vectors(path) if path.suffix.lower() == ".npz" else _from_table(path, encoding)
+    except OSError as error:
+        raise unreadable(given, error) from None
+    if len({label for labels in dataset.labels.values() for label in labels}) < 2:
+        raise invalid(
+            f"{given} has {len(dataset.items):,} items and fewer than two labels, so there is nothing to tell apart. "
+            "Give a folder with a folder of pictures for each category, a labels.csv, or an .npz file of vectors."
+        )
+    return dataset.only(dataset.items)
+
+
+def _from_folders(root: Path) -> Dataset:
+    listing = list_pictures([root])
+    items, labels = {}, {}
+    for item in listing.items():
+        relative = PurePath(item.id).relative_to(id_of(root))
+        item_id = relative.as_posix()
+        items[item_id] = Item(item_id, image=path_of(item.id), version=item.version)
+        labels[item_id] = frozenset(relative.parts[:-1][:1])
+    return Dataset(root, items, labels, tuple(listing.failed))
+
+
+def _from_table(path: Path, encoding: str) -> Dataset:
+    items, labels = {}, dict[str, frozenset[str]]()
+    for row in read_table(path, ("path", "labels"), encoding).rows:
+        item_id = _name_on_disk(path.parent, row.cells["path"])
+        if item_id is None:
+            raise invalid(
+                f"Line {row.line} of {path} names {row.cells['path']!r}, which is not a file. "
+                "Paths start from the table's folder. Correct the row, or remove it."
+            )
+        named = _split(row.cells["labels"])
+        if any("\n" in label for label in named):
+            raise invalid(f"Line {row.line} of {path} has a line break within a label. Separate labels with ';'.")
+        file = path.parent / item_id
+        status = file.stat()
+        items[item_id] = Item(item_id, image=file, version=f"{status.st_size}:{status.st_mtime_ns}")
+        labels[item_id] = labels.get(item_id, frozenset()) | named
+    return Dataset(path.parent.resolve() / path.name, items, labels)
+
+
+def _name_on_disk(folder: Path, written: str) -> str | None:
+    name = posixpath.normpath(written.replace("\\", "/"))
+    # macOS writes an accent apart from its letter, and other systems as one character.
+    spellings = name, normalize("NFC", name), normalize("NFD", name)
+    # Unlike Path's, this does not raise on a name that is too long.
+    return next((spelling for spelling in spellings if os.path.isfile(folder / spelling)), None)  # noqa: PTH113
+
+
+def _from_vectors(path: Path) -> Dataset:
+    expected = "It needs `vectors`, with a row of numbers for each item, and `labels`, with a text or integer for each"
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            vectors, labels = arrays["vectors"], arrays["labels"]
+            ids = arrays["ids"] if "ids" in arrays else np.arange(labels.size)
+        names, texts = ids.astype(str).tolist(), labels.astype(str).tolist()
+    except (BadZipFile, KeyError, ValueError) as error:
+        raise invalid(f"Cannot read {path}: {error}. {expected}, saved by numpy.savez without objects.") from None
+    shaped = vectors.ndim == 2 and vectors.size and labels.shape == ids.shape == vectors.shape[:1]
+    if not shaped or vectors.dtype.kind not in "fiu":
+        raise invalid(f"{path} has vectors {vectors.shape}, labels {labels.shape} and ids {ids.shape}. {expected}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise invalid(f"{path} has the id {repeated[0]!r} more than once. Give each item its own.")
+    return Dataset(
+        path.resolve(),
+        {name: Item(name, vector=vector) for name, vector in zip(names, vectors, strict=True)},
+        {name: _split(text) for name, text in zip(names, texts, strict=True)},
+    )
+
+
+def _split(labels: str) -> frozenset[str]:
+    return frozenset(label.strip() for label in normalize("NFC", labels).split(";")) - {""}
