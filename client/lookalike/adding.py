@@ -1,6 +1,6 @@
 """Streams items to the server, holding only a bounded amount at a time."""
 
-import os
+import time
 from collections import Counter, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
@@ -21,6 +21,8 @@ _BATCH_PICTURES, _BATCH_ITEMS, _BATCH_BYTES = 16, 1024, 4 << 20
 _WINDOW_BATCHES, _WINDOW_BYTES = 16, 96 << 20
 # Items with a version are held back until one call can ask about many of them.
 _HELD_ITEMS, _HELD_BYTES = 256, 16 << 20
+# So that the items of a slow source do not wait for a full batch.
+_FLUSH_SECONDS = 1.0
 
 
 async def add_items(
@@ -29,8 +31,11 @@ async def add_items(
     items: Iterable[Item] | AsyncIterable[Item],
     report: AddReport,
     progress: Progress | None,
+    *,
+    lasting: bool,
 ) -> AddReport:
-    upload = _Upload(connection, collection, await connection.limits(), report, progress)
+    """`lasting` says that each item's picture stays as it is until the call ends."""
+    upload = _Upload(connection, collection, await connection.limits(), report, progress, lasting)
     source = _checked(items)
     try:
         while True:
@@ -65,6 +70,7 @@ class _Upload:
         limits: Mapping[str, int],
         report: AddReport,
         progress: Progress | None,
+        lasting: bool,
     ) -> None:
         self.pipe = Pipe(connection, pb.AddItemsStreamResponse)
         self._connection = connection
@@ -72,6 +78,8 @@ class _Upload:
         self._limits = limits
         self._report = report
         self._progress = progress or (lambda report: None)
+        self._lasting = lasting
+        self._flushed = time.monotonic()
         self._held: list[tuple[Item, pb.NewItem]] = []
         self._held_bytes = 0
         self._batch = pb.AddItemsStreamRequest(collection=collection)
@@ -85,13 +93,19 @@ class _Upload:
         except LookalikeError as error:
             self._fail(item, error)
             return
-        if not item.version and not self._held:
+        if item.version or self._held:
+            self._held.append((item, message))
+            self._held_bytes += message.ByteSize() + (len(item.image) if isinstance(item.image, bytes) else 0)
+            # A generator may reuse or remove its file or buffer as soon as it is asked for the next item.
+            can_wait = item.version and (self._lasting or isinstance(item.image, bytes | None))
+            if not can_wait or len(self._held) >= _HELD_ITEMS or self._held_bytes >= _HELD_BYTES:
+                await self._release_held()
+        else:
             await self._append(item, message)
-            return
-        self._held.append((item, message))
-        self._held_bytes += _bytes_in_memory(item) + message.ByteSize()
-        if len(self._held) >= _HELD_ITEMS or self._held_bytes >= _HELD_BYTES or not item.version:
+        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
             await self._release_held()
+            await self._send_batch()
+            self._flushed = time.monotonic()
 
     async def finish(self) -> None:
         await self._release_held()
@@ -134,15 +148,12 @@ class _Upload:
     async def _append(self, item: Item, message: pb.NewItem) -> None:
         limit = self._limits["request_bytes"]
         # Each item costs a few bytes of framing, and the batch the collection's name.
-        room = limit - 1024
+        room, image = limit - 1024, None
         try:
             if item.image is not None:
-                image = await self._connection.transport.offload(
-                    partial(picture_bytes, item.image, self._limits["image_bytes"])
-                )
-                # A new message, or the held one would keep the picture in memory.
-                message = pb.NewItem(id=message.id, version=message.version, metadata=message.metadata, image=image)
-            if (size := message.ByteSize() + 8) > room:
+                read = partial(picture_bytes, item.image, self._limits["image_bytes"])
+                image = await self._connection.transport.offload(read)
+            if (size := message.ByteSize() + len(image or b"") + 16) > room:
                 raise over_limit(f"The item has {size:,} bytes", "request_bytes", limit)
         except LookalikeError as error:
             self._fail(item, error)
@@ -150,19 +161,25 @@ class _Upload:
         if self._batch_bytes + size > min(_BATCH_BYTES, room):
             await self._send_batch()
         self._batch.items.append(message)
+        if image is not None:
+            # Straight into the batch, which then has the only copy.
+            self._batch.items[-1].image, image = image, None
+            self._batch_pictures += 1
         self._unanswered_ids[message.id] += 1
         self._batch_bytes += size
-        self._batch_pictures += item.image is not None
-        if self._batch_pictures >= _BATCH_PICTURES or len(self._batch.items) >= _BATCH_ITEMS:
+        if (
+            self._batch_pictures >= _BATCH_PICTURES
+            or len(self._batch.items) >= _BATCH_ITEMS
+            or self._batch_bytes >= _BATCH_BYTES
+        ):
             await self._send_batch()
 
     async def _send_batch(self) -> None:
-        if not self._batch.items:
-            return
-        self.pipe.send(self._batch)
-        self._window.append(self._batch_bytes)
-        self._batch = pb.AddItemsStreamRequest(collection=self._collection)
-        self._batch_pictures = self._batch_bytes = 0
+        if self._batch.items:
+            self.pipe.send(self._batch)
+            self._window.append(self._batch_bytes)
+            self._batch = pb.AddItemsStreamRequest(collection=self._collection)
+            self._batch_pictures = self._batch_bytes = 0
         while len(self._window) >= _WINDOW_BATCHES or sum(self._window) > _WINDOW_BYTES:
             await self._receive()
 
@@ -183,10 +200,3 @@ class _Upload:
 
     def _fail(self, item: Item, error: LookalikeError) -> None:
         self._report.failed.append(Failure(str(item.id), error.message, error.reason))
-
-
-def _bytes_in_memory(item: Item) -> int:
-    if isinstance(item.image, bytes):
-        return len(item.image)
-    # A PIL image or a buffer may be large, or be reused by the caller, so it is not held.
-    return 0 if item.image is None or isinstance(item.image, str | os.PathLike) else _HELD_BYTES

@@ -47,7 +47,9 @@ class AsyncCollection:
         `progress` is called with the report as it grows.
         """
         report = AddReport(total=len(items) if isinstance(items, Sized) else None)
-        return await add_items(self._connection, self.name, items, report, progress)
+        return await add_items(
+            self._connection, self.name, items, report, progress, lasting=isinstance(items, list | tuple)
+        )
 
     async def add_folder(self, paths: Paths, *, progress: Progress | None = None) -> AddReport:
         """Adds the pictures in and below one or more folders, with their absolute paths as ids.
@@ -55,12 +57,12 @@ class AsyncCollection:
         Files whose size and time of change are as stored are not read again.
         """
         await self.info()
-        several = [paths] if isinstance(paths, str | os.PathLike) else paths
+        several = paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
         listing = await self._connection.transport.offload(partial(list_pictures, several))
         report = AddReport(
             skipped=listing.skipped, failed=listing.failed, total=len(listing.versions) + len(listing.failed)
         )
-        return await add_items(self._connection, self.name, listing.items(), report, progress)
+        return await add_items(self._connection, self.name, listing.items(), report, progress, lasting=True)
 
     async def get(self, ids: Ids, *, with_vectors: bool = False, with_copies: bool = False) -> list[StoredItem]:
         """The items in the order asked for. Ids that do not exist are left out."""
@@ -101,10 +103,10 @@ class AsyncCollection:
         where: Where | None = None,
         everything: bool = False,
         set: Mapping[str, Value] | None = None,
-        unset: str | Iterable[str] = (),
+        unset: str | Iterable[str] | None = None,
     ) -> int:
         """Sets and removes fields, on all the chosen items or none. Returns how many were chosen."""
-        names = [checked_text(name, "A field's name") for name in ([unset] if isinstance(unset, str) else unset)]
+        names = [checked_text(name, "A field's name") for name in ([unset] if isinstance(unset, str) else unset or ())]
         request = items_pb2.UpdateItemsRequest(
             collection=self.name, selection=_selection(ids, where, everything), unset=names
         )

@@ -29,8 +29,8 @@ class Connection:
     def __init__(self, transport: type[Transport], address: str, api_key: str | None, patience: float) -> None:
         if not isinstance(address, str) or address.startswith(("http://", "https://")):
             raise invalid(f"The address is a host and port, such as '127.0.0.1:50051', not {address!r}.")
-        if api_key and not (api_key.isascii() and api_key.isprintable()):
-            raise invalid("An API key has only printable ASCII characters. Look for a stray line break.")
+        if api_key and not (isinstance(api_key, str) and api_key.isascii() and api_key.isprintable()):
+            raise invalid("An API key is a str of only printable ASCII characters. Look for a stray line break.")
         options = [
             ("grpc.max_receive_message_length", -1),
             ("grpc.initial_reconnect_backoff_ms", 100),

@@ -37,7 +37,11 @@ def listed(examples: Examples | None) -> list[Example]:
     """One example needs no list."""
     if examples is None:
         return []
-    one = isinstance(examples, str | bytes | bytearray | memoryview) or hasattr(examples, "ndim")
+    one = (
+        isinstance(examples, str | bytes | bytearray | memoryview)
+        or hasattr(examples, "ndim")
+        or hasattr(examples, "read")
+    )
     return list(examples) if isinstance(examples, Iterable) and not one else [examples]  # type: ignore[arg-type, list-item]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lookalike.errors import invalid
 from lookalike.file_ids import id_of, path_of
 from lookalike.items import Item
 from lookalike.pictures import unreadable
@@ -54,16 +55,23 @@ def list_pictures(paths: Iterable[str | os.PathLike[str]]) -> Listing:
     """A file that is named itself is taken for a picture, whatever its extension."""
     walk = _Walk()
     for given in paths:
+        if not isinstance(given, str | os.PathLike) or given == "":
+            raise invalid(f"A folder is named by a str or a Path, not by {given!r}.")
         try:
             path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path's raises on an unknown user
             if stat.S_ISDIR(path.stat().st_mode):
                 walk.folders.append(path.resolve())
             else:
-                walk.take(path.parent.resolve() / path.name)
+                walk.take(located(path))
         except (OSError, ValueError) as error:
             raise unreadable(given, error) from None
     walk.run()
     return walk.listing
+
+
+def located(path: Path) -> Path:
+    """The path that names a file given by itself, the same as when its folder is given."""
+    return path.parent.resolve() / path.name
 
 
 class _Walk:

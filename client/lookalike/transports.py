@@ -123,11 +123,13 @@ class AsyncioTransport(Transport):
         self._target = address, options
         self._headers = headers
         self._opened: grpc.aio.Channel | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     @property
     def _channel(self) -> grpc.aio.Channel:
-        # A channel belongs to the event loop it is made in, and a client may be made before there is one.
-        if self._opened is None:
+        # A channel belongs to the event loop it is made in, and a client may come before a loop or outlive it.
+        if self._opened is None or self._loop is not asyncio.get_running_loop():
+            self._loop = asyncio.get_running_loop()
             self._opened = grpc.aio.insecure_channel(*self._target)
         return self._opened
 

@@ -29,8 +29,9 @@ def checked_count(number: object, what: str) -> int:
     number = _plain(number)
     if not isinstance(number, int) or number < 0:
         raise invalid(f"{what} must be a whole number, 0 or more, not {number!r}.")
-    # Far past any limit, which the server then names.
-    return min(number, 2**31)
+    if number >= 2**32:
+        raise invalid(f"{what} is {number:,}, far past what a server allows (limits.hits).", "LIMIT_EXCEEDED")
+    return number
 
 
 def _plain(value: Any) -> Any:

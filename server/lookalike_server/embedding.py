@@ -19,7 +19,7 @@ from lookalike_server.rpc.server import listening
 from lookalike_server.rpc.status import CODES
 from lookalike_server.settings import Settings
 
-ADDRESS_FILE = "address"
+ADDRESS_FILE = "lookalike.address"
 
 
 @contextmanager
@@ -34,8 +34,8 @@ def embedded(data: str | os.PathLike[str], plugins: Sequence[object] = (), **set
         yield client
 
 
-def client_for(address: str, settings: Settings) -> Client:
-    return Client(address, api_key=settings.api_key.get_secret_value() if settings.api_key else None)
+def client_for(address: str, settings: Settings, **options: float) -> Client:
+    return Client(address, api_key=settings.api_key.get_secret_value() if settings.api_key else None, **options)
 
 
 @contextmanager

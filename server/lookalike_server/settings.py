@@ -60,7 +60,7 @@ class Settings(BaseSettings):
     @field_validator("data")
     @classmethod
     def _absolute(cls, folder: Path) -> Path:
-        return folder.expanduser().resolve()
+        return Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path's raises on an unknown user
 
     @property
     def backend_url(self) -> str:
@@ -71,7 +71,7 @@ class Settings(BaseSettings):
         """Arguments that are None count as not given."""
         try:
             values = tomllib.loads(config.expanduser().read_text("utf-8-sig")) if config else {}
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RuntimeError) as error:
             raise RefusalError(Reason.INVALID_ARGUMENT, f"Cannot read the settings in {config}: {error}") from error
         try:
             for layer in EnvSettingsSource(cls)(), {k: v for k, v in given.items() if v is not None}:

@@ -1,11 +1,16 @@
 import json
 import socket
+import subprocess
+import time
 
 import pytest
 
 from lookalike import Client, Id, Item
+from lookalike_server import embedded
 from lookalike_server.cli.main import run
 from tests.support.making import fill, ids, png
+from tests.support.processes import LOOKALIKE
+from tests.support.swatch import Swatch
 
 
 @pytest.fixture
@@ -108,3 +113,32 @@ def test_collections_and_plugins(here, client, vectors):
 def test_a_mistyped_path_creates_no_collection(here, client, tmp_path):
     assert "No such file" in here("add", "never", tmp_path / "typo", "--preset", "swatch", status=1).err
     assert "never" not in [collection.name for collection in client.collections()]
+
+
+def test_items_takes_the_path_that_add_took(here, photos, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    here("add", photos.name, "1.png", "2.png")
+    assert "no item '3.png'" in here("items", photos.name, "1.png", "3.png", "--delete", status=1).err
+    assert here("items", photos.name, "1.png", "--delete").out == "1 deleted\n"
+
+
+def test_a_command_takes_over_when_the_one_that_served_it_ends(cli, folder):
+    for n in range(6, 1500):
+        (folder / f"{n}.png").write_bytes(png(n))
+    with embedded(cli.data, plugins=[Swatch]) as owner:
+        photos = owner.create_collection("p", "swatch")
+        borrower = subprocess.Popen([LOOKALIKE, "add", "p", folder], env=cli.env)
+        while not photos.count() and borrower.poll() is None:
+            time.sleep(0.005)
+    assert borrower.wait(120) == 0
+    assert cli("items", "p", "--count").stdout == "1500\n"
+
+
+def test_a_server_with_an_idle_session_stops_quietly(cli):
+    with cli.serving() as server, Client(server.address) as client:
+        collection = client.create_collection("c", "vectors")
+        fill(collection, 3)
+        with collection.session(like=Id("00000")):
+            server.terminate()
+            assert server.wait(30) == 0
+    assert cli.log.read_text() == server.said

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -111,3 +112,18 @@ def test_the_async_client_gives_the_same_answers(client, photos):
             return await asyncio.gather(twin.search(like=png(1)), twin.search(like=Id("2")))
 
     assert asyncio.run(use()) == [photos.search(like=png(1)), photos.search(like=Id("2"))]
+
+
+def test_a_generator_may_reuse_its_file_even_with_versions(photos, tmp_path):
+    def downloads():
+        for n in range(4):
+            (tmp_path / "download").write_bytes(png(n))
+            yield Item(str(n), tmp_path / "download", version="etag")
+
+    photos.add(downloads())
+    assert [item.digest for item in photos.items()] == [hashlib.sha256(png(n)).hexdigest() for n in range(4)]
+
+
+def test_an_async_client_outlives_an_event_loop(client, vectors):
+    other = AsyncClient(client.address)
+    assert asyncio.run(other.collection(vectors.name)).name == asyncio.run(other.collection(vectors.name)).name

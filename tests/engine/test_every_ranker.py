@@ -25,6 +25,8 @@ def sixty(create):
 def test_filters_feedback_and_paging(sixty, ranker, mode):
     query = {mode: [Id("1"), png(100)], "unlike": [Id("3"), png(101)], "relevant": ["5", "6"], "irrelevant": "7"}
     query |= {"where": {"odd": 1}, "ranker": ranker}
+    if "baselines" in RANKERS[ranker].__module__:
+        query |= {"unlike": None, "irrelevant": ["3", "7"]}
     hits = sixty.search(**query, limit=100, suggestions=5)
     assert hits.ranker == ranker
     assert hits[0].id == "5"

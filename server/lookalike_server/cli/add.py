@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     check_paths(arguments.paths)
-    with connected(arguments) as client:
+    with connected(arguments, creating=True) as client:
         report = add_with_progress(open_or_create(client, arguments.collection, arguments.preset), arguments.paths)
     return 1 if report.failed else 0
 

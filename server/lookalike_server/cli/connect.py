@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lookalike import Client, LookalikeError, UnavailableError
+from lookalike import Client, LookalikeError, NotFoundError, UnavailableError
 from lookalike_server.embedding import ADDRESS_FILE, client_for, running
 from lookalike_server.settings import Settings
 
@@ -72,21 +72,36 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
     return settings.model_copy(update={"backend": None}) if arguments.data else settings
 
 
+class OwnerGoneError(Exception):
+    """The other command whose server this one was using has ended. Running this one again takes over."""
+
+
 @contextmanager
-def connected(arguments: argparse.Namespace) -> Iterator[Client]:
+def connected(arguments: argparse.Namespace, *, creating: bool = False) -> Iterator[Client]:
     settings = settings_from(arguments)
     address = arguments.server
     if not (address or arguments.data or arguments.backend):
         address = os.environ.get("LOOKALIKE_SERVER")
+    if arguments.data and not creating and not settings.data.is_dir():
+        raise NotFoundError("FILE_NOT_FOUND", f"There is no data folder {settings.data}. `lookalike add` creates one.")
     with ExitStack() as stack:
-        yield stack.enter_context(client_for(address or _local_server(settings, stack), settings))
+        address, borrowed = (address, False) if address else _local_server(settings, stack)
+        try:
+            yield stack.enter_context(
+                client_for(address, settings, patience=0) if borrowed else client_for(address, settings)
+            )
+        except UnavailableError as error:
+            if borrowed and error.reason == "UNAVAILABLE":
+                raise OwnerGoneError from error
+            raise
 
 
-def _local_server(settings: Settings, stack: ExitStack) -> str:
+def _local_server(settings: Settings, stack: ExitStack) -> tuple[str, bool]:
+    """Its address, and whether it is another command's, which lasts only as long as that does."""
     deadline = time.monotonic() + _OWNER_SECONDS
     while True:
         try:
-            return stack.enter_context(running(settings, private=True))
+            return stack.enter_context(running(settings, private=True)), False
         except LookalikeError as error:
             if error.reason != "FOLDER_LOCKED" or time.monotonic() > deadline:
                 raise
@@ -94,5 +109,5 @@ def _local_server(settings: Settings, stack: ExitStack) -> str:
             address = (settings.data / ADDRESS_FILE).read_text()
             with client_for(address, settings) as client:
                 client.collections()
-            return address
+            return address, address.startswith("unix:")
         time.sleep(0.2)

@@ -5,16 +5,19 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import islice
 
-from lookalike import Collection, NotFoundError, StoredItem
+from lookalike import StoredItem
 from lookalike.errors import invalid
 from lookalike.values import checked_count
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
+from lookalike_server.cli.naming import stored_id
 from lookalike_server.cli.output import fields_text, plain, print_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("collection", metavar="COLLECTION")
-    parser.add_argument("ids", metavar="ID", nargs="*", help="only these items")
+    parser.add_argument(
+        "ids", metavar="ID", nargs="*", help="only these items, by id or by the path they were added from"
+    )
     add_where_flag(parser)
     parser.add_argument("--limit", metavar="N", type=int, help="list only the first N")
     parser.add_argument("--json", action="store_true", help="print a JSON array")
@@ -36,6 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise invalid("Name the items to change, by id or with a --where that is not empty.")
     with connected(arguments) as client:
         collection = client.collection(arguments.collection)
+        ids = ids and [stored_id(collection, text) for text in ids]
         if arguments.delete:
             print(f"{collection.delete(ids, where=where)} deleted")
         elif updating:
@@ -44,14 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
             print(len(collection.get(ids)) if ids else collection.count(where))
         else:
             limit = None if arguments.limit is None else checked_count(arguments.limit, "--limit")
-            _print(islice(_by_id(collection, ids) if ids else collection.items(where), limit), arguments.json)
-
-
-def _by_id(collection: Collection, ids: list[str]) -> list[StoredItem]:
-    items = collection.get(ids)
-    if missing := set(ids) - {item.id for item in items}:
-        raise NotFoundError("ITEM_NOT_FOUND", f"There is no item {min(missing)!r} in '{collection.name}'.")
-    return items
+            _print(islice(collection.get(ids) if ids else collection.items(where), limit), arguments.json)
 
 
 def _print(items: Iterable[StoredItem], as_json: bool) -> None:

@@ -11,7 +11,8 @@ from importlib.metadata import version
 
 from lookalike import LookalikeError
 from lookalike_server.api import RefusalError
-from lookalike_server.cli import add, collections, demo, items, plugins, search, serve
+from lookalike_server.cli import add, collections, demo, evaluate, items, plugins, search, serve
+from lookalike_server.cli.connect import OwnerGoneError
 from lookalike_server.cli.output import note
 
 COMMANDS = {
@@ -21,6 +22,7 @@ COMMANDS = {
     "collections": collections,
     "items": items,
     "plugins": plugins,
+    "eval": evaluate,
     "demo": demo,
 }
 
@@ -36,11 +38,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 def run(argv: Sequence[str]) -> int:
     arguments = build_parser().parse_args(argv)
-    try:
-        return COMMANDS[arguments.command].run(arguments) or 0
-    except (LookalikeError, RefusalError) as error:
-        note(f"lookalike: {error}")
-        return 1
+    while True:
+        try:
+            return COMMANDS[arguments.command].run(arguments) or 0
+        except OwnerGoneError:
+            note("The command that was serving this folder has ended. Starting again, with what is left.")
+        except (LookalikeError, RefusalError) as error:
+            note(f"lookalike: {error}")
+            return 1
 
 
 def main() -> None:
@@ -55,8 +60,10 @@ def main() -> None:
     except KeyboardInterrupt:
         note("Interrupted. What was finished is kept.")
         status = 130
-    except BrokenPipeError:
-        # As after `| head`. Python would complain again on flushing at exit.
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            note(f"lookalike: {error}")
+        # If stdout is what failed, as after `| head`, Python would complain again on flushing at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+        status = 141 if isinstance(error, BrokenPipeError) else 1
     sys.exit(status)

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with connected(arguments) as client:
+    with connected(arguments, creating=True) as client:
         plugins = client.plugins()
     if arguments.json:
         print_json(map(asdict, plugins))

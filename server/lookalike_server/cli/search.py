@@ -1,13 +1,11 @@
 """Find the pictures that are most like the examples."""
 
 import argparse
-import os
 from dataclasses import asdict
-from pathlib import Path
 
-from lookalike import Collection, Hits, Id, NotFoundError
-from lookalike.examples import Example
+from lookalike import Hits
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
+from lookalike_server.cli.naming import example, stored_id
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
 
@@ -40,11 +38,11 @@ def run(arguments: argparse.Namespace) -> None:
     with connected(arguments) as client:
         collection = client.collection(arguments.collection)
         hits = collection.search(
-            like=[_example(collection, text) for text in arguments.like],
-            unlike=[_example(collection, text) for text in arguments.unlike],
-            all_of=[_example(collection, text) for text in arguments.all_of],
-            relevant=arguments.relevant,
-            irrelevant=arguments.irrelevant,
+            like=[example(collection, text) for text in arguments.like],
+            unlike=[example(collection, text) for text in arguments.unlike],
+            all_of=[example(collection, text) for text in arguments.all_of],
+            relevant=[stored_id(collection, text) for text in arguments.relevant or ()],
+            irrelevant=[stored_id(collection, text) for text in arguments.irrelevant or ()],
             where=arguments.where,
             limit=arguments.limit,
             offset=arguments.offset,
@@ -58,18 +56,6 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(map(asdict, hits))
     else:
         print_hits(hits, arguments.offset)
-
-
-def _example(collection: Collection, text: str) -> Example:
-    # Unlike Path's, these do not raise on a name that is too long or starts with an unknown user.
-    if not text.startswith("id:") and os.path.isfile(os.path.expanduser(text)):  # noqa: PTH111, PTH113
-        return Path(text)
-    item_id = text.removeprefix("id:")
-    if item_id == text and not collection.get(item_id):
-        raise NotFoundError(
-            "ITEM_NOT_FOUND", f"{text!r} is neither a file nor the id of an item in '{collection.name}'."
-        )
-    return Id(item_id)
 
 
 def print_hits(hits: Hits, offset: int = 0) -> None:

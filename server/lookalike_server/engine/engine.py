@@ -1,8 +1,8 @@
 """Puts the engine's parts together."""
 
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 from threadpoolctl import threadpool_limits
 
@@ -22,16 +22,17 @@ class Engine:
 
     def __init__(self, settings: Settings, plugins: Sequence[object] = ()) -> None:
         self.settings = settings
+        self.stopping = threading.Event()
         self.limits = limits = settings.limits
         self.registry = Registry(plugins, settings.presets)
         self._backend = instantiate(
-            self.registry.backends, urlsplit(settings.backend_url).scheme, settings.backend_options
+            self.registry.backends, settings.backend_url.partition(":")[0], settings.backend_options
         )
         self._backend.open(settings.backend_url)
         # Work is spread over the cores a request or a picture at a time; BLAS threads on top would only contend.
         self._blas_threads = threadpool_limits(1)
         self._extraction_pool = ThreadPoolExecutor(settings.workers, "lookalike-extract")
-        self._presets = Presets(self.registry)
+        self._presets = Presets(self.registry, self.stopping)
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
         self.catalogue = Catalogue(self._backend, self.registry, self._presets, settings.default_preset)
         self.items = Items(self._backend, limits)
@@ -39,7 +40,7 @@ class Engine:
         self.searcher = Searcher(self._backend, self.registry, self._presets, self.models, self._decoder, limits)
 
     def ingest(self) -> Ingest:
-        return Ingest(self._backend, self._presets, self._decoder, self._extraction_pool, self.limits)
+        return Ingest(self._backend, self._presets, self._decoder, self._extraction_pool, self.limits, self.stopping)
 
     def close(self) -> None:
         self._extraction_pool.shutdown(cancel_futures=True)

@@ -16,7 +16,9 @@ def fit(model: Model, view: View) -> Arrays:
     keys = view.sample(model.sample_size, _SEED)
     sample = FeatureBatch(view.vectors(keys), view.regions(keys) if model.uses_regions else None)
     with blaming("model", model.name):
-        arrays: dict[str, Any] = {name: np.array(array, order="C") for name, array in model.fit(sample, view.info.count).items()}
+        arrays: dict[str, Any] = {
+            name: np.array(array, order="C") for name, array in model.fit(sample, view.info.count).items()
+        }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise plugin_fault("model", model.name, "was fitted with NaN or infinity")
     return arrays

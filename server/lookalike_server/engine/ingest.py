@@ -14,6 +14,7 @@ from lookalike_server.api import (
     Item,
     Metadata,
     Reader,
+    Reason,
     Record,
     RefusalError,
 )
@@ -57,12 +58,21 @@ class PendingBatch:
 class Ingest:
     """One caller's run of batches. Commit them in the order they were begun."""
 
-    def __init__(self, backend: Backend, presets: Presets, decoder: Decoder, pool: Executor, limits: Limits) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        presets: Presets,
+        decoder: Decoder,
+        pool: Executor,
+        limits: Limits,
+        stopping: threading.Event,
+    ) -> None:
         self._backend = backend
         self._presets = presets
         self._decoder = decoder
         self._pool = pool
         self._limits = limits
+        self._stopping = stopping
         self._abandoned = threading.Event()
         # Lets a file that comes twice before its first commit be extracted once.
         self._in_flight: WeakValueDictionary[tuple[str, bytes], Future[Record]] = WeakValueDictionary()
@@ -128,8 +138,8 @@ class Ingest:
         return extraction
 
     def _extract(self, image: bytes, digest: bytes, pipeline: Pipeline, keep_copy: bool) -> Record:
-        if self._abandoned.is_set():
-            raise invalid("The caller has gone.")
+        if self._abandoned.is_set() or self._stopping.is_set():
+            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
         decoded = self._decoder.decode(image)
         return Record(
             Item("", digest, picture=decoded.info),
@@ -142,6 +152,9 @@ def _finished(content: _Content) -> Record | RefusalError | None:
     try:
         return content.result() if isinstance(content, Future) else content
     except RefusalError as refusal:
+        # That is no fault of the item's, so the whole batch is left for the caller to send again.
+        if refusal.reason == Reason.UNAVAILABLE:
+            raise
         return refusal
 
 

@@ -9,8 +9,9 @@ from lookalike_server.extraction.pipeline import Pipeline, SharedExtractor
 
 
 class Presets:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, stopping: threading.Event | None = None) -> None:
         self._registry = registry
+        self._stopping = stopping or threading.Event()
         self._lock = threading.Lock()
         self._pipelines: dict[str, tuple[Pipeline, str]] = {}
         self._extractors: dict[tuple[str, str], SharedExtractor] = {}
@@ -28,7 +29,7 @@ class Presets:
     def _shared(self, part: Part) -> SharedExtractor:
         extractor = instantiate(self._registry.extractors, part.extractor, part.options)
         identity = extractor.name, extractor.options.model_dump_json()
-        return self._extractors.setdefault(identity, SharedExtractor(extractor))
+        return self._extractors.setdefault(identity, SharedExtractor(extractor, self._stopping))
 
     def preset_of(self, collection: CollectionInfo) -> Preset:
         try:

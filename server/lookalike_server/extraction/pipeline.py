@@ -3,12 +3,13 @@
 import json
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 import numpy as np
 from PIL.Image import Image
 
-from lookalike_server.api import Extractor, Features, Floats, Regions
+from lookalike_server.api import Extractor, Features, Floats, Reason, RefusalError, Regions
 from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.extraction.decoding import DECODING_VERSION
 
@@ -16,16 +17,32 @@ from lookalike_server.extraction.decoding import DECODING_VERSION
 class SharedExtractor:
     """An extractor that is loaded once, however many presets use it, and whose output is checked."""
 
-    def __init__(self, extractor: Extractor) -> None:
+    def __init__(self, extractor: Extractor, stopping: threading.Event) -> None:
         self.extractor = extractor
-        self._loading = threading.Lock()
-        self._loaded = False
+        self._stopping = stopping
+        self._lock = threading.Lock()
+        self._loading: Future[None] | None = None
 
     def load(self) -> None:
-        with self._loading, blaming("extractor", self.extractor.name):
-            if not self._loaded:
+        """Loading may be a long download, so it has a thread of its own that a stopping server leaves behind."""
+        with self._lock:
+            if self._loading is None or (self._loading.done() and self._loading.exception()):
+                self._loading = Future()
+                threading.Thread(target=self._load, args=[self._loading], name="lookalike-load", daemon=True).start()
+            loading = self._loading
+        while not wait([loading], timeout=0.1).done:
+            if self._stopping.is_set():
+                raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
+        loading.result()
+
+    def _load(self, loading: Future[None]) -> None:
+        try:
+            with blaming("extractor", self.extractor.name):
                 self.extractor.load()
-                self._loaded = True
+        except BaseException as error:
+            loading.set_exception(error)
+        else:
+            loading.set_result(None)
 
     def extract(self, picture: Image) -> Features:
         self.load()

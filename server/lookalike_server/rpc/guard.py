@@ -1,8 +1,9 @@
 """Stands before every call: checks the key, and turns exceptions into statuses."""
 
+import asyncio
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 import grpc
@@ -17,6 +18,29 @@ Context = grpc.aio.ServicerContext[Any, Any]
 class Guard(grpc.aio.ServerInterceptor):
     def __init__(self, api_key: SecretStr | None) -> None:
         self._expected = f"Bearer {api_key.get_secret_value()}".encode() if api_key else None
+        self._stopping = False
+        self._reading: set[asyncio.Timeout] = set()
+
+    def end_streams(self) -> None:
+        """Streams answer what they have read, then end as UNAVAILABLE, on which the SDK tries again."""
+        self._stopping = True
+        for waiting in self._reading:
+            waiting.reschedule(0)
+
+    async def _until_stopping(self, requests: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        with suppress(TimeoutError):
+            while not self._stopping:
+                async with asyncio.timeout(None) as waiting:
+                    self._reading.add(waiting)
+                    try:
+                        received = [await anext(requests, None)]
+                    finally:
+                        self._reading.discard(waiting)
+                if received[0] is None:
+                    return
+                # Popped, so that an idle stream does not keep its last request alive.
+                yield received.pop()
+        raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
 
     async def intercept_service(
         self,
@@ -36,6 +60,8 @@ class Guard(grpc.aio.ServerInterceptor):
 
         async def stream(requests: Any, context: Context) -> AsyncIterator[Any]:
             method = handler.stream_stream or handler.unary_stream
+            if handler.stream_stream:
+                requests = self._until_stopping(aiter(requests))
             async with _translating(context), aclosing(method(requests, context)) as responses:
                 async for response in responses:
                     yield response

@@ -29,7 +29,8 @@ async def listening(engine: Engine, address: str) -> AsyncIterator[int]:
         # Otherwise a second server would silently share the port.
         ("grpc.so_reuseport", 0),
     ]
-    server = grpc.aio.server(options=options, interceptors=[Guard(engine.settings.api_key)])
+    guard = Guard(engine.settings.api_key)
+    server = grpc.aio.server(options=options, interceptors=[guard])
     # Some threads wait on the disk or a model, so there are more than cores.
     with ThreadPoolExecutor(2 * engine.settings.workers + 4, "lookalike-request") as pool:
         collections_pb2_grpc.add_CollectionServiceServicer_to_server(CollectionService(engine, pool), server)
@@ -52,5 +53,7 @@ async def listening(engine: Engine, address: str) -> AsyncIterator[int]:
         try:
             yield port
         finally:
+            engine.stopping.set()
+            guard.end_streams()
             await checks.enter_graceful_shutdown()
             await server.stop(_GRACE_SECONDS)

@@ -1,6 +1,6 @@
 """Resolves examples to features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,17 +24,17 @@ class UploadReader:
         self._limits = limits
 
     def read(self, search: Search, collection: CollectionInfo) -> Search:
-        def read_all(examples: Sequence[Example | Upload]) -> list[Example | Upload]:
-            return [
-                Upload(self._features(example, collection), collection.spec.fingerprint)
-                if isinstance(example, Example) and example.id is None
-                else example
-                for example in examples
-            ]
+        def read_all(group: str) -> Iterator[Example | Upload]:
+            for number, example in enumerate(getattr(search, group), 1):
+                if isinstance(example, Upload) or example.id is not None:
+                    yield example
+                    continue
+                try:
+                    yield Upload(self._features(example, collection), collection.spec.fingerprint)
+                except RefusalError as refusal:
+                    raise RefusalError(refusal.reason, f"Example {number} of `{group}`: {refusal}") from None
 
-        return replace(
-            search, like=read_all(search.like), all_of=read_all(search.all_of), unlike=read_all(search.unlike)
-        )
+        return replace(search, like=[*read_all("like")], all_of=[*read_all("all_of")], unlike=[*read_all("unlike")])
 
     def _features(self, example: Example, collection: CollectionInfo) -> Features:
         if example.vector is not None:
