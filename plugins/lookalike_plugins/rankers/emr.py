@@ -4,12 +4,12 @@ import numpy as np
 from pydantic import Field
 
 from lookalike_plugins.rankers.anchors import AnchorGraph, anchor_scores, item_scores
-from lookalike_plugins.rankers.probing import centre, spread
+from lookalike_plugins.rankers.probing import around, centre
 from lookalike_server.api import FeatureBatch, Features, Floats, Probe, Query, Ranker, Ranking
 
 _PROBED_ANCHORS = 32
 _NEAR_AN_ANCHOR = 60
-_NEAR_THE_EXAMPLES = 600
+_NEAR_THE_EXAMPLES = 300
 # So far below any float32 that it only orders the items that score 0.
 _NEGLIGIBLE = 1e-100
 
@@ -33,10 +33,10 @@ class Emr(Ranker):
         """An item's score is a blend of its anchors', so the best items lie round the best anchors."""
         best = np.argsort(-self.combine(self._anchor_scores(query)), kind="stable")[:_PROBED_ANCHORS]
         anchors = query.fitted[self.models()[0].name].arrays["anchors"][best].astype(np.float32)
-        seeds = [*spread(query.positives, 8).vectors, centre(query, 0).vector]
         return [
             *(Probe(Features(anchor), _NEAR_AN_ANCHOR) for anchor in anchors),
-            *(Probe(Features(seed), _NEAR_THE_EXAMPLES // len(seeds)) for seed in seeds),
+            *around(query.positives, 8, _NEAR_THE_EXAMPLES),
+            Probe(centre(query, 0), _NEAR_THE_EXAMPLES),
         ]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:

@@ -40,7 +40,7 @@ def neighbour_graph(
 def normalised(weights: Graph) -> Graph:
     """S = D^−½ W D^−½, where W has a link wherever either end chose the other."""
     both_ways = weights.maximum(weights.T).tocsr()
-    degrees = both_ways @ np.ones(both_ways.shape[0])
+    degrees: Floats = both_ways.sum(axis=1)
     scales = 1 / np.sqrt(np.where(degrees > 0, degrees, 1))
     both_ways.data *= np.repeat(scales, np.diff(both_ways.indptr))
     both_ways.data *= scales[both_ways.indices]

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from lookalike_plugins.rankers.probing import between, centre, spread
+from lookalike_plugins.rankers.probing import around, between, centre
 from lookalike_server.api import FeatureBatch, Probe, Query, Ranker, Ranking
 
 _POOL = 1000
@@ -27,15 +27,15 @@ class Knn(Ranker):
         positives = query.positives
         if len(positives) == 1 and not len(query.negatives):
             # Past the pool the engine goes on by similarity, which is the same order.
-            return [Probe(positives[0], 128)]
-        probes = [Probe(centre(query, self.options.negative_weight), _POOL)]
+            return [Probe(positives[0], 128 if query.measure.follows_metric else 256)]
+        pool = _POOL // 2 if query.measure.needs_regions else _POOL
+        probes = [Probe(centre(query, self.options.negative_weight), pool)]
         if query.mode == "all_of":
             blends = between(query)
-            probes += [Probe(blend, _POOL // len(blends)) for blend in blends]
+            probes += [Probe(blend, pool // len(blends)) for blend in blends]
         # Under cosine the score is the cosine to the centre; other measures peak near the positives too.
         if query.measure.name != "cosine":
-            seeds = spread(positives, 8)
-            probes += [Probe(seed, _POOL // len(seeds)) for seed in seeds]
+            probes += around(positives, 8, pool)
         return probes
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:

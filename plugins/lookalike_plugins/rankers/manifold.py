@@ -6,11 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from lookalike_plugins.rankers.graph import Graph, kth_best, neighbour_graph, normalised, propagate
-from lookalike_plugins.rankers.probing import spread
-from lookalike_server.api import FeatureBatch, Features, Floats, Measure, Probe, Query, Ranker, Ranking
+from lookalike_plugins.rankers.probing import around, centre, spread
+from lookalike_server.api import FeatureBatch, Floats, Measure, Probe, Query, Ranker, Ranking
 
-_POOL = 600
-_PROBES = 16
+_POOL = 400
 # Of the positives, and of the negatives, that become vertices.
 _MOST_JUDGED = 250
 # Of the pool's other items, that stand for them all.
@@ -27,7 +26,7 @@ class Manifold(Ranker):
     class Options(Ranker.Options):
         neighbours: int = Field(default=100, ge=1, le=500, description="How many nearest each image is linked to.")
         candidates: int = Field(default=50, ge=1, le=500, description="How many nearest each positive brings in.")
-        max_candidates: int = Field(default=200, ge=1, le=1000, description="How many they bring in between them.")
+        max_candidates: int = Field(default=150, ge=1, le=1000, description="How many they bring in between them.")
         sigma: float = Field(default=2, ge=0.01, le=100, description="σ, as a multiple of the mean distance.")
         alpha: float = Field(default=0.99, ge=0, lt=1, description="α: the share of a score that is passed on.")
         steps: int = Field(default=50, ge=1, le=200, description="How many times scores are passed on.")
@@ -36,11 +35,11 @@ class Manifold(Ranker):
     options: Options
 
     def probes(self, query: Query) -> list[Probe]:
-        seeds = spread(query.positives, _PROBES)
-        pool = max(_POOL, 2 * self.options.neighbours, 2 * self.options.max_candidates)
-        if len(seeds) == 1:
-            return [Probe(seeds[0], max(pool, self.options.candidates))]
-        return [Probe(Features(seed.vector), max(pool // len(seeds), self.options.candidates)) for seed in seeds]
+        options = self.options
+        pool = max(_POOL, 2 * max(options.neighbours, options.candidates, options.max_candidates))
+        if len(query.positives) == 1:
+            return [Probe(query.examples[0], pool)]
+        return [Probe(centre(query, 0), pool), *around(query.positives, 16, pool)]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
         positives, negatives = spread(query.positives, _MOST_JUDGED), spread(query.negatives, _MOST_JUDGED)

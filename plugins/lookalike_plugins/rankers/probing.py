@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Features, Floats, Query, unit
+from lookalike_server.api import FeatureBatch, Features, Floats, Probe, Query, unit
 
 
 def centre(query: Query, negative_weight: float) -> Features:
@@ -26,6 +26,12 @@ def between(query: Query) -> list[Features]:
     vectors = _as_measured(query, query.examples)
     middle = vectors.mean(axis=0)
     return [Features(middle), *(Features(middle + (vector - middle) / 4) for vector in vectors)]
+
+
+def around(batch: FeatureBatch, most: int, pool: int) -> list[Probe]:
+    """Shares a pool among up to `most` of the items. They probe by vector, so regions are matched once, in ranking."""
+    vectors = spread(batch, most).vectors
+    return [Probe(Features(vector), pool // len(vectors)) for vector in vectors]
 
 
 def spread(batch: FeatureBatch, count: int) -> FeatureBatch:
