@@ -36,7 +36,7 @@ $(BIN)/python:
 .venv/.run: EXTRAS = heif
 .venv/.test: EXTRAS = heif,test
 .venv/.lint: EXTRAS = heif,test,lint
-.venv/.slow: EXTRAS = heif,test,torch
+.venv/.slow: EXTRAS = heif,test,torch,peers
 .venv/.run .venv/.test .venv/.lint .venv/.slow: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[$(EXTRAS)]'
 	@touch $@

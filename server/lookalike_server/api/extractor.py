@@ -21,9 +21,16 @@ class Extractor(Plugin, ABC):
 
     gives_regions: ClassVar[bool] = False
 
+    reads_text: ClassVar[bool] = False
+    """Whether it defines `extract_text`."""
+
     def load(self) -> None:
         """Does slow set-up, such as reading a model. Called once, before the first `extract`."""
 
     @abstractmethod
     def extract(self, picture: Image) -> Features:
         """Describes an upright sRGB picture of mode RGB, from 1 to 512 pixels a side. Must not change it."""
+
+    def extract_text(self, text: str) -> Features:
+        """Describes a text, by a vector in the same space as the pictures' and no regions."""
+        raise NotImplementedError
