@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lookalike_server.api import PictureInfo
 from lookalike_server.extraction.decoding import Decoder
 
 DECODER = Decoder(max_bytes=2**27, max_pixels=2**28, pixel_budget=2**28)
@@ -61,8 +60,8 @@ def test_twins_agree(samples, reference, twins, tolerance):
 
 
 def test_sizes_are_those_of_the_upright_picture(samples):
-    infos = {DECODER.decode(path.read_bytes()).info for path in samples.glob("exif-orientation/*.jpg")}
-    assert infos == {PictureInfo(1200, 1800, "JPEG")}
+    infos = [DECODER.decode(path.read_bytes()).info for path in samples.glob("exif-orientation/*.jpg")]
+    assert {(info.width, info.height, info.format) for info in infos} == {(1200, 1800, "JPEG")}
 
 
 def test_interlacing_changes_nothing(samples):

@@ -14,11 +14,15 @@ Metric = Literal["cosine", "l2"]
 
 @dataclass(frozen=True)
 class PictureInfo:
-    """Facts about a picture file. The size is that of the upright picture, in pixels."""
+    """Facts about a picture file. The size is that of the upright picture, in pixels.
+
+    `signature` is a tiny thumbnail by which copies are known. Without one, only identical files are.
+    """
 
     width: int
     height: int
     format: str
+    signature: bytes = field(default=b"", repr=False)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from lookalike_server.extraction.containers import canvas_size, is_scalable_jpeg
 from lookalike_server.extraction.formats import identify, open_picture
 from lookalike_server.extraction.pillow_scope import check_size, decoding_scope, install_hooks
 from lookalike_server.extraction.shrinking import load_shrunk
+from lookalike_server.extraction.signature import signature_of
 
 # Part of every collection's fingerprint. Raise it when the same file would give another picture.
 DECODING_VERSION = 1
@@ -95,7 +96,7 @@ class Decoder:
         if turn in _SIDEWAYS:
             width, height = height, width
         picture.info = {}
-        return Decoded(picture, PictureInfo(width, height, format_name))
+        return Decoded(picture, PictureInfo(width, height, format_name, signature_of(picture)))
 
 
 def encode_working_copy(picture: Image.Image) -> bytes:

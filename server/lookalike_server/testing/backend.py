@@ -131,7 +131,7 @@ def _numbered(vectors: Floats) -> list[Record]:
 
 def _picture(id_: str, regions: int) -> Record:
     values = _vectors(regions, 3 + 1 + 4, seed=regions)
-    item = replace(record(id_, year=2020).item, version="v1", picture=PictureInfo(640, 480, "JPEG"))
+    item = replace(record(id_, year=2020).item, version="v1", picture=PictureInfo(640, 480, "JPEG", b"\0\xff"))
     features = Features(values[0, :5], Regions(values[:, :3], values[:, 3], values[:, 4:]))
     return Record(item, features, working_copy=values.tobytes() * 300)
 
