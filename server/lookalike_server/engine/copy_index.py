@@ -1,0 +1,87 @@
+"""Finds, among signatures, the few that may be close to another, without looking at them all."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lookalike_server.api import Floats, Indices
+from lookalike_server.extraction.signature import LUMA_BYTES, LUMA_SIDE
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
+
+_FREQUENCIES = 4
+SKETCH_LENGTH = _FREQUENCIES**2
+# Fewer sketches than this are scanned faster than a tree is asked.
+_BLOCK = 4096
+# In a crowd of near-equal sketches, a search may settle for neighbours up to twice as far as the nearest.
+_SLACK = 1.0
+
+_waves = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(LUMA_SIDE) + 0.5) * np.pi / LUMA_SIDE)
+_waves /= np.linalg.norm(_waves, axis=1, keepdims=True)
+_BASIS = (np.kron(_waves, _waves).T / LUMA_SIDE).astype(np.float32)
+
+
+def sketch(signatures: Floats) -> Floats:
+    """(..., SKETCH_LENGTH): the lowest cosine frequencies of the brightness.
+
+    Two sketches are never farther apart than the root mean square of the cells' differences.
+    """
+    return (signatures[..., :LUMA_BYTES] - 128) @ _BASIS
+
+
+def have_neighbours(sketches: Floats, radius: float) -> Indices:
+    """The rows that have another within `radius`."""
+    # A tree cannot split equal rows, and would compare each with all.
+    rows = sketches.view(f"V{SKETCH_LENGTH * sketches.itemsize}").ravel()
+    _, first, inverse, counts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
+    tree = _tree(sketches[first])
+    found = counts > 1
+    # In the tree's own order, one search leaves in the cache what the next one needs.
+    for start in range(0, len(first), _BLOCK):
+        block = tree.indices[start : start + _BLOCK]
+        # Any neighbour will do, so a rough search comes first: it is quick even in a crowd.
+        for slack in (10, 0):
+            block = block[~found[block]]
+            distances, _ = tree.query(tree.data[block], [2], slack, distance_upper_bound=radius)
+            found[block] = np.isfinite(distances).ravel()
+    return np.flatnonzero(found[inverse])
+
+
+class GrowingIndex:
+    """Sketches that arrive one by one, in k-d trees of doubling sizes (Bentley and Saxe's logarithmic method)."""
+
+    def __init__(self) -> None:
+        self._trees: list[KDTree] = []
+        self._recent = np.empty((_BLOCK, SKETCH_LENGTH), np.float32)
+        self._squares = np.empty(_BLOCK, np.float32)
+        self._filled = 0
+
+    def add(self, point: Floats) -> None:
+        self._recent[self._filled], self._squares[self._filled] = point, point @ point
+        self._filled += 1
+        if self._filled == _BLOCK:
+            points = self._recent.astype(np.float64)
+            while self._trees and self._trees[-1].n == len(points):
+                points = np.concatenate([self._trees.pop().data, points])
+            self._trees.append(_tree(points))
+            self._filled = 0
+
+    def near(self, point: Floats, radius: float, count: int) -> list[int]:
+        """The places, in order of arrival, of sketches within `radius`: the nearest `count` of each part."""
+        places, start = [], 0
+        for tree in self._trees:
+            _, rows = tree.query(point, count, _SLACK, distance_upper_bound=radius * (1 + _SLACK))
+            places += [start + row for row in np.ravel(rows).tolist() if row < tree.n]
+            start += tree.n
+        squares = self._squares[: self._filled] - self._recent[: self._filled] @ (2 * point) + point @ point
+        within = np.flatnonzero(squares <= radius**2)
+        if len(within) > count:
+            within = within[np.argpartition(squares[within], count)[:count]]
+        return [*places, *(start + within).tolist()]
+
+
+def _tree(points: Floats) -> "KDTree":
+    from scipy.spatial import KDTree
+
+    return KDTree(points, balanced_tree=False)
