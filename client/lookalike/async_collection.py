@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from lookalike.adding import Progress, add_items
 from lookalike.connection import Connection
 from lookalike.descriptions import CollectionInfo
+from lookalike.duplicates import DuplicateGroup, list_duplicates
 from lookalike.errors import UnavailableError, invalid
 from lookalike.examples import Ids, id_list
 from lookalike.folders import list_pictures
@@ -135,6 +136,10 @@ class AsyncCollection:
     def session(self, **query: Unpack[Query]) -> AsyncSession:
         """Starts a feedback session. It takes what `search` takes."""
         return AsyncSession(self._connection, self.name, query)
+
+    async def duplicates(self, where: Where | None = None) -> list[DuplicateGroup]:
+        """Groups the identical files and the resized or re-encoded copies among the items that pass the filter."""
+        return await list_duplicates(self._connection, self.name, where)
 
     async def wait_until_ready(self, timeout: float | None = None) -> None:
         """Waits for background fitting and indexing. Searches work without waiting."""

@@ -61,6 +61,7 @@ class Collection:
     search = blocking(AsyncCollection.search)
     search_many = iterating(AsyncCollection.search_many)
     session = wrapped(AsyncCollection.session, Session)
+    duplicates = blocking(AsyncCollection.duplicates)
     wait_until_ready = blocking(AsyncCollection.wait_until_ready)
 
 

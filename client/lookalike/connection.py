@@ -11,14 +11,14 @@ from google.protobuf.message import Message
 
 from lookalike.errors import LookalikeError, UnavailableError, error_for, invalid, over_limit
 from lookalike.transports import Stream, Transport
-from lookalike.v1 import collections_pb2, items_pb2, search_pb2, server_pb2
+from lookalike.v1 import collections_pb2, duplicates_pb2, items_pb2, search_pb2, server_pb2
 
 R = TypeVar("R", bound=Message)
 
 # Each method has a response type of its own, which thus names it.
 _METHODS = {
     method.output_type.full_name: f"/{service.full_name}/{method.name}"
-    for module in (collections_pb2, items_pb2, search_pb2, server_pb2)
+    for module in (collections_pb2, duplicates_pb2, items_pb2, search_pb2, server_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from lookalike import LookalikeError
 from lookalike_server.api import RefusalError
-from lookalike_server.cli import add, collections, demo, evaluate, items, plugins, search, serve
+from lookalike_server.cli import add, collections, demo, duplicates, evaluate, items, plugins, search, serve
 from lookalike_server.cli.connect import OwnerGoneError
 from lookalike_server.cli.output import note
 
@@ -21,6 +21,7 @@ COMMANDS = {
     "search": search,
     "collections": collections,
     "items": items,
+    "duplicates": duplicates,
     "plugins": plugins,
     "eval": evaluate,
     "demo": demo,

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from lookalike_server.engine.catalogue import Catalogue
+from lookalike_server.engine.duplicates import Duplicates
 from lookalike_server.engine.ingest import Ingest
 from lookalike_server.engine.items import Items
 from lookalike_server.engine.models import Models
@@ -36,6 +37,7 @@ class Engine:
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
         self.catalogue = Catalogue(self._backend, self.registry, self._presets, settings.default_preset)
         self.items = Items(self._backend, limits)
+        self.duplicates = Duplicates(self._backend, limits)
         self.models = Models(self._backend, self.registry)
         self.searcher = Searcher(self._backend, self.registry, self._presets, self.models, self._decoder, limits)
 

@@ -8,16 +8,17 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from lookalike.v1 import collections_pb2_grpc, items_pb2_grpc, search_pb2_grpc, server_pb2_grpc
+from lookalike.v1 import collections_pb2_grpc, duplicates_pb2_grpc, items_pb2_grpc, search_pb2_grpc, server_pb2_grpc
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
 from lookalike_server.rpc.about import ServerService
 from lookalike_server.rpc.collections import CollectionService
+from lookalike_server.rpc.duplicates import DuplicateService
 from lookalike_server.rpc.guard import Guard
 from lookalike_server.rpc.items import ItemService
 from lookalike_server.rpc.search import SearchService
 
-_SERVICES = [f"lookalike.v1.{name}Service" for name in ("Collection", "Item", "Search", "Server")]
+_SERVICES = [f"lookalike.v1.{name}Service" for name in ("Collection", "Duplicate", "Item", "Search", "Server")]
 _GRACE_SECONDS = 5
 
 
@@ -34,6 +35,7 @@ async def listening(engine: Engine, address: str) -> AsyncIterator[int]:
     # Some threads wait on the disk or a model, so there are more than cores.
     with ThreadPoolExecutor(2 * engine.settings.workers + 4, "lookalike-request") as pool:
         collections_pb2_grpc.add_CollectionServiceServicer_to_server(CollectionService(engine, pool), server)
+        duplicates_pb2_grpc.add_DuplicateServiceServicer_to_server(DuplicateService(engine, pool), server)
         items_pb2_grpc.add_ItemServiceServicer_to_server(ItemService(engine, pool), server)
         search_pb2_grpc.add_SearchServiceServicer_to_server(SearchService(engine, pool), server)
         server_pb2_grpc.add_ServerServiceServicer_to_server(ServerService(engine, pool), server)

@@ -1,0 +1,41 @@
+"""List the identical files and the resized or re-encoded copies in a collection."""
+
+import argparse
+from dataclasses import asdict
+from typing import Any
+
+from lookalike.duplicates import DuplicateGroup
+from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected
+from lookalike_server.cli.output import note, plain, print_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("collection", metavar="COLLECTION")
+    add_where_flag(parser)
+    parser.add_argument("--json", action="store_true", help="print a JSON array")
+    add_server_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with connected(arguments) as client:
+        groups = client.collection(arguments.collection).duplicates(arguments.where)
+    if arguments.json:
+        print_json(map(_as_json, groups))
+        return
+    for group in groups:
+        _print_group(group)
+    note(f"Groups: {len(groups):,}. Items besides the best of each: {sum(len(g.items) - 1 for g in groups):,}.")
+
+
+def _as_json(group: DuplicateGroup) -> dict[str, Any]:
+    items = [{k: v for k, v in asdict(item).items() if k not in ("vector", "working_copy")} for item in group.items]
+    return {"kind": group.kind, "items": items}
+
+
+def _print_group(group: DuplicateGroup) -> None:
+    best = group.items[0]
+    for item in group.items:
+        role = "best" if item is best else "identical" if item.digest == best.digest else "copy"
+        size = f"{item.picture.width}x{item.picture.height} {item.picture.format}" if item.picture else "vector"
+        print(f"{role:9}  {size:14}  {plain(item.id)}")
+    print()

@@ -1,0 +1,138 @@
+"""Groups a collection's identical files and copies, and hands the groups out in pages."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from cachetools import TTLCache
+
+from lookalike_server.api import Backend, Filter, Indices, Item, Reason, RefusalError, View
+from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.copies import RADIUS, CopyCollapser, signatures
+from lookalike_server.engine.copy_index import SKETCH_LENGTH, have_neighbours, sketch
+from lookalike_server.engine.items import chunks, key_array
+from lookalike_server.engine.where import parse_where
+from lookalike_server.engine.wording import invalid
+from lookalike_server.settings import Limits
+
+_LOSSLESS = {"PNG", "TIFF", "BMP"}
+_KEPT_LISTINGS, _KEPT_SECONDS = 4, 3600
+_TOKEN = re.compile(r"([0-9a-f]{16})-([0-9]{1,12})-([0-9]{1,12})")
+_IDS_AT_ONCE = 256
+
+Stopped = Callable[[], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """`members` has each item's id and key, the best first. `identical` says that all have the same bytes."""
+
+    members: list[tuple[str, int]]
+    identical: bool
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An item of the listing's group number `group`. A page that starts with it has the token `token`.
+
+    It `continues` its group if an earlier item of that has been given, on this page or before.
+    """
+
+    item: Item
+    group: int
+    identical: bool
+    continues: bool
+    token: str
+
+
+def find_groups(view: View, where: Filter | None, stopped: Stopped) -> list[Group]:
+    """The groups of two or more, in order of their best items' ids."""
+    keys = _suspects_best_first(view, view.matching(where), stopped)
+    collapser = CopyCollapser(view)
+    files_by_first: dict[int, dict[bytes, list[tuple[str, int]]]] = {}
+    for chunk, items in _read(view, keys, stopped):
+        for key, item in zip(chunk.tolist(), items, strict=True):
+            files = files_by_first.setdefault(collapser.first_of(item, key), {})
+            files.setdefault(item.digest, []).append((item.id, key))
+    groups = (
+        Group([member for same in files.values() for member in same], identical=len(files) == 1)
+        for files in files_by_first.values()
+    )
+    return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
+
+
+def _suspects_best_first(view: View, keys: Indices, stopped: Stopped) -> Indices:
+    """Those that share a digest or nearly a sketch with another. It keeps about 100 bytes an item, not the items."""
+    hashes, merits = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    sketches, signed = np.empty((len(keys), SKETCH_LENGTH), np.float32), np.zeros(len(keys), bool)
+    start = 0
+    for _, items in _read(view, keys, stopped):
+        end = start + len(items)
+        hashes[start:end], merits[start:end] = [hash(item.digest) for item in items], list(map(_merit, items))
+        places, rows = signatures([item.picture for item in items])
+        sketches[start + places], signed[start + places] = sketch(rows), True
+        start = end
+    _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    suspect = counts[inverse] > 1
+    if signed.any():
+        suspect[np.flatnonzero(signed)[have_neighbours(sketches[signed], RADIUS)]] = True
+    return keys[suspect][np.argsort(-merits[suspect], kind="stable")]
+
+
+def _merit(item: Item) -> int:
+    """More pixels are better; then a lossless format."""
+    picture = item.picture
+    return 2 * picture.width * picture.height + (picture.format in _LOSSLESS) if picture else 0
+
+
+def _read(view: View, keys: Indices, stopped: Stopped) -> Iterator[tuple[Indices, list[Item]]]:
+    for chunk in chunks(keys):
+        if stopped():
+            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
+        yield chunk, view.items(chunk)
+
+
+class Duplicates:
+    """Keeps the last few listings, so that their pages join up even while the collection changes."""
+
+    def __init__(self, backend: Backend, limits: Limits) -> None:
+        self._backend = backend
+        self._limits = limits
+        self._listings = TTLCache[tuple[str, str], list[Group]](_KEPT_LISTINGS, _KEPT_SECONDS)
+        self._lock = threading.Lock()
+
+    def entries(self, collection: str, where: str, token: str, stopped: Stopped) -> Generator[Entry]:
+        """Every group's items from `token` on, less those that were deleted or replaced since the listing was made."""
+        passing = parse_where(where, self._limits)
+        parsed = _TOKEN.fullmatch(token)
+        if token and not parsed:
+            raise invalid("`page_token` is not one that the server gave. Leave it empty to start.")
+        with self._backend.view(checked_name(collection)) as view:
+            current = hashlib.sha256(ascii((view.info.uid, view.info.revision, where)).encode()).hexdigest()[:16]
+            name, first, skipped = (parsed[1], int(parsed[2]), int(parsed[3])) if parsed else (current, 0, 0)
+            with self._lock:
+                groups = self._listings.get((view.info.uid, name))
+            if groups is None:
+                if name != current:
+                    raise invalid("The collection has changed, and this list of duplicates has expired. Start again.")
+                groups = find_groups(view, passing, stopped)
+            with self._lock:
+                self._listings[view.info.uid, name] = groups
+            for number in range(first, len(groups)):
+                start = skipped if number == first else 0
+                continues = start > 0
+                for place, item in _surviving(view, groups[number], start):
+                    resume = f"{name}-{number}-{place if continues else 0}"
+                    yield Entry(item, number, groups[number].identical, continues, resume)
+                    continues = True
+
+
+def _surviving(view: View, group: Group, start: int) -> Iterator[tuple[int, Item]]:
+    for offset in range(start, len(group.members), _IDS_AT_ONCE):
+        members = group.members[offset : offset + _IDS_AT_ONCE]
+        found = view.find([item_id for item_id, _ in members])
+        keys = {place: key for place, (item_id, key) in enumerate(members, offset) if found.get(item_id) == key}
+        yield from zip(keys, view.items(key_array(list(keys.values()))), strict=True)
