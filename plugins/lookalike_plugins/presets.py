@@ -1,5 +1,6 @@
 """The built-in presets."""
 
+from lookalike_plugins.extractors.huggingface import SIGLIP
 from lookalike_server.api import Part, Preset, hookimpl
 
 # Chosen by scripts/calibrate_classic.py.
@@ -21,6 +22,11 @@ def lookalike_presets() -> list[Preset]:
             name="dino",
             description="DINOv2-small: what a picture shows, as a vector and regions. One 88 MB download.",
             parts=(Part(extractor="dino"),),
+        ),
+        Preset(
+            name="siglip",
+            description="SigLIP 2: pictures and text in one space. Needs the `torch` extra and one 1.5 GB download.",
+            parts=(Part(extractor="transformers", options=SIGLIP),),
         ),
         Preset(
             name="classic",

@@ -19,10 +19,11 @@ class Extractor(Plugin, ABC):
     version: ClassVar[str] = "1"
     """Change it whenever the same picture and options would give other features, new weights included."""
 
-    gives_regions: ClassVar[bool] = False
+    gives_regions: bool = False
+    """If it depends on the options, set it in `__init__`: it is read before `load`."""
 
-    reads_text: ClassVar[bool] = False
-    """Whether it defines `extract_text`."""
+    reads_text: bool = False
+    """Whether it defines `extract_text`. If that depends on the model, `load` may set it."""
 
     def load(self) -> None:
         """Does slow set-up, such as reading a model. Called once, before the first `extract`."""
