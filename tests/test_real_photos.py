@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from lookalike import Client, Id, path_of
+from lookalike import Client, Id, Text, path_of
 from tests.support.making import ids
 
 pytestmark = pytest.mark.slow
@@ -43,3 +43,19 @@ def test_all_eight_orientations_find_each_other(create, datasets):
     photos.add_folder([datasets / "formats", datasets / "corel1k/mountains"]).raise_for_failures()
     for path in (datasets / "formats/exif-orientation").glob("*.jpg"):
         assert {path_of(hit.id).parent for hit in photos.search(like=path, limit=9)} == {path.parent}
+
+
+def test_text_with_the_real_model(create, datasets):
+    pytest.importorskip("torch")
+    photos = create("siglip")
+    photos.add_folder(
+        [path for name in ("buses", "horses", "beach") for path in sorted((datasets / "corel1k" / name).iterdir())[:6]]
+    )
+
+    def categories(**query):
+        return [path_of(hit.id).parent.name for hit in photos.search(**query, limit=100)]
+
+    assert categories(like=Text("A Red Bus"))[:6] == ["buses"] * 6
+    assert categories(like=Text("outdoors"), unlike=Text("a horse"))[-3:] == ["horses"] * 3
+    mixed = categories(like=[Text("a horse"), datasets / "corel1k/buses/399.jpg"])
+    assert set(mixed[:10]) == {"horses", "buses"}

@@ -4,6 +4,7 @@ from lookalike.async_client import AsyncClient
 from lookalike.async_collection import AsyncCollection
 from lookalike.client import Client, Collection, Session
 from lookalike.descriptions import CollectionInfo, PluginInfo
+from lookalike.duplicates import DuplicateGroup
 from lookalike.errors import (
     AccessError,
     AlreadyExistsError,
@@ -16,9 +17,9 @@ from lookalike.errors import (
     ServerError,
     UnavailableError,
 )
-from lookalike.examples import Id, Vector
+from lookalike.examples import Crop, Id, Text, Vector
 from lookalike.file_ids import id_of, path_of
-from lookalike.hits import Hit, Hits
+from lookalike.hits import Hit, Hits, Match
 from lookalike.items import Item, PictureInfo, StoredItem
 from lookalike.reports import AddReport, Failure
 from lookalike.session import AsyncSession
@@ -33,6 +34,8 @@ __all__ = [
     "Client",
     "Collection",
     "CollectionInfo",
+    "Crop",
+    "DuplicateGroup",
     "FailedPreconditionError",
     "Failure",
     "Hit",
@@ -42,6 +45,7 @@ __all__ = [
     "Item",
     "ItemsFailedError",
     "LookalikeError",
+    "Match",
     "NotFoundError",
     "PictureInfo",
     "PluginInfo",
@@ -49,6 +53,7 @@ __all__ = [
     "ServerError",
     "Session",
     "StoredItem",
+    "Text",
     "UnavailableError",
     "Vector",
     "id_of",

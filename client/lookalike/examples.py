@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lookalike.errors import invalid
-from lookalike.hits import Hit
+from lookalike.hits import Box, Hit
 from lookalike.items import StoredItem
 from lookalike.pictures import Picture, PilImage, picture_bytes
 from lookalike.v1 import search_pb2 as pb
@@ -28,7 +28,24 @@ class Vector:
 
 
 Identified = Id | Hit | StoredItem
-Example = Picture | Identified | Vector
+
+
+@dataclass(frozen=True)
+class Text:
+    """A description, for a collection whose preset reads text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Crop:
+    """Part of a picture or a stored item. `box` is left, top, right and bottom, as fractions of the upright picture."""
+
+    source: Picture | Identified
+    box: Box
+
+
+Example = Picture | Identified | Vector | Text | Crop
 Examples = Example | Iterable[Example]
 Ids = str | Identified | Iterable[str | Identified]
 
@@ -52,6 +69,10 @@ def example_message(example: Example, image_limit: int) -> pb.Example:
         )
     if isinstance(example, Identified):
         return pb.Example(id=checked_text(example.id, "An id"))
+    if isinstance(example, Text):
+        return pb.Example(text=checked_text(example.text, "A text"))
+    if isinstance(example, Crop):
+        return _crop_message(example, image_limit)
     if isinstance(example, Vector):
         return pb.Example(vector=pack_vector(example.values))
     if not isinstance(example, os.PathLike | bytes | bytearray | memoryview | PilImage):
@@ -60,6 +81,17 @@ def example_message(example: Example, image_limit: int) -> pb.Example:
             "and wrap numbers in Vector(...)."
         )
     return pb.Example(image=picture_bytes(example, image_limit))
+
+
+def _crop_message(crop: Crop, image_limit: int) -> pb.Example:
+    if isinstance(crop.source, Text | Vector | Crop):
+        raise invalid(f"A Crop is of a picture or a stored item, not of a {type(crop.source).__name__}.")
+    message = example_message(crop.source, image_limit)
+    try:
+        message.crop.left, message.crop.top, message.crop.right, message.crop.bottom = map(float, crop.box)
+    except (TypeError, ValueError):
+        raise invalid(f"A box is four numbers: left, top, right and bottom. This is {crop.box!r}.") from None
+    return message
 
 
 def id_list(ids: Ids | None) -> list[str]:

@@ -6,6 +6,16 @@ from typing import Any
 from lookalike.v1 import search_pb2 as pb
 from lookalike.values import decode_fields
 
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Match:
+    """How a hit matches one example. `box` is its best-matching region, as `Crop` takes one, if there are regions."""
+
+    similarity: float
+    box: Box | None
+
 
 @dataclass(frozen=True)
 class Hit:
@@ -19,6 +29,13 @@ class Hit:
     """For `all_of`, its score for each example."""
     front: int | None = None
     """For `all_of`, its Pareto front by those scores."""
+    matches: tuple[Match, ...] = ()
+    """With `explain`, one for each example."""
+
+
+def _match(message: pb.Match) -> Match:
+    box = message.box
+    return Match(message.similarity, (box.left, box.top, box.right, box.bottom) if message.HasField("box") else None)
 
 
 def _hit(message: pb.Hit) -> Hit:
@@ -29,6 +46,7 @@ def _hit(message: pb.Hit) -> Hit:
         decode_fields(message.metadata),
         tuple(message.example_scores),
         message.front if message.HasField("front") else None,
+        tuple(map(_match, message.matches)),
     )
 
 

@@ -28,6 +28,9 @@ class Query(TypedDict, total=False):
     exact: bool
     min_similarity: float | None
     unjudged_only: bool
+    explain: bool
+    collapse_copies: bool
+    group_by: str | None
     suggestions: int
     suggest: Literal["informative", "top"] | None
 
@@ -49,6 +52,9 @@ async def search_request(connection: Connection, collection: str, query: Query) 
         offset=checked_count(query.get("offset", 0), "`offset`"),
         ranker=checked_text(query.get("ranker") or "", "`ranker`"),
         measure=checked_text(query.get("measure") or "", "`measure`"),
+        explain=bool(query.get("explain")),
+        collapse_copies=bool(query.get("collapse_copies")),
+        group_by=checked_text(query.get("group_by") or "", "`group_by`"),
         exact=bool(query.get("exact")),
         min_similarity=None if floor is None else float(floor),
         unjudged_only=bool(query.get("unjudged_only")),

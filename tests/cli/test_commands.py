@@ -82,6 +82,9 @@ def test_search_takes_files_and_ids(here, photos, folder):
     assert found("--like", f"id:{folder}/0.png", "--limit", 1) == ["plain"]
     assert found("--like", folder / "1.png", folder / "2.png", "--where", '{"year": 2020}') == ["plain"]
     assert found("--like", "plain", "--where", '{"year": 1}') == []
+    assert len(found("--like", f"{folder}/1.png@0,0,.5,1", "id:plain@0.1,0.1,0.9,0.9")) == 6
+    assert "front" in here("search", photos.name, "--all-of", "plain", folder / "1.png", "--explain").out
+    assert "'siglip'" in here("search", photos.name, "--text", "a beach", status=1).err
     assert "neither a file nor the id" in here("search", photos.name, "--like", "typo.jpg", status=1).err
 
 

@@ -123,6 +123,36 @@ class PictureInfo(google.protobuf.message.Message):
 global___PictureInfo = PictureInfo
 
 @typing.final
+class Box(google.protobuf.message.Message):
+    """A rectangle, in fractions of the upright picture's width and height, from its top left corner."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LEFT_FIELD_NUMBER: builtins.int
+    TOP_FIELD_NUMBER: builtins.int
+    RIGHT_FIELD_NUMBER: builtins.int
+    BOTTOM_FIELD_NUMBER: builtins.int
+    left: builtins.float
+    """From 0, and less than `right`."""
+    top: builtins.float
+    """From 0, and less than `bottom`."""
+    right: builtins.float
+    """Up to 1."""
+    bottom: builtins.float
+    """Up to 1."""
+    def __init__(
+        self,
+        *,
+        left: builtins.float = ...,
+        top: builtins.float = ...,
+        right: builtins.float = ...,
+        bottom: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bottom", b"bottom", "left", b"left", "right", b"right", "top", b"top"]) -> None: ...
+
+global___Box = Box
+
+@typing.final
 class Item(google.protobuf.message.Message):
     """A stored item."""
 

@@ -22,22 +22,32 @@ class Example(google.protobuf.message.Message):
     IMAGE_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
     VECTOR_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    CROP_FIELD_NUMBER: builtins.int
     image: builtins.bytes
     """A picture file."""
     id: builtins.str
     """A stored item, which is then left out of the hits."""
     vector: builtins.bytes
     """Little-endian float32 values, as many as the collection's vectors have."""
+    text: builtins.str
+    """A description, for a collection whose preset reads text."""
+    @property
+    def crop(self) -> lookalike.v1.common_pb2.Box:
+        """Searches with only this part of the image or the stored item. Unset means all of it."""
+
     def __init__(
         self,
         *,
         image: builtins.bytes = ...,
         id: builtins.str = ...,
         vector: builtins.bytes = ...,
+        text: builtins.str = ...,
+        crop: lookalike.v1.common_pb2.Box | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["id", b"id", "image", b"image", "source", b"source", "vector", b"vector"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "image", b"image", "source", b"source", "vector", b"vector"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["image", "id", "vector"] | None: ...
+    def HasField(self, field_name: typing.Literal["crop", b"crop", "id", b"id", "image", b"image", "source", b"source", "text", b"text", "vector", b"vector"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["crop", b"crop", "id", b"id", "image", b"image", "source", b"source", "text", b"text", "vector", b"vector"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["image", "id", "vector", "text"] | None: ...
 
 global___Example = Example
 
@@ -82,6 +92,9 @@ class SearchRequest(google.protobuf.message.Message):
     ALL_OF_FIELD_NUMBER: builtins.int
     SUGGESTIONS_FIELD_NUMBER: builtins.int
     SUGGEST_FIELD_NUMBER: builtins.int
+    EXPLAIN_FIELD_NUMBER: builtins.int
+    COLLAPSE_COPIES_FIELD_NUMBER: builtins.int
+    GROUP_BY_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     where: builtins.str
@@ -104,6 +117,14 @@ class SearchRequest(google.protobuf.message.Message):
     """How many unjudged items to suggest for judging, up to 100. Zero means none."""
     suggest: builtins.str
     """How to choose them: `informative` or `top`. Empty means the ranker's way."""
+    explain: builtins.bool
+    """If true, each hit says how it matches each example."""
+    collapse_copies: builtins.bool
+    """If true, a hit that is a copy of a better one is dropped, before paging."""
+    group_by: builtins.str
+    """A metadata field. Of the hits that share a value of it, only the best is kept, before paging. Hits without the
+    field are all kept. Empty means no grouping.
+    """
     @property
     def like(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Example]:
         """Examples of the thing sought. Give either these or `all_of`."""
@@ -148,15 +169,43 @@ class SearchRequest(google.protobuf.message.Message):
         all_of: collections.abc.Iterable[global___Example] | None = ...,
         suggestions: builtins.int = ...,
         suggest: builtins.str = ...,
+        explain: builtins.bool = ...,
+        collapse_copies: builtins.bool = ...,
+        group_by: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "limit", b"limit", "min_similarity", b"min_similarity"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collection", b"collection", "exact", b"exact", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collapse_copies", b"collapse_copies", "collection", b"collection", "exact", b"exact", "explain", b"explain", "group_by", b"group_by", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "where", b"where"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_limit", b"_limit"]) -> typing.Literal["limit"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_min_similarity", b"_min_similarity"]) -> typing.Literal["min_similarity"] | None: ...
 
 global___SearchRequest = SearchRequest
+
+@typing.final
+class Match(google.protobuf.message.Message):
+    """How a hit matches one example."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SIMILARITY_FIELD_NUMBER: builtins.int
+    BOX_FIELD_NUMBER: builtins.int
+    similarity: builtins.float
+    """The plain measure between the two."""
+    @property
+    def box(self) -> lookalike.v1.common_pb2.Box:
+        """The hit's region that is most like the example. Unset if either has no regions."""
+
+    def __init__(
+        self,
+        *,
+        similarity: builtins.float = ...,
+        box: lookalike.v1.common_pb2.Box | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["box", b"box"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["box", b"box", "similarity", b"similarity"]) -> None: ...
+
+global___Match = Match
 
 @typing.final
 class Hit(google.protobuf.message.Message):
@@ -188,6 +237,7 @@ class Hit(google.protobuf.message.Message):
     METADATA_FIELD_NUMBER: builtins.int
     EXAMPLE_SCORES_FIELD_NUMBER: builtins.int
     FRONT_FIELD_NUMBER: builtins.int
+    MATCHES_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The item's id."""
     score: builtins.float
@@ -206,6 +256,10 @@ class Hit(google.protobuf.message.Message):
     def example_scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """For `all_of`, its score for each example. A hit that the ranker did not score has its similarities here."""
 
+    @property
+    def matches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Match]:
+        """One for each `like` or `all_of` example, in order, if `explain` was set."""
+
     def __init__(
         self,
         *,
@@ -215,9 +269,10 @@ class Hit(google.protobuf.message.Message):
         metadata: collections.abc.Mapping[builtins.str, lookalike.v1.common_pb2.Value] | None = ...,
         example_scores: collections.abc.Iterable[builtins.float] | None = ...,
         front: builtins.int | None = ...,
+        matches: collections.abc.Iterable[global___Match] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_front", b"_front", "front", b"front"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_front", b"_front", "example_scores", b"example_scores", "front", b"front", "id", b"id", "metadata", b"metadata", "score", b"score", "similarity", b"similarity"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_front", b"_front", "example_scores", b"example_scores", "front", b"front", "id", b"id", "matches", b"matches", "metadata", b"metadata", "score", b"score", "similarity", b"similarity"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_front", b"_front"]) -> typing.Literal["front"] | None: ...
 
 global___Hit = Hit

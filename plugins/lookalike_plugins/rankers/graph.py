@@ -51,9 +51,31 @@ def propagate(graph: Graph, seeds: Floats, alpha: float, steps: int) -> Floats:
     """Iterates f ← αSf + (1 − α)y from f = y. seeds, which is y: (vertices,) or (vertices, columns)."""
     # BLAS multiplies a matrix this full sooner than SciPy skips its zeros.
     full = seeds.ndim == 2 and graph.nnz > len(seeds) ** 2 / 16
-    onward = alpha * (graph.toarray() if full else graph)
-    kept = (1 - alpha) * seeds
-    spread = seeds
+    return iterate(alpha * (graph.toarray() if full else graph), (1 - alpha) * seeds, seeds, steps)
+
+
+def mutual_graph(cosines: Floats, neighbours: int) -> Graph:
+    """Links with the weight cos³, or a tenth of it if only one end chose the other: such links lead into hubs."""
+    chosen = neighbour_graph(cosines, neighbours, lambda near: np.clip(near, 0, 1) ** 3)
+    return (0.9 * chosen.minimum(chosen.T) + 0.1 * chosen.maximum(chosen.T)).tocsr()
+
+
+def smooth(weights: Graph, start: Floats, alpha: float, steps: int, fixed: int = 0) -> Floats:
+    """Moves each score, by α, towards its neighbours' mean. The first `fixed` vertices keep theirs.
+
+    A vertex whose links are weak beside the usual ones keeps more of its own.
+    """
+    from scipy.sparse import diags_array
+
+    degrees: Floats = weights.sum(axis=1)
+    shares = alpha / (degrees + 0.02 * np.median(degrees) + 1e-12)
+    shares[:fixed] = 0
+    return iterate((diags_array(shares) @ weights).tocsr(), (1 - shares * degrees) * start, start, steps)
+
+
+def iterate(onward: "Graph | Floats", kept: Floats, start: Floats, steps: int) -> Floats:
+    """f ← Af + b, from `start`."""
+    spread = start
     for _ in range(steps):
         spread = onward @ spread + kept
     return spread

@@ -12,7 +12,7 @@ from lookalike_server.api.measure import Measure
 from lookalike_server.api.model import Fitted, Model
 from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.preset import Part, Preset
-from lookalike_server.api.ranker import Mode, Probe, Query, Ranker, Ranking, Suggest
+from lookalike_server.api.ranker import Kind, Mode, Probe, Query, Ranker, Ranking, Suggest
 from lookalike_server.api.records import (
     Change,
     CollectionInfo,
@@ -41,6 +41,7 @@ __all__ = [
     "Floats",
     "Indices",
     "Item",
+    "Kind",
     "Measure",
     "Metadata",
     "Metric",

@@ -13,8 +13,12 @@ Indices = NDArray[np.integer[Any]]
 
 def unit(vectors: Floats) -> Floats:
     """Scales along the last axis to length 1. A zero vector stays zero."""
-    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64))[..., None]
-    scaled: Floats = (vectors / np.where(lengths > 0, lengths, 1)).astype(vectors.dtype, copy=False)
+    squares = np.einsum("...i,...i->...", vectors, vectors)
+    if not np.all((squares > 1e-24) & (squares < 1e36)):
+        # Several times slower, but safe from underflow and overflow.
+        squares = np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64)
+    scales = 1 / np.sqrt(np.where(squares > 0, squares, 1))
+    scaled: Floats = vectors * scales.astype(np.result_type(vectors, np.float32))[..., None]
     return scaled
 
 

@@ -23,8 +23,9 @@ def kind_of(value: Scalar) -> Literal["text", "boolean", "number"]:
     return "text" if isinstance(value, str) else "boolean" if isinstance(value, bool) else "number"
 
 
-def _identity(value: Value) -> object:
-    return tuple(map(_identity, value)) if isinstance(value, list) else (kind_of(value), value)
+def identity(value: Value) -> object:
+    """Hashable, and equal for just those values that a filter takes to be equal."""
+    return tuple(map(identity, value)) if isinstance(value, list) else (kind_of(value), value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +37,14 @@ class In:
 
     @cached_property
     def _wanted(self) -> frozenset[object]:
-        return frozenset(map(_identity, self.values))
+        return frozenset(map(identity, self.values))
 
     def matches(self, metadata: Metadata) -> bool:
         value = metadata.get(self.field)
         if value is None:
             return False
-        return _identity(value) in self._wanted or (
-            isinstance(value, list) and not self._wanted.isdisjoint(map(_identity, value))
+        return identity(value) in self._wanted or (
+            isinstance(value, list) and not self._wanted.isdisjoint(map(identity, value))
         )
 
 

@@ -27,5 +27,5 @@ class Preset(BaseModel):
     description: str = ""
     parts: tuple[Part, ...] = ()
     measure: str = "cosine"
-    like_ranker: str = "knn"
-    all_of_ranker: str = "knn"
+    like_ranker: str = "diffusion"
+    all_of_ranker: str = "conjunction"

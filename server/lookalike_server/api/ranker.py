@@ -3,7 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lookalike_server.api.features import FeatureBatch, Features, Floats, Indices
 from lookalike_server.api.measure import Measure
@@ -11,6 +15,7 @@ from lookalike_server.api.model import Fitted, Model
 from lookalike_server.api.plugin import Plugin
 
 Mode = Literal["like", "all_of"]
+Kind = Literal["picture", "crop", "text"]
 Suggest = Literal["informative", "top"]
 
 
@@ -19,7 +24,7 @@ class Query:
     """What is sought. `examples` holds at least one item; the other batches may be empty.
 
     With the mode `like` the examples show one thing; with `all_of`, 2 to 8 things that must all be there.
-    `fitted` holds the ranker's models, by name.
+    `fitted` holds the ranker's models, by name. `given_as` has the kind of each example, then of each `unlike`.
     """
 
     examples: FeatureBatch
@@ -29,12 +34,20 @@ class Query:
     measure: Measure
     mode: Mode = "like"
     fitted: Mapping[str, Fitted] = field(default_factory=dict)
+    given_as: Sequence[Kind] = ()
 
-    @property
+    @cached_property
+    def kinds(self) -> NDArray[np.str_]:
+        """The `Kind` of each positive, then of each negative. A text's similarities are far below a picture's."""
+        given = list(self.given_as) or ["picture"] * (len(self.examples) + len(self.unlike))
+        examples, unlike = given[: len(self.examples)], given[len(self.examples) :]
+        return np.array([*examples, *["picture"] * len(self.relevant), *unlike, *["picture"] * len(self.irrelevant)])
+
+    @cached_property
     def positives(self) -> FeatureBatch:
         return FeatureBatch.join(self.examples, self.relevant)
 
-    @property
+    @cached_property
     def negatives(self) -> FeatureBatch:
         return FeatureBatch.join(self.unlike, self.irrelevant)
 
@@ -76,7 +89,10 @@ class Ranker(Plugin, ABC):
     """Whether a search without regions is refused."""
 
     uses_regions: ClassVar[bool] = False
-    """Whether candidates should have regions where the collection does, though it works without."""
+    """Whether candidates should have any regions there are, though it works without. With a crop they do."""
+
+    copies_first: ClassVar[bool] = False
+    """Whether the engine should lift resized and recompressed copies of a single example to the top."""
 
     measure: ClassVar[str | None] = None
     """The measure to use when the search names none, in place of the preset's, if the examples allow it."""

@@ -1,15 +1,30 @@
 """What a word on the command line stands for: a file, or a stored item."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
-from lookalike import Collection, Id, NotFoundError, id_of
+from lookalike import Collection, Crop, Id, NotFoundError, Text, id_of
 from lookalike.examples import Example
 from lookalike.folders import located
 
+_CROP = re.compile(r"(.+)@((?:\d*\.?\d+,){3}\d*\.?\d+)", re.DOTALL)
+
 
 def example(collection: Collection, text: str) -> Example:
+    if text.startswith("text:"):
+        return Text(text.removeprefix("text:"))
+    try:
+        return _picture(collection, text)
+    except NotFoundError:
+        if not (found := _CROP.fullmatch(text)):
+            raise
+    left, top, right, bottom = map(float, found[2].split(","))
+    return Crop(_picture(collection, found[1]), (left, top, right, bottom))
+
+
+def _picture(collection: Collection, text: str) -> Path | Id:
     # Unlike Path's, these do not raise on a name that is too long or starts with an unknown user.
     if not text.startswith("id:") and os.path.isfile(os.path.expanduser(text)):  # noqa: PTH111, PTH113
         return Path(text)

@@ -3,20 +3,25 @@
 import argparse
 from dataclasses import asdict
 
-from lookalike import Hits
+from lookalike import Hits, Match
+from lookalike.errors import invalid
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
 from lookalike_server.cli.naming import example, stored_id
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "An example X is a picture file, or else an item's id. Write id:X for an id that is also a file."
+    parser.epilog = (
+        "An example X is a picture file, or else an item's id. Write id:X for an id that is also a file, text:T for a "
+        "description, and X@LEFT,TOP,RIGHT,BOTTOM for a crop, in fractions."
+    )
     parser.add_argument("collection", metavar="COLLECTION")
-    sought = parser.add_mutually_exclusive_group(required=True)
+    sought = parser.add_mutually_exclusive_group()
     sought.add_argument("--like", metavar="X", nargs="+", action="extend", default=[], help="examples of what to find")
     sought.add_argument(
         "--all-of", metavar="X", nargs="+", action="extend", default=[], help="2 to 8 things that must all be there"
     )
+    parser.add_argument("--text", metavar="T", action="append", default=[], help="a description of what to find")
     parser.add_argument(
         "--unlike", metavar="X", nargs="+", action="extend", default=[], help="examples of what to avoid"
     )
@@ -30,17 +35,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--options", metavar="JSON", type=json_object, help="the ranker's options")
     parser.add_argument("--min-similarity", metavar="S", type=float, help="drop hits that are less similar")
     parser.add_argument("--exact", action="store_true", help="choose candidates by comparing with every item")
+    parser.add_argument("--group-by", metavar="FIELD", help="keep only the best hit for each value of this field")
+    parser.add_argument("--collapse-copies", action="store_true", help="keep only the best of each set of copies")
+    parser.add_argument("--explain", action="store_true", help="show how each hit matches each example")
     parser.add_argument("--json", action="store_true", help="print the hits as a JSON array")
     add_server_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    like, all_of = list(arguments.like), list(arguments.all_of)
+    (all_of or like).extend(f"text:{text}" for text in arguments.text)
+    if not like and not all_of:
+        raise invalid("Say what to find, with --like, --all-of or --text.")
     with connected(arguments) as client:
         collection = client.collection(arguments.collection)
         hits = collection.search(
-            like=[example(collection, text) for text in arguments.like],
+            like=[example(collection, text) for text in like],
             unlike=[example(collection, text) for text in arguments.unlike],
-            all_of=[example(collection, text) for text in arguments.all_of],
+            all_of=[example(collection, text) for text in all_of],
             relevant=[stored_id(collection, text) for text in arguments.relevant or ()],
             irrelevant=[stored_id(collection, text) for text in arguments.irrelevant or ()],
             where=arguments.where,
@@ -50,12 +62,19 @@ def run(arguments: argparse.Namespace) -> None:
             measure=arguments.measure,
             options=arguments.options,
             min_similarity=arguments.min_similarity,
+            group_by=arguments.group_by,
+            collapse_copies=arguments.collapse_copies,
+            explain=arguments.explain,
             exact=arguments.exact,
         )
     if arguments.json:
         print_json(map(asdict, hits))
     else:
         print_hits(hits, arguments.offset)
+
+
+def _match_text(match: Match) -> str:
+    return f"{match.similarity:.3f}" + (f" @{','.join(f'{edge:.2f}' for edge in match.box)}" if match.box else "")
 
 
 def print_hits(hits: Hits, offset: int = 0) -> None:
@@ -67,6 +86,8 @@ def print_hits(hits: Hits, offset: int = 0) -> None:
     if any(hit.front is not None for hit in hits):
         columns["front"] = [hit.front for hit in hits]
         columns["for each example"] = [" ".join(f"{score:.3g}" for score in hit.example_scores) for hit in hits]
+    if any(hit.matches for hit in hits):
+        columns["matches"] = [" | ".join(map(_match_text, hit.matches)) for hit in hits]
     columns["id"] = [hit.id for hit in hits]
     if any(hit.metadata for hit in hits):
         columns["metadata"] = [fields_text(hit.metadata) for hit in hits]

@@ -51,6 +51,10 @@ class Models:
         self._given_up: LRUCache[_Identity, None] = LRUCache(1024)
         self._background = ThreadPoolExecutor(1, "lookalike-fit")
 
+    @staticmethod
+    def must_fit(collection: CollectionInfo, models: Sequence[Model]) -> bool:
+        return any(_usable_stamp(collection, model.name) is None for model in models)
+
     def prepare(self, collection: CollectionInfo, models: Sequence[Model]) -> None:
         """Fits and stores what cannot be used as it is. Done ahead of a search, whose revision then holds."""
         for model in models:

@@ -35,7 +35,7 @@ _SIDEWAYS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
 
 @dataclass(frozen=True)
 class Decoded:
-    """`picture` is upright 8-bit sRGB with no metadata, and at most `WORKING_SIZE` on a side."""
+    """`picture` is upright 8-bit sRGB with no metadata, and by default at most `WORKING_SIZE` on a side."""
 
     picture: Image.Image
     info: PictureInfo
@@ -50,7 +50,7 @@ class Decoder:
         self._budget = PixelBudget(pixel_budget)
         install_hooks()
 
-    def decode(self, data: bytes) -> Decoded:
+    def decode(self, data: bytes, longest: int = WORKING_SIZE) -> Decoded:
         """Decode the first or primary frame. Every failure is a `RefusalError`."""
         if not data:
             raise RefusalError(Reason.INVALID_PICTURE, "The file is empty.")
@@ -59,24 +59,24 @@ class Decoder:
         format_name = identify(data)
         try:
             with decoding_scope(self._max_pixels):
-                return self._decode_despite_metadata(data, format_name)
+                return self._decode_despite_metadata(data, format_name, longest)
         except Exception as error:  # on damaged files, Pillow's readers raise every kind
             reason, message = _explain(error, format_name)
         # Raised out here, a refusal keeps no frames alive that hold a half-decoded picture.
         raise RefusalError(reason, message)
 
-    def _decode_despite_metadata(self, data: bytes, format_name: str) -> Decoded:
+    def _decode_despite_metadata(self, data: bytes, format_name: str, longest: int) -> Decoded:
         try:
-            return self._decode(data, format_name)
+            return self._decode(data, format_name, longest)
         except (RefusalError, MemoryError):
             raise
         except Exception:
             bare = without_metadata(data, format_name)
             if len(bare) == len(data):
                 raise
-        return self._decode(bare, format_name)
+        return self._decode(bare, format_name, longest)
 
-    def _decode(self, data: bytes, format_name: str) -> Decoded:
+    def _decode(self, data: bytes, format_name: str, longest: int) -> Decoded:
         canvas = canvas_size(data, format_name)
         check_size(canvas, self._max_pixels)
         with self._budget.reserve(canvas[0] * canvas[1]):
@@ -85,7 +85,7 @@ class Decoder:
 
         draft = format_name == "JPEG" and is_scalable_jpeg(data)
         with self._budget.reserve(image.width * image.height), closing(image):
-            small, (width, height) = load_shrunk(image, WORKING_SIZE, draft=draft)
+            small, (width, height) = load_shrunk(image, longest, draft=draft)
             turn, profile = _turn_to_upright(image), image.info.get("icc_profile")
             # WebP's and AVIF's decoders hold canvases of their own until the image is dropped.
             del image

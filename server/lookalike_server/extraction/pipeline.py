@@ -52,6 +52,11 @@ class SharedExtractor:
                 raise plugin_fault("extractor", self.extractor.name, "did not return Features")
             return Features(self._checked("a vector", features.vector, None), self._checked_regions(features))
 
+    def extract_text(self, text: str) -> Floats:
+        self.load()
+        with blaming("extractor", self.extractor.name):
+            return self._checked("a vector", self.extractor.extract_text(text).vector, None)
+
     def _checked_regions(self, features: Features) -> Regions | None:
         regions = features.regions
         if (regions is not None) != self.extractor.gives_regions:
@@ -106,3 +111,11 @@ class Pipeline:
             np.concatenate([features.vector * np.float32(weight) for features, weight in outputs]),
             next((features.regions for features, _ in outputs if features.regions is not None), None),
         )
+
+    @property
+    def reads_text(self) -> bool:
+        """Known once it is loaded."""
+        return bool(self.parts) and all(part.extractor.reads_text for part, _ in self.parts)
+
+    def extract_text(self, text: str) -> Features:
+        return Features(np.concatenate([part.extract_text(text) * np.float32(weight) for part, weight in self.parts]))

@@ -84,12 +84,17 @@ def _search(request: pb.SearchRequest) -> engine.Search:
         unjudged_only=request.unjudged_only,
         suggestions=request.suggestions,
         suggest=request.suggest,
+        explain=request.explain,
+        collapse_copies=request.collapse_copies,
+        group_by=request.group_by,
     )
 
 
 def _example(message: pb.Example) -> engine.Example:
     source = message.WhichOneof("source")
-    return engine.Example(**{source: getattr(message, source)}) if source else engine.Example()
+    box = message.crop
+    crop = (box.left, box.top, box.right, box.bottom) if message.HasField("crop") else None
+    return engine.Example(**{source: getattr(message, source)}, crop=crop) if source else engine.Example()
 
 
 def _hit_message(hit: engine.Hit) -> pb.Hit:
@@ -97,4 +102,8 @@ def _hit_message(hit: engine.Hit) -> pb.Hit:
         id=hit.item.id, score=hit.score, similarity=hit.similarity, example_scores=hit.example_scores, front=hit.front
     )
     write_fields(message.metadata, hit.item.metadata)
+    for match in hit.matches:
+        added = message.matches.add(similarity=match.similarity)
+        if match.box:
+            added.box.left, added.box.top, added.box.right, added.box.bottom = match.box
     return message

@@ -68,7 +68,11 @@ class Ordering:
             if fresh.any():
                 yield keys[fresh], similarities[:, fresh]
                 given = np.concatenate([given, keys[fresh]])
-            if exhausted or bar < self.min_similarity:
+            # A shortlist for another measure may have missed some, so then it takes a stage with none to stop.
+            any_left = (
+                not self.retriever.follows_index and (self._overall(similarities)[fresh] >= self.min_similarity).any()
+            )
+            if exhausted or (bar < self.min_similarity and not any_left):
                 return
 
     def _sorted(self, block: Scored, wanted: int) -> Iterator[Hit]:

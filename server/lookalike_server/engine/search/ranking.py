@@ -6,6 +6,7 @@ import numpy as np
 
 from lookalike_server.api import (
     CollectionInfo,
+    FeatureBatch,
     Floats,
     Indices,
     Measure,
@@ -14,11 +15,13 @@ from lookalike_server.api import (
     Ranker,
     Reason,
     RefusalError,
+    View,
     pareto_fronts,
 )
 from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.registry import Registry, instantiate
+from lookalike_server.engine.search.checked_measure import CheckedMeasure
 from lookalike_server.engine.search.request import Search
 from lookalike_server.engine.search.retrieval import Retriever
 
@@ -49,7 +52,8 @@ def choose_ranker(search: Search, preset: Preset, registry: Registry) -> Ranker:
 
 def choose_measure(search: Search, preset: Preset, ranker: Ranker, registry: Registry, has_regions: bool) -> Measure:
     preferred = ranker.measure and (has_regions or not registry.measures[ranker.measure].needs_regions)
-    return instantiate(registry.measures, search.measure or (preferred and ranker.measure) or preset.measure, {})
+    name = search.measure or (preferred and ranker.measure) or preset.measure
+    return CheckedMeasure(instantiate(registry.measures, name, {}))
 
 
 def check_regions(ranker: Ranker, measure: Measure, collection: CollectionInfo) -> None:
@@ -82,6 +86,7 @@ def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
     with blaming("ranker", ranker.name):
         ranking = ranker.rank(query, candidates)
         scores = _checked(ranker, ranking.scores, len(keys))
+        scores = _tied_for_equal_content(scores, candidates, retriever.view)
         suggested = None if ranking.suggestions is None else keys[ranking.suggestions]
         if query.mode == "like":
             return Scored(keys, scores, suggested=suggested)
@@ -90,6 +95,20 @@ def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
     if ranking.example_scores is None:
         example_scores = retriever.similarities(query.examples, keys)
     return Scored(keys, scores, example_scores, pareto_fronts(example_scores), suggested)
+
+
+def _tied_for_equal_content(scores: Floats, candidates: FeatureBatch, view: View) -> Floats:
+    """BLAS rounds differently at different places in a batch, which would keep ids from breaking these ties."""
+    assert candidates.keys is not None
+    checksums = candidates.vectors.view(np.uint32).sum(axis=1, dtype=np.uint64)
+    _, groups, sizes = np.unique(checksums, return_inverse=True, return_counts=True)
+    suspects = np.flatnonzero(sizes[groups] > 1)
+    suspects = suspects[np.argsort(-scores[suspects], kind="stable")]
+    best: dict[bytes, float] = {}
+    tied = scores.copy()
+    for place, item in zip(suspects, view.items(candidates.keys[suspects]), strict=True):
+        tied[place] = best.setdefault(item.digest, scores[place])
+    return tied
 
 
 def _checked(ranker: Ranker, scores: Floats, *shape: int) -> Floats:

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lookalike_server.api import Features, Item, Mode, Value, over_limit
+from lookalike_server.api import Features, Item, Kind, Mode, Value, over_limit
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.settings import Limits
+
+Box = tuple[float, float, float, float]
 
 _MOST_ALL_OF = 8
 _MOST_SUGGESTIONS = 100
@@ -13,19 +15,24 @@ _MOST_SUGGESTIONS = 100
 
 @dataclass(frozen=True)
 class Example:
-    """As a caller gives it: exactly one of the fields is set."""
+    """As a caller gives it: exactly one field is set, besides `crop`."""
 
     image: bytes | None = None
     id: str | None = None
     vector: bytes | None = None
+    text: str | None = None
+    crop: Box | None = None
 
 
 @dataclass(frozen=True)
 class Upload:
-    """An example that is not a stored item, once it has been read."""
+    """An example that is not a whole stored item, once it has been read. `id` is the item that a crop was cut from."""
 
     features: Features
     fingerprint: str
+    kind: Kind = "picture"
+    id: str | None = None
+    item: Item | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,9 @@ class Search:
     unjudged_only: bool = False
     suggestions: int = 0
     suggest: str = ""
+    explain: bool = False
+    collapse_copies: bool = False
+    group_by: str = ""
 
     @property
     def mode(self) -> Mode:
@@ -59,7 +69,13 @@ class Search:
     @property
     def example_ids(self) -> list[str]:
         given = (*self.examples, *self.unlike)
-        return [example.id for example in given if isinstance(example, Example) and example.id is not None]
+        return [example.id for example in given if example.id is not None]
+
+    @property
+    def given_as(self) -> list[Kind]:
+        return [
+            example.kind if isinstance(example, Upload) else "picture" for example in (*self.examples, *self.unlike)
+        ]
 
     def check(self, limits: Limits) -> None:
         if bool(self.like) == bool(self.all_of):
@@ -83,6 +99,12 @@ class Search:
 
 
 @dataclass(frozen=True)
+class Match:
+    similarity: float
+    box: Box | None
+
+
+@dataclass(frozen=True)
 class Hit:
     key: int
     item: Item
@@ -90,6 +112,7 @@ class Hit:
     similarity: float
     example_scores: Sequence[float] = ()
     front: int | None = None
+    matches: Sequence[Match] = ()
 
 
 @dataclass(frozen=True)

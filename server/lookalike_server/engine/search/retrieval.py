@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lookalike_server.api import FeatureBatch, Filter, Floats, Indices, Measure, Probe, View
-from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.engine.items import chunks
 
 # A measure that is not the index's sees every item up to this many, and a shortlist beyond.
@@ -32,23 +31,20 @@ class Retriever:
 
     def similarities(self, queries: FeatureBatch, keys: Indices) -> Floats:
         """(queries, keys), by the measure."""
-        parts = [np.empty((len(queries), 0))]
-        for chunk in chunks(keys, _CHUNK):
-            items = self.features(chunk)
-            with blaming("measure", self.measure.name):
-                part = np.asarray(self.measure.pairwise(queries, items), np.float64)
-            if part.shape != (len(queries), len(chunk)) or not np.isfinite(part).all():
-                raise plugin_fault("measure", self.measure.name, "did not return one finite similarity for each item")
-            parts.append(part)
-        return np.concatenate(parts, axis=1)
+        parts = (self.measure.pairwise(queries, self.features(chunk)) for chunk in chunks(keys, _CHUNK))
+        return np.concatenate([np.empty((len(queries), 0)), *parts], axis=1)
+
+    @property
+    def follows_index(self) -> bool:
+        return self.measure.follows_metric and self.measure.metric == self.view.info.spec.metric
 
     def nearest(self, probes: Sequence[Probe]) -> list[Indices]:
         """The keys for each probe, closest first. There are fewer than its count only if there are no more."""
         if not probes:
             return []
-        indexed = self.measure.follows_metric and self.measure.metric == self.view.info.spec.metric
         measured = [
-            not indexed and (probe.features.regions is not None or not self.measure.needs_regions) for probe in probes
+            not self.follows_index and (probe.features.regions is not None or not self.measure.needs_regions)
+            for probe in probes
         ]
         if any(measured) and (self.exact or self.view.info.count <= SMALL_COLLECTION):
             everything = self._eligible(self.view.matching(self.where))

@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import islice, tee
-
-import numpy as np
 
 from lookalike_server.api import Backend, Filter, Indices, Query, Ranker, View
 from lookalike_server.blame import blaming
@@ -13,12 +10,12 @@ from lookalike_server.engine.items import key_array
 from lookalike_server.engine.models import Models
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.registry import Registry
-from lookalike_server.engine.search.examples import UploadReader, resolve
-from lookalike_server.engine.search.ordering import Ordering
-from lookalike_server.engine.search.ranking import check_regions, choose_measure, choose_ranker, rank
+from lookalike_server.engine.search.examples import resolve
+from lookalike_server.engine.search.finishing import finish
+from lookalike_server.engine.search.ranking import check_regions, choose_measure, choose_ranker
 from lookalike_server.engine.search.request import Answer, Hit, Search
 from lookalike_server.engine.search.retrieval import Retriever
-from lookalike_server.engine.search.suggestions import informative
+from lookalike_server.engine.search.uploads import UploadReader
 from lookalike_server.engine.where import parse_where
 from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.settings import Limits
@@ -33,7 +30,7 @@ class Searcher:
         self._presets = presets
         self._models = models
         self._limits = limits
-        self._uploads = UploadReader(presets, decoder, limits)
+        self._uploads = UploadReader(backend, presets, decoder, limits)
 
     def search(self, search: Search) -> tuple[Answer, Search]:
         """Also returns the search with its uploads read, for a session to ask again."""
@@ -46,11 +43,11 @@ class Searcher:
         search = self._uploads.read(search, info)
         with blaming("ranker", ranker.name):
             models = list(ranker.models())
-        if models:
+        if self._models.must_fit(info, models):
             # A search that will be refused should not wait for a fit first.
             with self._backend.view(search.collection) as view:
                 self._begin(search, ranker, where, view)
-            self._models.prepare(info, models)
+        self._models.prepare(info, models)
 
         with self._backend.view(search.collection) as view:
             query, retriever, relevant = self._begin(search, ranker, where, view)
@@ -58,7 +55,7 @@ class Searcher:
             suggestions: list[Hit] = []
             if view.info.count:
                 query = replace(query, fitted={model.name: self._models.fitted(view, model) for model in models})
-                hits, suggestions = _finish(search, ranker, query, retriever, relevant)
+                hits, suggestions = finish(search, ranker, query, retriever, relevant)
             return Answer(hits, suggestions, ranker.name, query.measure.name, view.info.revision), search
 
     def _begin(
@@ -71,7 +68,8 @@ class Searcher:
         measure = choose_measure(search, self._presets.preset_of(view.info), ranker, self._registry, has_regions)
         if not has_regions:
             check_regions(ranker, measure, view.info)
-        with_regions = ranker.needs_regions or ranker.uses_regions or measure.needs_regions
+            examples, unlike = replace(examples, regions=None), replace(unlike, regions=None)
+        with_regions = ranker.needs_regions or ranker.uses_regions or measure.needs_regions or "crop" in search.given_as
         retriever = Retriever(
             view, measure, where, key_array(list(keys.values())), search.exact, with_regions and has_regions
         )
@@ -79,7 +77,13 @@ class Searcher:
             _keys_of(set(ids).difference(search.example_ids), keys) for ids in (search.relevant, search.irrelevant)
         )
         query = Query(
-            examples, unlike, retriever.features(relevant), retriever.features(irrelevant), measure, search.mode
+            examples,
+            unlike,
+            retriever.features(relevant),
+            retriever.features(irrelevant),
+            measure,
+            search.mode,
+            given_as=search.given_as,
         )
         return query, retriever, relevant
 
@@ -87,26 +91,3 @@ class Searcher:
 def _keys_of(ids: Iterable[str], keys: Mapping[str, int]) -> Indices:
     """In order of id, so that the order in which judgements are listed changes nothing."""
     return key_array([keys[item_id] for item_id in sorted(ids) if item_id in keys])
-
-
-def _finish(
-    search: Search, ranker: Ranker, query: Query, retriever: Retriever, relevant: Indices
-) -> tuple[list[Hit], list[Hit]]:
-    pool = rank(ranker, query, retriever)
-    if search.unjudged_only:
-        relevant = relevant[:0]
-    elif (where := retriever.where) is not None:
-        relevant = relevant[[where.matches(item.metadata) for item in retriever.view.items(relevant)]]
-    ordering = Ordering(retriever, query, -np.inf if search.min_similarity is None else search.min_similarity)
-    stop = search.offset + search.limit
-    ordered, again = tee(ordering.hits(relevant, pool, stop))
-    hits = list(islice(ordered, search.offset, stop))
-    if not search.suggestions:
-        return hits, []
-    judged = set(relevant.tolist())
-    unjudged = (hit for hit in again if hit.key not in judged)
-    if (search.suggest or ranker.suggest) == "top":
-        return hits, list(islice(unjudged, search.suggestions))
-    if pool.suggested is not None:
-        return hits, ordering.read(pool, np.searchsorted(pool.keys, pool.suggested))[: search.suggestions]
-    return hits, informative(unjudged, query, retriever.view, search.suggestions)

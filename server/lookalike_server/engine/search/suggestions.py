@@ -10,7 +10,7 @@ from lookalike_server.engine.items import key_array
 from lookalike_server.engine.search.request import Hit
 
 _POOL = 150
-_COST_OF_RANK = 0.002
+_COST_OF_RANK = 0.003
 
 
 def informative(unjudged: Iterable[Hit], query: Query, view: View, count: int) -> list[Hit]:
@@ -21,7 +21,9 @@ def informative(unjudged: Iterable[Hit], query: Query, view: View, count: int) -
     vectors = unit(view.vectors(key_array([hit.key for hit in best])))
     known = unit(FeatureBatch.join(query.positives, query.negatives).vectors)
     closest = (vectors @ known.T).max(axis=1)
-    rank_cost = _COST_OF_RANK * np.arange(len(best))
+    # The more that were judged wrong, the fewer relevant items there must be, and the nearer the top to look.
+    wrong_per_right = (len(query.irrelevant) + 3) / (len(query.relevant) + 3)
+    rank_cost = _COST_OF_RANK * np.clip(wrong_per_right, 1 / 2, 4) * np.arange(len(best))
     picks = []
     for _ in range(min(count, len(best))):
         picks.append(int((closest + rank_cost).argmin()))

@@ -1,0 +1,23 @@
+"""Learns a score from examples and judgements."""
+
+import numpy as np
+
+from lookalike_server.api import Floats
+
+_SHARPNESS = 1.5
+_RIDGE = 0.1
+
+
+def kernel(cosines: Floats) -> Floats:
+    alike: Floats = np.exp(_SHARPNESS * (np.minimum(cosines, 1) - 1))
+    return alike
+
+
+def ridge_weights(cosines: Floats, targets: Floats) -> Floats:
+    """Kernel ridge regression: an item's score is these weights times its `kernel` to each of the judged.
+
+    cosines: (judged, judged). targets: (judged,).
+    """
+    gram = kernel(cosines).astype(np.float64)
+    np.fill_diagonal(gram, 1 + _RIDGE)
+    return np.linalg.solve(gram, targets).astype(np.float32)
