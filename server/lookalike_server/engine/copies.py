@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from math import hypot
 
 import numpy as np
 from PIL.Image import Image
 
 from lookalike_server.api import Floats, Indices, Item, PictureInfo, View
-from lookalike_server.engine.copy_detail import same_detail
-from lookalike_server.engine.copy_index import GrowingIndex, sketch
+from lookalike_server.engine.copy_detail import detail_gap
+from lookalike_server.engine.copy_index import RADIUS, GrowingIndex, sketch
 from lookalike_server.extraction.decoding import open_working_copy
 from lookalike_server.extraction.signature import LUMA_BYTES, SIGNATURE_BYTES
 
@@ -21,8 +20,6 @@ _SMALL_SIDE, _LEAST_NOISE = 56, 0.5
 _CONTRAST_SHARE, _FLAT = 0.3, 1.5
 # Colour gets less room in a pale picture, which would otherwise pass for its black-and-white version.
 _CHROMA_GREY, _CHROMA_SHARE, _CHROMA_MOST = 1.5, 0.15, 3.5
-# No copy's sketch is farther from its original's.
-RADIUS = hypot(_OFFSET, _SPREAD)
 
 # These bound the work for one picture, however many others resemble it.
 _CANDIDATES, _CONFIRMATIONS, _WITNESSES = 32, 4, 8
@@ -60,7 +57,8 @@ def copies_of(picture: PictureInfo, others: Sequence[PictureInfo | None]) -> Ind
         & (_rms(luma) <= _CONTRAST_SHARE * contrast)
         & (_rms(chroma) <= np.minimum(_CHROMA_GREY + _CHROMA_SHARE * colourfulness, _CHROMA_MOST))
     )
-    return places[alike][np.argsort(_rms(rows[alike] - own), kind="stable")]
+    closest_first: Indices = places[alike][np.argsort(_rms(rows[alike] - own), kind="stable")]
+    return closest_first
 
 
 def _rms(values: Floats) -> Floats:
@@ -97,21 +95,32 @@ class CopyCollapser:
         if not len(rows):
             return key
         point = sketch(rows[0])
-        if near := self._index.near(point, RADIUS, _CANDIDATES):
-            for place in copies_of(picture, [self._witnesses[group][0] for group in near])[:_CONFIRMATIONS]:
-                first, witnesses = self._firsts[near[place]], self._witnesses[near[place]]
-                if len(copies_of(picture, witnesses)) == len(witnesses) and self._confirmed(first, key):
-                    if len(witnesses) < _WITNESSES:
-                        witnesses.append(picture)
-                    return first
+        group = self._closest(self._index.near(point, RADIUS, _CANDIDATES), picture, key)
+        if group is not None:
+            if len(self._witnesses[group]) < _WITNESSES:
+                self._witnesses[group].append(picture)
+            return self._firsts[group]
         self._index.add(point)
         self._firsts.append(key)
         self._witnesses.append([picture])
         return key
 
-    def _confirmed(self, first: int, key: int) -> bool:
-        one, other = self._picture(first), self._picture(key)
-        return one is None or other is None or same_detail(one, other)
+    def _closest(self, groups: list[int], picture: PictureInfo, key: int) -> int | None:
+        """Of the groups that the picture could join, the one that it fits best."""
+        if not groups:
+            return None
+        gaps: dict[int, float] = {}
+        for place in copies_of(picture, [self._witnesses[group][0] for group in groups])[:_CONFIRMATIONS]:
+            group = groups[int(place)]
+            later = self._witnesses[group][1:]
+            if later and len(copies_of(picture, later)) < len(later):
+                continue
+            first, own = self._picture(self._firsts[group]), self._picture(key)
+            if first is None or own is None:
+                return group
+            if (gap := detail_gap(first, own)) is not None:
+                gaps[group] = gap
+        return min(gaps, key=gaps.__getitem__, default=None)
 
 
 def _working_picture(view: View, key: int) -> Image | None:

@@ -15,22 +15,24 @@ _SHIFT_PIXELS = 0.35
 _NOISE_LEVELS, _NOISE_SHARE = 1.5, 0.05
 
 
-def same_detail(one: Image.Image, other: Image.Image) -> bool:
-    """Whether two RGB pictures agree everywhere, at the size of the smaller."""
+def detail_gap(one: Image.Image, other: Image.Image) -> float | None:
+    """How far apart two RGB pictures are at the size of the smaller; None if anywhere it is too far for a copy."""
     import cv2
 
+    # Requests already have a thread each.
+    cv2.setNumThreads(1)
     size = min(one.width, other.width), min(one.height, other.height)
     first, second = (picture.resize(size, Image.Resampling.LANCZOS) for picture in (one, other))
     a, b = (_blurred(np.asarray(picture.convert("L"), np.float32), _LUMA_BLUR) for picture in (first, second))
     difference, mean = a - b, (a + b) / 2
     ranges = cv2.morphologyEx(mean, cv2.MORPH_GRADIENT, _EDGE_WINDOW)
     if (np.abs(difference) - _EDGE_SHARE * ranges).max() > _SPOT_LEVELS:
-        return False
+        return None
     slope = np.sqrt(sum(np.square(np.diff(mean, axis=axis)).sum() for axis in (0, 1)) / mean.size)
     if difference.std() > _SHIFT_PIXELS * slope + min(_NOISE_LEVELS, _NOISE_SHARE * mean.std()):
-        return False
+        return None
     a, b = (np.asarray(picture.convert("YCbCr"), np.float32)[..., 1:] for picture in (first, second))
-    return bool(np.abs(_blurred(a - b, _CHROMA_BLUR)).max() <= _CHROMA_LEVELS)
+    return float(difference.std()) if np.abs(_blurred(a - b, _CHROMA_BLUR)).max() <= _CHROMA_LEVELS else None
 
 
 def _blurred(planes: Floats, sigma: float) -> Floats:

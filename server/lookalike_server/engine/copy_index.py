@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 _FREQUENCIES = 4
 SKETCH_LENGTH = _FREQUENCIES**2
+# A copy's sketch is about 0.3 from its original's, and under 1.5 even for a thumbnail. Searches slow quickly beyond.
+RADIUS = 1.5
+# Recompression shifts the mean brightness more than the other frequencies.
+_MEAN_WEIGHT = 0.4
 # Fewer sketches than this are scanned faster than a tree is asked.
 _BLOCK = 4096
 # In a crowd of near-equal sketches, a search may settle for neighbours up to twice as far as the nearest.
@@ -20,6 +24,7 @@ _SLACK = 1.0
 _waves = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(LUMA_SIDE) + 0.5) * np.pi / LUMA_SIDE)
 _waves /= np.linalg.norm(_waves, axis=1, keepdims=True)
 _BASIS = (np.kron(_waves, _waves).T / LUMA_SIDE).astype(np.float32)
+_BASIS[:, 0] *= _MEAN_WEIGHT
 
 
 def sketch(signatures: Floats) -> Floats:

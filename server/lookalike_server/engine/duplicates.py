@@ -11,8 +11,8 @@ from cachetools import TTLCache
 
 from lookalike_server.api import Backend, Filter, Indices, Item, Reason, RefusalError, View
 from lookalike_server.engine.catalogue import checked_name
-from lookalike_server.engine.copies import RADIUS, CopyCollapser, signatures
-from lookalike_server.engine.copy_index import SKETCH_LENGTH, have_neighbours, sketch
+from lookalike_server.engine.copies import CopyCollapser, signatures
+from lookalike_server.engine.copy_index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
 from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
@@ -101,7 +101,7 @@ class Duplicates:
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self._backend = backend
         self._limits = limits
-        self._listings = TTLCache[tuple[str, str], list[Group]](_KEPT_LISTINGS, _KEPT_SECONDS)
+        self._listings: TTLCache[tuple[str, str], list[Group]] = TTLCache(_KEPT_LISTINGS, _KEPT_SECONDS)
         self._lock = threading.Lock()
 
     def entries(self, collection: str, where: str, token: str, stopped: Stopped) -> Generator[Entry]:
