@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-baselines", dest="baselines", action="store_false", help="leave out the protocol's baselines")
     add("--reference", metavar="SPEC", help="what differences are taken from (default: the first)")
     add("--protocol", choices=PROTOCOLS, help="default: pairs if the labels allow it, else feedback")
-    add("--queries", metavar="N", type=int, help="how many (default: 1000 for feedback, 400 for pairs)")
+    add("--queries", metavar="N", type=int, help="how many (default: 1000 for feedback, 400 for pairs, 500 for copies)")
     add("--rounds", metavar="N", type=int, default=4, help="rounds of feedback (default: 4)")
     add("--min-shared", metavar="N", type=int, default=20, help="items that a pair of labels needs (default: 20)")
     add("--seed", metavar="N", type=int, default=0, help="chooses the queries and the subset (default: 0)")

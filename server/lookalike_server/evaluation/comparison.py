@@ -57,7 +57,7 @@ def evaluate(
     kind = protocol_for(protocol, data.labels, min_shared)
 
     def plan(labelled: Dataset) -> tuple[Protocol, list[Examples]]:
-        planned = kind(labelled.labels, rounds, min_shared, exact)
+        planned = kind(labelled, rounds, min_shared, exact, seed)
         return planned, planned.draw(queries or kind.default_queries, np.random.default_rng(seed))
 
     # Whatever can be refused is refused before the extraction, which may take hours.

@@ -1,23 +1,27 @@
 """How queries are drawn, put to the server and scored. A new protocol is a subclass, listed in `PROTOCOLS`."""
 
 import time
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from lookalike import Collection, Id
+from lookalike import Collection, Crop, Id
 from lookalike.errors import invalid
 from lookalike_server.api import Floats
-from lookalike_server.evaluation.datasets import Labels
+from lookalike_server.evaluation.datasets import Dataset, Labels
 from lookalike_server.evaluation.methods import Method
 from lookalike_server.evaluation.metrics import mqur, ndcg_by_k, precision_by_k
+from lookalike_server.evaluation.uploads import half_size_copy
 
 DEPTH = 100
+_FOUND_DEPTH = 20
 _SUGGESTIONS = 10
 _QDRANT = ("average_vector", "best_score", "sum_scores")
 
@@ -48,10 +52,15 @@ class Protocol(ABC):
     default_queries: ClassVar[int]
     axes: ClassVar[Mapping[str, Axes]]
 
-    labels: Labels
+    data: Dataset
     rounds: int
     min_shared: int
     exact: bool
+    seed: int
+
+    @property
+    def labels(self) -> Labels:
+        return self.data.labels
 
     @abstractmethod
     def baselines(self) -> list[Method]: ...
@@ -176,7 +185,46 @@ class Pairs(Protocol):
         return Trial({"nDCG@20": ndcg[19]}, {"ndcg-by-k": ndcg}, [seconds])
 
 
-PROTOCOLS: dict[str, type[Protocol]] = {Feedback.name: Feedback, Pairs.name: Pairs}
+class Copies(Protocol):
+    """A stored picture is sought by uploading a poor copy of it, and then a crop of a quarter of it."""
+
+    name = "copies"
+    default_queries = 500
+    axes: ClassVar = {
+        "copy-found-by-k": Axes("k", "originals among the first k, for a copy"),
+        "crop-found-by-k": Axes("k", "originals among the first k, for a crop"),
+    }
+
+    def baselines(self) -> list[Method]:
+        return [Method(_QDRANT[0])]
+
+    def draw(self, count: int, random: np.random.Generator) -> list[Examples]:
+        if self.data.dimensions:
+            raise invalid(f"The protocol copies needs pictures, and {self.data.path} holds vectors.")
+        ids = sorted(self.data.items)
+        return [(ids[n],) for n in random.permutation(len(ids))[:count]]
+
+    def trial(self, collection: Collection, method: Method, examples: Examples) -> Trial:
+        (original,) = collection.get(examples)
+        file = Path(str(self.data.items[original.id].image))
+        # By id, so that every method gets the same crop.
+        left, top = np.random.default_rng([self.seed, zlib.crc32(original.id.encode())]).uniform(0, 0.5, 2).tolist()
+        crop = Crop(file, box=(left, top, left + 0.5, top + 0.5))
+        uploads: dict[str, bytes | Crop] = {"copy": half_size_copy(file), "crop": crop}
+        figures, curves, seconds = {}, {}, []
+        for kind, upload in uploads.items():
+            started = time.perf_counter()
+            hits = collection.search(like=upload, limit=_FOUND_DEPTH, **self._arguments(method))
+            seconds.append(time.perf_counter() - started)
+            # Nothing could tell the original from another file with the same bytes.
+            digests = [item.digest for item in collection.get(hits)]
+            rank = digests.index(original.digest) if original.digest in digests else _FOUND_DEPTH
+            figures[f"first for a {kind}"] = float(rank == 0)
+            curves[f"{kind}-found-by-k"] = (np.arange(_FOUND_DEPTH) >= rank).astype(float)
+        return Trial(figures, curves, seconds)
+
+
+PROTOCOLS: dict[str, type[Protocol]] = {kind.name: kind for kind in (Feedback, Pairs, Copies)}
 
 
 def label_pairs(labels: Labels, least: int) -> list[tuple[str, str]]:
