@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from lookalike.items import PictureInfo
 from lookalike.v1 import search_pb2 as pb
 from lookalike.values import decode_fields
 
@@ -31,6 +32,7 @@ class Hit:
     """For `all_of`, its Pareto front by those scores."""
     matches: tuple[Match, ...] = ()
     """With `explain`, one for each example."""
+    picture: PictureInfo | None = field(default=None, repr=False)
 
 
 def _match(message: pb.Match) -> Match:
@@ -47,6 +49,7 @@ def _hit(message: pb.Hit) -> Hit:
         tuple(message.example_scores),
         message.front if message.HasField("front") else None,
         tuple(map(_match, message.matches)),
+        PictureInfo.from_message(message.picture) if message.HasField("picture") else None,
     )
 
 

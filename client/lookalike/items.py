@@ -25,11 +25,17 @@ class Item:
 
 @dataclass(frozen=True)
 class PictureInfo:
-    """The size is that of the upright picture, in pixels."""
+    """The upright picture's size in pixels, its file's in bytes, and when it was taken, as 2020-05-31T14:03:00."""
 
     width: int
     height: int
     format: str
+    file_size: int
+    taken: str | None
+
+    @classmethod
+    def from_message(cls, message: common.PictureInfo) -> Self:
+        return cls(message.width, message.height, message.format, message.file_size, message.taken or None)
 
 
 @dataclass(frozen=True)
@@ -46,13 +52,12 @@ class StoredItem:
 
     @classmethod
     def from_message(cls, message: common.Item) -> Self:
-        picture = message.picture
         return cls(
             message.id,
             decode_fields(message.metadata),
             message.version or None,
             message.digest.hex(),
-            PictureInfo(picture.width, picture.height, picture.format) if message.HasField("picture") else None,
+            PictureInfo.from_message(message.picture) if message.HasField("picture") else None,
             unpack_vector(message.vector) or None,
             message.working_copy or None,
         )

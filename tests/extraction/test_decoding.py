@@ -86,7 +86,7 @@ def srgb_level(linear):
 @pytest.mark.parametrize("format_name", FORMATS)
 def test_each_format_gives_its_pixels_and_facts(format_name):
     decoded = decode(encoded(quadrants(), format_name))
-    assert decoded.info == PictureInfo(96, 64, format_name, ANY)
+    assert decoded.info == PictureInfo(96, 64, format_name, ANY, ANY)
     assert decoded.picture.mode == "RGB"
     assert difference(decoded.picture, quadrants()) < 6
 
@@ -99,7 +99,7 @@ def test_each_format_gives_its_pixels_and_facts(format_name):
 def test_pictures_shrink_to_the_working_size(format_name, size, expected):
     original = Image.radial_gradient("L").resize(size)
     decoded = decode(encoded(original, format_name))
-    assert decoded.info == PictureInfo(*size, format_name, ANY)
+    assert decoded.info == PictureInfo(*size, format_name, ANY, ANY)
     assert decoded.picture.size == expected
     assert difference(decoded.picture, original.resize(expected).convert("RGB")) < 1.5
 
@@ -133,7 +133,7 @@ def test_orientation_is_applied_once(format_name, mode, options, orientation):
     upright = ImageOps.exif_transpose(tagged)
     exif = tagged.getexif().tobytes()
     decoded = decode(encoded(quadrants().convert(mode), format_name, exif=exif, **options))
-    assert decoded.info == PictureInfo(*upright.size, format_name, ANY)
+    assert decoded.info == PictureInfo(*upright.size, format_name, ANY, ANY)
     assert difference(decoded.picture, upright) < 6
 
 

@@ -98,27 +98,35 @@ global___Failure = Failure
 
 @typing.final
 class PictureInfo(google.protobuf.message.Message):
-    """Facts about a picture file."""
+    """Facts about a picture file. Filters see them as the fields picture.width, picture.height and so on."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     WIDTH_FIELD_NUMBER: builtins.int
     HEIGHT_FIELD_NUMBER: builtins.int
     FORMAT_FIELD_NUMBER: builtins.int
+    FILE_SIZE_FIELD_NUMBER: builtins.int
+    TAKEN_FIELD_NUMBER: builtins.int
     width: builtins.int
     """Of the upright picture, in pixels."""
     height: builtins.int
     """Of the upright picture, in pixels."""
     format: builtins.str
     """Such as JPEG or PNG."""
+    file_size: builtins.int
+    """Of the file that was added, in bytes."""
+    taken: builtins.str
+    """The EXIF capture time on the camera's clock, as 2020-05-31T14:03:00. Empty if unknown."""
     def __init__(
         self,
         *,
         width: builtins.int = ...,
         height: builtins.int = ...,
         format: builtins.str = ...,
+        file_size: builtins.int = ...,
+        taken: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["format", b"format", "height", b"height", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["file_size", b"file_size", "format", b"format", "height", b"height", "taken", b"taken", "width", b"width"]) -> None: ...
 
 global___PictureInfo = PictureInfo
 

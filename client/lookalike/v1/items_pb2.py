@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from lookalike.v1 import common_pb2 as lookalike_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18lookalike/v1/items.proto\x12\x0clookalike.v1\x1a\x19lookalike/v1/common.proto\"\xd1\x01\n\x07NewItem\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x05image\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06vector\x18\x03 \x01(\x0cH\x00\x12\x35\n\x08metadata\x18\x04 \x03(\x0b\x32#.lookalike.v1.NewItem.MetadataEntry\x12\x0f\n\x07version\x18\x05 \x01(\t\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lookalike.v1.Value:\x02\x38\x01\x42\t\n\x07\x63ontent\"g\n\tAddResult\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x07outcome\x18\x02 \x01(\x0e\x32\x15.lookalike.v1.Outcome\x12&\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x15.lookalike.v1.Failure\"K\n\x0f\x41\x64\x64ItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12$\n\x05items\x18\x02 \x03(\x0b\x32\x15.lookalike.v1.NewItem\"<\n\x10\x41\x64\x64ItemsResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.lookalike.v1.AddResult\"Q\n\x15\x41\x64\x64ItemsStreamRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12$\n\x05items\x18\x02 \x03(\x0b\x32\x15.lookalike.v1.NewItem\"B\n\x16\x41\x64\x64ItemsStreamResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.lookalike.v1.AddResult\"]\n\x0fGetItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x14\n\x0cwith_vectors\x18\x03 \x01(\x08\x12\x13\n\x0bwith_copies\x18\x04 \x01(\x08\"5\n\x10GetItemsResponse\x12!\n\x05items\x18\x01 \x03(\x0b\x32\x12.lookalike.v1.Item\"S\n\x10ListItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05where\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\t\"J\n\x11ListItemsResponse\x12!\n\x05items\x18\x01 \x03(\x0b\x32\x12.lookalike.v1.Item\x12\x12\n\nnext_after\x18\x02 \x01(\t\"6\n\x11\x43ountItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05where\x18\x02 \x01(\t\"#\n\x12\x43ountItemsResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"\x12\n\x03Ids\x12\x0b\n\x03ids\x18\x01 \x03(\t\"^\n\tSelection\x12 \n\x03ids\x18\x01 \x01(\x0b\x32\x11.lookalike.v1.IdsH\x00\x12\x0f\n\x05where\x18\x02 \x01(\tH\x00\x12\x14\n\neverything\x18\x03 \x01(\x08H\x00\x42\x08\n\x06\x63hoice\"\xdc\x01\n\x12UpdateItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\tselection\x18\x02 \x01(\x0b\x32\x17.lookalike.v1.Selection\x12\x36\n\x03set\x18\x03 \x03(\x0b\x32).lookalike.v1.UpdateItemsRequest.SetEntry\x12\r\n\x05unset\x18\x04 \x03(\t\x1a?\n\x08SetEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lookalike.v1.Value:\x02\x38\x01\"$\n\x13UpdateItemsResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"T\n\x12\x44\x65leteItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\tselection\x18\x02 \x01(\x0b\x32\x17.lookalike.v1.Selection\"$\n\x13\x44\x65leteItemsResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04*u\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x11\n\rOUTCOME_ADDED\x10\x01\x12\x13\n\x0fOUTCOME_UPDATED\x10\x02\x12\x15\n\x11OUTCOME_UNCHANGED\x10\x03\x12\x12\n\x0eOUTCOME_FAILED\x10\x04\x32\xcb\x04\n\x0bItemService\x12I\n\x08\x41\x64\x64Items\x12\x1d.lookalike.v1.AddItemsRequest\x1a\x1e.lookalike.v1.AddItemsResponse\x12_\n\x0e\x41\x64\x64ItemsStream\x12#.lookalike.v1.AddItemsStreamRequest\x1a$.lookalike.v1.AddItemsStreamResponse(\x01\x30\x01\x12I\n\x08GetItems\x12\x1d.lookalike.v1.GetItemsRequest\x1a\x1e.lookalike.v1.GetItemsResponse\x12L\n\tListItems\x12\x1e.lookalike.v1.ListItemsRequest\x1a\x1f.lookalike.v1.ListItemsResponse\x12O\n\nCountItems\x12\x1f.lookalike.v1.CountItemsRequest\x1a .lookalike.v1.CountItemsResponse\x12R\n\x0bUpdateItems\x12 .lookalike.v1.UpdateItemsRequest\x1a!.lookalike.v1.UpdateItemsResponse\x12R\n\x0b\x44\x65leteItems\x12 .lookalike.v1.DeleteItemsRequest\x1a!.lookalike.v1.DeleteItemsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18lookalike/v1/items.proto\x12\x0clookalike.v1\x1a\x19lookalike/v1/common.proto\"\xd1\x01\n\x07NewItem\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x05image\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06vector\x18\x03 \x01(\x0cH\x00\x12\x35\n\x08metadata\x18\x04 \x03(\x0b\x32#.lookalike.v1.NewItem.MetadataEntry\x12\x0f\n\x07version\x18\x05 \x01(\t\x1a\x44\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lookalike.v1.Value:\x02\x38\x01\x42\t\n\x07\x63ontent\"g\n\tAddResult\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x07outcome\x18\x02 \x01(\x0e\x32\x15.lookalike.v1.Outcome\x12&\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x15.lookalike.v1.Failure\"K\n\x0f\x41\x64\x64ItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12$\n\x05items\x18\x02 \x03(\x0b\x32\x15.lookalike.v1.NewItem\"<\n\x10\x41\x64\x64ItemsResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.lookalike.v1.AddResult\"Q\n\x15\x41\x64\x64ItemsStreamRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12$\n\x05items\x18\x02 \x03(\x0b\x32\x15.lookalike.v1.NewItem\"B\n\x16\x41\x64\x64ItemsStreamResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.lookalike.v1.AddResult\"]\n\x0fGetItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x14\n\x0cwith_vectors\x18\x03 \x01(\x08\x12\x13\n\x0bwith_copies\x18\x04 \x01(\x08\"5\n\x10GetItemsResponse\x12!\n\x05items\x18\x01 \x03(\x0b\x32\x12.lookalike.v1.Item\"c\n\x10ListItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05where\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\t\x12\x0e\n\x06prefix\x18\x05 \x01(\t\"J\n\x11ListItemsResponse\x12!\n\x05items\x18\x01 \x03(\x0b\x32\x12.lookalike.v1.Item\x12\x12\n\nnext_after\x18\x02 \x01(\t\"6\n\x11\x43ountItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05where\x18\x02 \x01(\t\"#\n\x12\x43ountItemsResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"\x12\n\x03Ids\x12\x0b\n\x03ids\x18\x01 \x03(\t\"^\n\tSelection\x12 \n\x03ids\x18\x01 \x01(\x0b\x32\x11.lookalike.v1.IdsH\x00\x12\x0f\n\x05where\x18\x02 \x01(\tH\x00\x12\x14\n\neverything\x18\x03 \x01(\x08H\x00\x42\x08\n\x06\x63hoice\"\xdc\x01\n\x12UpdateItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\tselection\x18\x02 \x01(\x0b\x32\x17.lookalike.v1.Selection\x12\x36\n\x03set\x18\x03 \x03(\x0b\x32).lookalike.v1.UpdateItemsRequest.SetEntry\x12\r\n\x05unset\x18\x04 \x03(\t\x1a?\n\x08SetEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lookalike.v1.Value:\x02\x38\x01\"$\n\x13UpdateItemsResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"G\n\x04Move\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\x12\x0f\n\x07version\x18\x04 \x01(\t\"I\n\x10MoveItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12!\n\x05moves\x18\x02 \x03(\x0b\x32\x12.lookalike.v1.Move\"\x13\n\x11MoveItemsResponse\"T\n\x12\x44\x65leteItemsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\tselection\x18\x02 \x01(\x0b\x32\x17.lookalike.v1.Selection\"$\n\x13\x44\x65leteItemsResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04*u\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x11\n\rOUTCOME_ADDED\x10\x01\x12\x13\n\x0fOUTCOME_UPDATED\x10\x02\x12\x15\n\x11OUTCOME_UNCHANGED\x10\x03\x12\x12\n\x0eOUTCOME_FAILED\x10\x04\x32\x99\x05\n\x0bItemService\x12I\n\x08\x41\x64\x64Items\x12\x1d.lookalike.v1.AddItemsRequest\x1a\x1e.lookalike.v1.AddItemsResponse\x12_\n\x0e\x41\x64\x64ItemsStream\x12#.lookalike.v1.AddItemsStreamRequest\x1a$.lookalike.v1.AddItemsStreamResponse(\x01\x30\x01\x12I\n\x08GetItems\x12\x1d.lookalike.v1.GetItemsRequest\x1a\x1e.lookalike.v1.GetItemsResponse\x12L\n\tListItems\x12\x1e.lookalike.v1.ListItemsRequest\x1a\x1f.lookalike.v1.ListItemsResponse\x12O\n\nCountItems\x12\x1f.lookalike.v1.CountItemsRequest\x1a .lookalike.v1.CountItemsResponse\x12R\n\x0bUpdateItems\x12 .lookalike.v1.UpdateItemsRequest\x1a!.lookalike.v1.UpdateItemsResponse\x12L\n\tMoveItems\x12\x1e.lookalike.v1.MoveItemsRequest\x1a\x1f.lookalike.v1.MoveItemsResponse\x12R\n\x0b\x44\x65leteItems\x12 .lookalike.v1.DeleteItemsRequest\x1a!.lookalike.v1.DeleteItemsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NEWITEM_METADATAENTRY']._serialized_options = b'8\001'
   _globals['_UPDATEITEMSREQUEST_SETENTRY']._loaded_options = None
   _globals['_UPDATEITEMSREQUEST_SETENTRY']._serialized_options = b'8\001'
-  _globals['_OUTCOME']._serialized_start=1581
-  _globals['_OUTCOME']._serialized_end=1698
+  _globals['_OUTCOME']._serialized_start=1766
+  _globals['_OUTCOME']._serialized_end=1883
   _globals['_NEWITEM']._serialized_start=70
   _globals['_NEWITEM']._serialized_end=279
   _globals['_NEWITEM_METADATAENTRY']._serialized_start=200
@@ -57,27 +57,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETITEMSRESPONSE']._serialized_start=771
   _globals['_GETITEMSRESPONSE']._serialized_end=824
   _globals['_LISTITEMSREQUEST']._serialized_start=826
-  _globals['_LISTITEMSREQUEST']._serialized_end=909
-  _globals['_LISTITEMSRESPONSE']._serialized_start=911
-  _globals['_LISTITEMSRESPONSE']._serialized_end=985
-  _globals['_COUNTITEMSREQUEST']._serialized_start=987
-  _globals['_COUNTITEMSREQUEST']._serialized_end=1041
-  _globals['_COUNTITEMSRESPONSE']._serialized_start=1043
-  _globals['_COUNTITEMSRESPONSE']._serialized_end=1078
-  _globals['_IDS']._serialized_start=1080
-  _globals['_IDS']._serialized_end=1098
-  _globals['_SELECTION']._serialized_start=1100
-  _globals['_SELECTION']._serialized_end=1194
-  _globals['_UPDATEITEMSREQUEST']._serialized_start=1197
-  _globals['_UPDATEITEMSREQUEST']._serialized_end=1417
-  _globals['_UPDATEITEMSREQUEST_SETENTRY']._serialized_start=1354
-  _globals['_UPDATEITEMSREQUEST_SETENTRY']._serialized_end=1417
-  _globals['_UPDATEITEMSRESPONSE']._serialized_start=1419
-  _globals['_UPDATEITEMSRESPONSE']._serialized_end=1455
-  _globals['_DELETEITEMSREQUEST']._serialized_start=1457
-  _globals['_DELETEITEMSREQUEST']._serialized_end=1541
-  _globals['_DELETEITEMSRESPONSE']._serialized_start=1543
-  _globals['_DELETEITEMSRESPONSE']._serialized_end=1579
-  _globals['_ITEMSERVICE']._serialized_start=1701
-  _globals['_ITEMSERVICE']._serialized_end=2288
+  _globals['_LISTITEMSREQUEST']._serialized_end=925
+  _globals['_LISTITEMSRESPONSE']._serialized_start=927
+  _globals['_LISTITEMSRESPONSE']._serialized_end=1001
+  _globals['_COUNTITEMSREQUEST']._serialized_start=1003
+  _globals['_COUNTITEMSREQUEST']._serialized_end=1057
+  _globals['_COUNTITEMSRESPONSE']._serialized_start=1059
+  _globals['_COUNTITEMSRESPONSE']._serialized_end=1094
+  _globals['_IDS']._serialized_start=1096
+  _globals['_IDS']._serialized_end=1114
+  _globals['_SELECTION']._serialized_start=1116
+  _globals['_SELECTION']._serialized_end=1210
+  _globals['_UPDATEITEMSREQUEST']._serialized_start=1213
+  _globals['_UPDATEITEMSREQUEST']._serialized_end=1433
+  _globals['_UPDATEITEMSREQUEST_SETENTRY']._serialized_start=1370
+  _globals['_UPDATEITEMSREQUEST_SETENTRY']._serialized_end=1433
+  _globals['_UPDATEITEMSRESPONSE']._serialized_start=1435
+  _globals['_UPDATEITEMSRESPONSE']._serialized_end=1471
+  _globals['_MOVE']._serialized_start=1473
+  _globals['_MOVE']._serialized_end=1544
+  _globals['_MOVEITEMSREQUEST']._serialized_start=1546
+  _globals['_MOVEITEMSREQUEST']._serialized_end=1619
+  _globals['_MOVEITEMSRESPONSE']._serialized_start=1621
+  _globals['_MOVEITEMSRESPONSE']._serialized_end=1640
+  _globals['_DELETEITEMSREQUEST']._serialized_start=1642
+  _globals['_DELETEITEMSREQUEST']._serialized_end=1726
+  _globals['_DELETEITEMSRESPONSE']._serialized_start=1728
+  _globals['_DELETEITEMSRESPONSE']._serialized_end=1764
+  _globals['_ITEMSERVICE']._serialized_start=1886
+  _globals['_ITEMSERVICE']._serialized_end=2551
 # @@protoc_insertion_point(module_scope)

@@ -289,6 +289,7 @@ class ListItemsRequest(google.protobuf.message.Message):
     WHERE_FIELD_NUMBER: builtins.int
     LIMIT_FIELD_NUMBER: builtins.int
     AFTER_FIELD_NUMBER: builtins.int
+    PREFIX_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     where: builtins.str
@@ -297,6 +298,8 @@ class ListItemsRequest(google.protobuf.message.Message):
     """The most items to return. Zero means 1,000. A page may be shorter and still not be the last."""
     after: builtins.str
     """Start past this id, which need not exist. Empty starts at the beginning."""
+    prefix: builtins.str
+    """Only ids that start with this. Empty means all."""
     def __init__(
         self,
         *,
@@ -304,8 +307,9 @@ class ListItemsRequest(google.protobuf.message.Message):
         where: builtins.str = ...,
         limit: builtins.int = ...,
         after: builtins.str = ...,
+        prefix: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "collection", b"collection", "limit", b"limit", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "collection", b"collection", "limit", b"limit", "prefix", b"prefix", "where", b"where"]) -> None: ...
 
 global___ListItemsRequest = ListItemsRequest
 
@@ -495,6 +499,72 @@ class UpdateItemsResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["count", b"count"]) -> None: ...
 
 global___UpdateItemsResponse = UpdateItemsResponse
+
+@typing.final
+class Move(google.protobuf.message.Message):
+    """A change of one item's id."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: builtins.int
+    TARGET_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    source: builtins.str
+    """Its present id."""
+    target: builtins.str
+    """Its new id. An item that has this id, and is not itself moved by the call, is replaced."""
+    digest: builtins.bytes
+    """The digest that the item must still have."""
+    version: builtins.str
+    """Its new version. Empty keeps the stored one."""
+    def __init__(
+        self,
+        *,
+        source: builtins.str = ...,
+        target: builtins.str = ...,
+        digest: builtins.bytes = ...,
+        version: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["digest", b"digest", "source", b"source", "target", b"target", "version", b"version"]) -> None: ...
+
+global___Move = Move
+
+@typing.final
+class MoveItemsRequest(google.protobuf.message.Message):
+    """Asks to change ids. If any source is missing or has another digest, nothing is moved."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    MOVES_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """The collection's name."""
+    @property
+    def moves(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Move]:
+        """No two share a source or a target."""
+
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+        moves: collections.abc.Iterable[global___Move] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "moves", b"moves"]) -> None: ...
+
+global___MoveItemsRequest = MoveItemsRequest
+
+@typing.final
+class MoveItemsResponse(google.protobuf.message.Message):
+    """The items have their new ids."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___MoveItemsResponse = MoveItemsResponse
 
 @typing.final
 class DeleteItemsRequest(google.protobuf.message.Message):

@@ -65,6 +65,11 @@ class ItemServiceStub(object):
                 request_serializer=lookalike_dot_v1_dot_items__pb2.UpdateItemsRequest.SerializeToString,
                 response_deserializer=lookalike_dot_v1_dot_items__pb2.UpdateItemsResponse.FromString,
                 _registered_method=True)
+        self.MoveItems = channel.unary_unary(
+                '/lookalike.v1.ItemService/MoveItems',
+                request_serializer=lookalike_dot_v1_dot_items__pb2.MoveItemsRequest.SerializeToString,
+                response_deserializer=lookalike_dot_v1_dot_items__pb2.MoveItemsResponse.FromString,
+                _registered_method=True)
         self.DeleteItems = channel.unary_unary(
                 '/lookalike.v1.ItemService/DeleteItems',
                 request_serializer=lookalike_dot_v1_dot_items__pb2.DeleteItemsRequest.SerializeToString,
@@ -118,6 +123,13 @@ class ItemServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MoveItems(self, request, context):
+        """Gives items new ids, all at once, keeping their features and metadata.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteItems(self, request, context):
         """Deletes all the chosen items, or none.
         """
@@ -157,6 +169,11 @@ def add_ItemServiceServicer_to_server(servicer, server):
                     servicer.UpdateItems,
                     request_deserializer=lookalike_dot_v1_dot_items__pb2.UpdateItemsRequest.FromString,
                     response_serializer=lookalike_dot_v1_dot_items__pb2.UpdateItemsResponse.SerializeToString,
+            ),
+            'MoveItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.MoveItems,
+                    request_deserializer=lookalike_dot_v1_dot_items__pb2.MoveItemsRequest.FromString,
+                    response_serializer=lookalike_dot_v1_dot_items__pb2.MoveItemsResponse.SerializeToString,
             ),
             'DeleteItems': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteItems,
@@ -327,6 +344,33 @@ class ItemService(object):
             '/lookalike.v1.ItemService/UpdateItems',
             lookalike_dot_v1_dot_items__pb2.UpdateItemsRequest.SerializeToString,
             lookalike_dot_v1_dot_items__pb2.UpdateItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MoveItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lookalike.v1.ItemService/MoveItems',
+            lookalike_dot_v1_dot_items__pb2.MoveItemsRequest.SerializeToString,
+            lookalike_dot_v1_dot_items__pb2.MoveItemsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,12 @@ class ItemServiceStub:
     ]
     """Changes the metadata of all the chosen items, or of none."""
 
+    MoveItems: grpc.UnaryUnaryMultiCallable[
+        lookalike.v1.items_pb2.MoveItemsRequest,
+        lookalike.v1.items_pb2.MoveItemsResponse,
+    ]
+    """Gives items new ids, all at once, keeping their features and metadata."""
+
     DeleteItems: grpc.UnaryUnaryMultiCallable[
         lookalike.v1.items_pb2.DeleteItemsRequest,
         lookalike.v1.items_pb2.DeleteItemsResponse,
@@ -101,6 +107,12 @@ class ItemServiceAsyncStub:
         lookalike.v1.items_pb2.UpdateItemsResponse,
     ]
     """Changes the metadata of all the chosen items, or of none."""
+
+    MoveItems: grpc.aio.UnaryUnaryMultiCallable[
+        lookalike.v1.items_pb2.MoveItemsRequest,
+        lookalike.v1.items_pb2.MoveItemsResponse,
+    ]
+    """Gives items new ids, all at once, keeping their features and metadata."""
 
     DeleteItems: grpc.aio.UnaryUnaryMultiCallable[
         lookalike.v1.items_pb2.DeleteItemsRequest,
@@ -158,6 +170,14 @@ class ItemServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[lookalike.v1.items_pb2.UpdateItemsResponse, collections.abc.Awaitable[lookalike.v1.items_pb2.UpdateItemsResponse]]:
         """Changes the metadata of all the chosen items, or of none."""
+
+    @abc.abstractmethod
+    def MoveItems(
+        self,
+        request: lookalike.v1.items_pb2.MoveItemsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[lookalike.v1.items_pb2.MoveItemsResponse, collections.abc.Awaitable[lookalike.v1.items_pb2.MoveItemsResponse]]:
+        """Gives items new ids, all at once, keeping their features and metadata."""
 
     @abc.abstractmethod
     def DeleteItems(

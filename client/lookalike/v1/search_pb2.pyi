@@ -238,6 +238,7 @@ class Hit(google.protobuf.message.Message):
     EXAMPLE_SCORES_FIELD_NUMBER: builtins.int
     FRONT_FIELD_NUMBER: builtins.int
     MATCHES_FIELD_NUMBER: builtins.int
+    PICTURE_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The item's id."""
     score: builtins.float
@@ -260,6 +261,10 @@ class Hit(google.protobuf.message.Message):
     def matches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Match]:
         """One for each `like` or `all_of` example, in order, if `explain` was set."""
 
+    @property
+    def picture(self) -> lookalike.v1.common_pb2.PictureInfo:
+        """Unset for an item that was added as a vector."""
+
     def __init__(
         self,
         *,
@@ -270,9 +275,10 @@ class Hit(google.protobuf.message.Message):
         example_scores: collections.abc.Iterable[builtins.float] | None = ...,
         front: builtins.int | None = ...,
         matches: collections.abc.Iterable[global___Match] | None = ...,
+        picture: lookalike.v1.common_pb2.PictureInfo | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_front", b"_front", "front", b"front"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_front", b"_front", "example_scores", b"example_scores", "front", b"front", "id", b"id", "matches", b"matches", "metadata", b"metadata", "score", b"score", "similarity", b"similarity"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_front", b"_front", "front", b"front", "picture", b"picture"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_front", b"_front", "example_scores", b"example_scores", "front", b"front", "id", b"id", "matches", b"matches", "metadata", b"metadata", "picture", b"picture", "score", b"score", "similarity", b"similarity"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_front", b"_front"]) -> typing.Literal["front"] | None: ...
 
 global___Hit = Hit

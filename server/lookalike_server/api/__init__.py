@@ -14,6 +14,7 @@ from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.preset import Part, Preset
 from lookalike_server.api.ranker import Kind, Mode, Probe, Query, Ranker, Ranking, Suggest
 from lookalike_server.api.records import (
+    PICTURE_FIELDS,
     Change,
     CollectionInfo,
     CollectionSpec,
@@ -28,6 +29,7 @@ from lookalike_server.api.records import (
 )
 
 __all__ = [
+    "PICTURE_FIELDS",
     "Arrays",
     "Backend",
     "Change",

@@ -103,6 +103,13 @@ class Transaction(Reader):
         """Replaces an item's metadata and version. Its id, digest, key and features stay."""
 
     @abstractmethod
+    def rename(self, ids: Mapping[int, str]) -> None:
+        """Gives the items under these keys new ids, all at once, so that they may swap. Nothing else of them changes.
+
+        The ids differ, and no other item has one. `changes` lists each key under its old id and its new one.
+        """
+
+    @abstractmethod
     def delete(self, keys: Indices) -> None:
         """Removes the items under these different keys, with their features and working copies."""
 

@@ -1,4 +1,4 @@
-"""The tree that a `where` filter becomes. `matches` defines its meaning, which is MongoDB's."""
+"""The tree that a `where` filter becomes. `matches`, on `Item.fields`, defines its meaning: MongoDB's."""
 
 import operator
 from collections.abc import Callable

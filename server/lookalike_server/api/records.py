@@ -11,18 +11,29 @@ Value = Scalar | list[Scalar]
 Metadata = Mapping[str, Value]
 Metric = Literal["cosine", "l2"]
 
+PICTURE_FIELDS = ("picture.width", "picture.height", "picture.format", "picture.file_size", "picture.taken")
+
 
 @dataclass(frozen=True)
 class PictureInfo:
     """Facts about a picture file. The size is that of the upright picture, in pixels.
 
     `signature` is a tiny thumbnail by which copies are known. Without one, only identical files are.
+    `file_size` is in bytes. `taken` is the camera's local time, as 2020-05-31T14:03:00, or empty if unknown.
     """
 
     width: int
     height: int
     format: str
     signature: bytes = field(default=b"", repr=False)
+    file_size: int = 0
+    taken: str = ""
+
+    @property
+    def fields(self) -> dict[str, Value]:
+        """As filters see them."""
+        values: tuple[Value, ...] = self.width, self.height, self.format, self.file_size, self.taken
+        return {name: value for name, value in zip(PICTURE_FIELDS, values, strict=True) if value}
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,11 @@ class Item:
     metadata: Metadata = field(default_factory=dict)
     version: str = ""
     picture: PictureInfo | None = None
+
+    @property
+    def fields(self) -> Metadata:
+        """What filters and `group_by` see: the metadata, and the picture's own facts."""
+        return self.metadata if self.picture is None else {**self.metadata, **self.picture.fields}
 
 
 @dataclass(frozen=True)

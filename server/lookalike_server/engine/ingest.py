@@ -21,7 +21,7 @@ from lookalike_server.api import (
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.upsert import Outcome, Prepared, upsert
-from lookalike_server.engine.validation import check_id, check_metadata, unpack_vector
+from lookalike_server.engine.validation import check_id, check_metadata, check_version, unpack_vector
 from lookalike_server.engine.wording import invalid, replaced_meanwhile
 from lookalike_server.extraction.decoding import Decoder, encode_working_copy
 from lookalike_server.extraction.pipeline import Pipeline
@@ -105,8 +105,7 @@ class Ingest:
         try:
             check_id(new.id, self._limits)
             check_metadata(new.metadata, self._limits)
-            if len(new.version.encode()) > self._limits.id_bytes:
-                raise invalid(f"A version may have {self._limits.id_bytes:,} bytes, as an id may.")
+            check_version(new.version, self._limits)
             if new.image is not None:
                 return self._start_picture(new.image, reader, pipeline)
             if new.vector is not None:

@@ -7,12 +7,13 @@ import numpy as np
 
 from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader
 from lookalike_server.engine.catalogue import checked_name
-from lookalike_server.engine.validation import check_metadata
+from lookalike_server.engine.validation import check_id, check_metadata, check_version
 from lookalike_server.engine.where import parse_where
-from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.engine.wording import invalid, no_such_item, quoted
 from lookalike_server.settings import Limits
 
 _CHUNK = 256
+_ORDERED_BYTES = 390
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,16 @@ class Selection:
     ids: Sequence[str] | None = None
     where: str = ""
     everything: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    """An empty `version` keeps the stored one."""
+
+    source: str
+    target: str
+    digest: bytes
+    version: str
 
 
 @dataclass(frozen=True)
@@ -53,11 +64,21 @@ class Items:
                 for key, item, vector in zip(keys.tolist(), view.items(keys), rows, strict=True):
                     yield Fetched(item, vector, view.working_copy(key) if copies else None)
 
-    def scan(self, collection: str, where: str, after: str, limit: int) -> Generator[Item]:
+    def scan(self, collection: str, where: str, after: str, limit: int, prefix: str = "") -> Generator[Item]:
+        """The items past `after`, read `limit` at a time for as long as they are asked for."""
         passing = parse_where(where, self._limits)
         with self._backend.view(checked_name(collection)) as view:
-            for keys in chunks(view.scan(after or None, limit, passing)):
-                yield from view.items(keys)
+            # Only so much of an id decides its place in the order.
+            ordered = prefix.encode()[:_ORDERED_BYTES].decode(errors="ignore")
+            after = after if after >= ordered else _just_before(ordered)
+            while len(found := view.scan(after or None, limit, passing)):
+                for keys in chunks(found):
+                    for item in view.items(keys):
+                        after = item.id
+                        if item.id.startswith(prefix):
+                            yield item
+                        elif item.id > ordered and not item.id.startswith(ordered):
+                            return
 
     def count(self, collection: str, where: str) -> int:
         passing = parse_where(where, self._limits)
@@ -81,6 +102,25 @@ class Items:
                         transaction.update(key, replace(item, metadata=metadata))
         return len(chosen)
 
+    def move(self, collection: str, moves: Sequence[Move]) -> None:
+        sources, targets = [move.source for move in moves], [move.target for move in moves]
+        if len(set(sources)) < len(moves) or len(set(targets)) < len(moves):
+            raise invalid("No two moves may share a source or a target.")
+        for move in moves:
+            check_id(move.target, self._limits)
+            check_version(move.version, self._limits)
+        with self._backend.write(checked_name(collection)) as transaction:
+            keys = transaction.find(sources)
+            for move in moves:
+                found = transaction.items(key_array([keys[move.source]])) if move.source in keys else []
+                if not found or found[0].digest != move.digest:
+                    raise no_such_item(move.source, collection, "It was removed or replaced meanwhile; try again.")
+                if move.version not in ("", found[0].version):
+                    transaction.update(keys[move.source], replace(found[0], version=move.version))
+            replaced = transaction.find([target for target in targets if target not in keys])
+            transaction.delete(key_array(list(replaced.values())))
+            transaction.rename({keys[move.source]: move.target for move in moves})
+
     def delete(self, collection: str, selection: Selection) -> int:
         with self._backend.write(checked_name(collection)) as transaction:
             chosen = self._select(transaction, selection)
@@ -94,6 +134,12 @@ class Items:
         if passing is None and not selection.everything:
             raise invalid("No items were chosen. Give ids or a filter that is not empty, or ask for `everything`.")
         return reader.matching(passing)
+
+
+def _just_before(prefix: str) -> str:
+    """An id that sorts before all that start with the prefix, with few others between."""
+    last = ord(prefix[-1])
+    return prefix[:-1] + ("" if last in (0, 0xE000) else chr(last - 1) + "\U0010ffff")
 
 
 def same_metadata(one: Metadata, other: Metadata) -> bool:

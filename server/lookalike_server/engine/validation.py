@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lookalike_server.api import Floats, Metadata, Reason, RefusalError, Value, over_limit
+from lookalike_server.api import PICTURE_FIELDS, Floats, Metadata, Reason, RefusalError, Value, over_limit
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.settings import Limits
 
@@ -19,6 +19,11 @@ def check_id(item_id: str, limits: Limits) -> None:
         raise over_limit(f"The id has {size:,} bytes", "id_bytes", limits.id_bytes)
 
 
+def check_version(version: str, limits: Limits) -> None:
+    if (size := len(version.encode())) > limits.id_bytes:
+        raise over_limit(f"The version has {size:,} bytes", "id_bytes", limits.id_bytes)
+
+
 def check_metadata(metadata: Metadata, limits: Limits) -> None:
     size = 0
     for name, value in metadata.items():
@@ -26,6 +31,10 @@ def check_metadata(metadata: Metadata, limits: Limits) -> None:
             raise RefusalError(
                 Reason.INVALID_METADATA,
                 f"A field cannot be called {quoted(name)}: names are not empty and do not start with $.",
+            )
+        if name in PICTURE_FIELDS:
+            raise RefusalError(
+                Reason.INVALID_METADATA, f"The field '{name}' is read from the picture. Use another name."
             )
         size += len(name.encode()) + _checked_size(name, value)
     if size > limits.metadata_bytes:

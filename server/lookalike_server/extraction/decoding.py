@@ -2,12 +2,13 @@
 
 import io
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from PIL import ExifTags, Image, JpegImagePlugin
 
 from lookalike_server.api import PictureInfo, Reason, RefusalError, over_limit
 from lookalike_server.extraction.budget import PixelBudget
+from lookalike_server.extraction.capture_time import capture_time
 from lookalike_server.extraction.colour import to_srgb
 from lookalike_server.extraction.containers import canvas_size, is_scalable_jpeg, without_metadata
 from lookalike_server.extraction.formats import identify, open_picture
@@ -74,7 +75,8 @@ class Decoder:
             bare = without_metadata(data, format_name)
             if len(bare) == len(data):
                 raise
-        return self._decode(bare, format_name, longest)
+        decoded = self._decode(bare, format_name, longest)
+        return replace(decoded, info=replace(decoded.info, file_size=len(data)))
 
     def _decode(self, data: bytes, format_name: str, longest: int) -> Decoded:
         canvas = canvas_size(data, format_name)
@@ -87,6 +89,7 @@ class Decoder:
         with self._budget.reserve(image.width * image.height), closing(image):
             small, (width, height) = load_shrunk(image, longest, draft=draft)
             turn, profile = _turn_to_upright(image), image.info.get("icc_profile")
+            taken = capture_time(image)
             # WebP's and AVIF's decoders hold canvases of their own until the image is dropped.
             del image
 
@@ -96,7 +99,7 @@ class Decoder:
         if turn in _SIDEWAYS:
             width, height = height, width
         picture.info = {}
-        return Decoded(picture, PictureInfo(width, height, format_name, signature_of(picture)))
+        return Decoded(picture, PictureInfo(width, height, format_name, signature_of(picture), len(data), taken))
 
 
 def encode_working_copy(picture: Image.Image) -> bytes:

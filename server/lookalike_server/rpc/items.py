@@ -9,7 +9,7 @@ from lookalike.v1 import items_pb2 as pb
 from lookalike.v1.items_pb2_grpc import ItemServiceServicer
 from lookalike_server.api import RefusalError, over_limit
 from lookalike_server.engine.ingest import Ingest, NewItem, PendingBatch
-from lookalike_server.engine.items import Fetched, Selection
+from lookalike_server.engine.items import Fetched, Move, Selection
 from lookalike_server.engine.upsert import Outcome
 from lookalike_server.rpc.messages import failure_message, fields_from, item_message
 from lookalike_server.rpc.service import Service
@@ -76,7 +76,9 @@ class ItemService(Service, ItemServiceServicer):
             raise over_limit(f"`limit` is {request.limit:,}", "hits", limits.hits)
         limit = request.limit or _DEFAULT_PAGE
         page, room = pb.ListItemsResponse(), min(_PAGE_BYTES, limits.reply_bytes)
-        with closing(self._engine.items.scan(request.collection, request.where, request.after, limit + 1)) as items:
+        with closing(
+            self._engine.items.scan(request.collection, request.where, request.after, limit + 1, request.prefix)
+        ) as items:
             for message in map(item_message, items):
                 room -= message.ByteSize()
                 if len(page.items) == limit or (page.items and room < 0):
@@ -97,6 +99,11 @@ class ItemService(Service, ItemServiceServicer):
             request.unset,
         )
         return pb.UpdateItemsResponse(count=count)
+
+    async def MoveItems(self, request: pb.MoveItemsRequest, context: object) -> pb.MoveItemsResponse:
+        moves = (Move(move.source, move.target, move.digest, move.version) for move in request.moves)
+        await self._run(lambda: self._engine.items.move(request.collection, list(moves)))
+        return pb.MoveItemsResponse()
 
     async def DeleteItems(self, request: pb.DeleteItemsRequest, context: object) -> pb.DeleteItemsResponse:
         count = await self._run(self._engine.items.delete, request.collection, _selection(request.selection))

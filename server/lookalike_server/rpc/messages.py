@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from lookalike.v1 import common_pb2 as common
 from lookalike.values import decode_fields, write_fields
-from lookalike_server.api import Item, Reason, RefusalError, Value
+from lookalike_server.api import Item, PictureInfo, Reason, RefusalError, Value
 from lookalike_server.engine.wording import quoted
 from lookalike_server.rpc.status import CODES
 
@@ -21,11 +21,21 @@ def fields_from(fields: Mapping[str, common.Value]) -> dict[str, Value]:
 
 
 def item_message(item: Item) -> common.Item:
-    message = common.Item(id=item.id, version=item.version, digest=item.digest)
+    message = common.Item(id=item.id, version=item.version, digest=item.digest, picture=picture_message(item.picture))
     write_fields(message.metadata, item.metadata)
-    if picture := item.picture:
-        message.picture.CopyFrom(common.PictureInfo(width=picture.width, height=picture.height, format=picture.format))
     return message
+
+
+def picture_message(picture: PictureInfo | None) -> common.PictureInfo | None:
+    if picture is None:
+        return None
+    return common.PictureInfo(
+        width=picture.width,
+        height=picture.height,
+        format=picture.format,
+        file_size=picture.file_size,
+        taken=picture.taken,
+    )
 
 
 def failure_message(refusal: RefusalError) -> common.Failure:

@@ -10,7 +10,7 @@ from lookalike.values import write_fields
 from lookalike_server.api import RefusalError
 from lookalike_server.engine.search import request as engine
 from lookalike_server.engine.wording import invalid
-from lookalike_server.rpc.messages import failure_message, fields_from
+from lookalike_server.rpc.messages import failure_message, fields_from, picture_message
 from lookalike_server.rpc.service import Service
 from lookalike_server.rpc.streams import read_ahead
 
@@ -99,7 +99,12 @@ def _example(message: pb.Example) -> engine.Example:
 
 def _hit_message(hit: engine.Hit) -> pb.Hit:
     message = pb.Hit(
-        id=hit.item.id, score=hit.score, similarity=hit.similarity, example_scores=hit.example_scores, front=hit.front
+        id=hit.item.id,
+        score=hit.score,
+        similarity=hit.similarity,
+        example_scores=hit.example_scores,
+        front=hit.front,
+        picture=picture_message(hit.item.picture),
     )
     write_fields(message.metadata, hit.item.metadata)
     for match in hit.matches:

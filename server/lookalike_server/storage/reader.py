@@ -11,7 +11,6 @@ from lookalike_server.storage.codec import (
     digest_key,
     number_key,
     text_key,
-    unpack,
     unpack_item,
     unpack_regions,
 )
@@ -43,7 +42,7 @@ class LmdbReader(Reader):
     def matching(self, where: Filter | None) -> Indices:
         if where is None:
             return self._tables["items"].numbers()
-        return self._select(lambda _, packed: where.matches(unpack(packed)["metadata"]))
+        return self._select(lambda _, packed: where.matches(unpack_item(packed).fields))
 
     def items(self, keys: Indices) -> list[Item]:
         found = self._tables["items"].numbered(keys)

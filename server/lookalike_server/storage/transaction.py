@@ -1,6 +1,6 @@
 """Writes to one collection."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -65,6 +65,16 @@ class LmdbTransaction(LmdbReader, Transaction):
         old = unpack_item(table[number_key(key)])
         table.put(number_key(key), pack(replace(old, metadata=item.metadata, version=item.version)))
         self._note([(int(key), old.id, False)], stored=True)
+
+    def rename(self, ids: Mapping[int, str]) -> None:
+        tables = self._tables
+        renamed = list(zip(map(int, ids), self.items(np.fromiter(ids, np.int64)), ids.values(), strict=True))
+        for _, item, _ in renamed:
+            tables["ids"].delete(text_key(item.id))
+        for key, item, new_id in renamed:
+            tables["ids"].put(text_key(new_id), number_key(key))
+            tables["items"].put(number_key(key), pack(replace(item, id=new_id)))
+            self._note([(key, item.id, False), (key, new_id, False)], stored=True)
 
     def delete(self, keys: Indices) -> None:
         if not len(keys):

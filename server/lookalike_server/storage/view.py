@@ -7,7 +7,7 @@ import numpy as np
 
 from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View
 from lookalike_server.storage.catalogue import Header
-from lookalike_server.storage.codec import text_key, unpack, unpack_arrays
+from lookalike_server.storage.codec import text_key, unpack_arrays, unpack_item
 from lookalike_server.storage.index import VectorIndex
 from lookalike_server.storage.reader import LmdbReader
 from lookalike_server.storage.tables import Tables
@@ -72,5 +72,5 @@ class LmdbView(LmdbReader, View):
             return bool(row < len(matches) and matches[row] == number)
         verdicts = self._verdicts[where]
         if key not in verdicts:
-            verdicts[key] = where.matches(unpack(self._tables["items"][key])["metadata"])
+            verdicts[key] = where.matches(unpack_item(self._tables["items"][key]).fields)
         return verdicts[key]

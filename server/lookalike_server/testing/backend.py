@@ -325,7 +325,7 @@ class BackendContract:
         put(backend, records)
         with backend.view(NAME) as view, backend.write(NAME) as transaction:
             for where in _FILTERS:
-                expected = [each.item.id for each in records if where.matches(each.item.metadata)]
+                expected = [each.item.id for each in records if where.matches(each.item.fields)]
                 keys = sorted(keys_of(view, expected).tolist())
                 assert ids_of(view, view.scan(None, 99, where)) == expected, where
                 assert view.matching(where).tolist() == transaction.matching(where).tolist() == keys, where
@@ -365,6 +365,26 @@ class BackendContract:
         with backend.view(NAME) as view:
             _assert_holds(view, [replace(old, item=item)])
             assert view.matching(Exists("other")).tolist() == keys.tolist()
+
+    def test_items_are_renamed_at_once_and_keep_all_else(self, backend: Backend) -> None:
+        old = {name: _picture(name, regions) for regions, name in enumerate("abc", 1)}
+        new_ids = {"a": "b", "b": "a", "c": "z" * 1000}
+        put(backend, list(old.values()))
+        with backend.write(NAME) as transaction:
+            keys, before = transaction.find(list(old)), transaction.info.revision
+            transaction.rename({keys[name]: new for name, new in new_ids.items()})
+        with backend.view(NAME) as view:
+            _assert_holds(
+                view, [replace(old[name], item=replace(old[name].item, id=new)) for name, new in new_ids.items()]
+            )
+            assert view.find([*old, "z" * 1000]) == {new: keys[name] for name, new in new_ids.items()}
+            changed = {(change.key, change.id) for change in view.changes(before) or ()}
+            assert changed == {(keys[name], id_) for name, new in new_ids.items() for id_ in (name, new)}
+
+    def test_filters_see_the_facts_of_pictures(self, backend: Backend) -> None:
+        put(backend, [_picture("a", 1), record("b")])
+        with backend.view(NAME) as view:
+            assert view.matching(Exists("picture.width")).tolist() == [view.find(["a"])["a"]]
 
     def test_items_are_found_by_digest(self, backend: Backend) -> None:
         twins = [replace(record(id_), item=Item(id_, bytes(32))) for id_ in "cabd"]
@@ -434,7 +454,7 @@ class BackendContract:
         probes = vectors[::101] * np.float32(1.0001)
         with backend.view("search") as view:
             for where in (None, Compare("n", "$lt", 250), In("n", tuple(range(0, 303, 11)))):
-                passing = [each for each in records if where is None or where.matches(each.item.metadata)]
+                passing = [each for each in records if where is None or where.matches(each.item.fields)]
                 found = [ids_of(view, keys) for keys in view.nearest(probes, 5, where, exact=True)]
                 assert found == [literal_nearest(passing, probe, 5, metric) for probe in probes]
 
@@ -588,7 +608,7 @@ class BackendContract:
                 views = [*views[-3:], (stack.enter_context(backend.view(NAME)), list(held.values()))]
                 for view, records in chance.sample(views, min(2, len(views))):
                     where = chance.choice([None, None, Not(Exists("marked"))])
-                    passing = [each for each in records if where is None or where.matches(each.item.metadata)]
+                    passing = [each for each in records if where is None or where.matches(each.item.fields)]
                     probe = fresh[0].features.vector
                     assert nearest_ids(view, probe, 8, where) == literal_nearest(passing, probe, 8)
                     _assert_holds(view, records)

@@ -27,7 +27,7 @@ def finish(
     if ranker.copies_first and len(search.like) == 1:
         pool = with_copies_first(pool, search.like[0], query, retriever)
     if (where := retriever.where) is not None:
-        relevant = relevant[[where.matches(item.metadata) for item in view.items(relevant)]]
+        relevant = relevant[[where.matches(item.fields) for item in view.items(relevant)]]
     ordering = Ordering(retriever, query, -np.inf if search.min_similarity is None else search.min_similarity)
     stop = search.offset + search.limit
     ordered, again = tee(
@@ -56,7 +56,7 @@ def _thinned(hits: Iterator[Hit], search: Search, view: View) -> Iterator[Hit]:
     groups: set[object] = set()
     collapser = CopyCollapser(view) if search.collapse_copies else None
     for hit in hits:
-        value = hit.item.metadata.get(search.group_by)
+        value = hit.item.fields.get(search.group_by)
         group = None if value is None else identity(value)
         if group in groups or (collapser and not collapser.is_new(hit.item, hit.key)):
             continue
