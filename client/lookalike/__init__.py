@@ -1,5 +1,6 @@
 """The Python SDK for Lookalike, an image-search server."""
 
+from lookalike.applying import TableReport
 from lookalike.async_client import AsyncClient
 from lookalike.async_collection import AsyncCollection
 from lookalike.client import Client, Collection, Session
@@ -21,6 +22,7 @@ from lookalike.examples import Crop, Id, Text, Vector
 from lookalike.file_ids import id_of, path_of
 from lookalike.hits import Hit, Hits, Match
 from lookalike.items import Item, PictureInfo, StoredItem
+from lookalike.metadata_table import MetadataTable, UnmatchedRow
 from lookalike.reports import AddReport, Failure
 from lookalike.session import AsyncSession
 
@@ -46,6 +48,7 @@ __all__ = [
     "ItemsFailedError",
     "LookalikeError",
     "Match",
+    "MetadataTable",
     "NotFoundError",
     "PictureInfo",
     "PluginInfo",
@@ -53,8 +56,10 @@ __all__ = [
     "ServerError",
     "Session",
     "StoredItem",
+    "TableReport",
     "Text",
     "UnavailableError",
+    "UnmatchedRow",
     "Vector",
     "id_of",
     "path_of",

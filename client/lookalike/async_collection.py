@@ -3,18 +3,19 @@
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sized
-from functools import partial
 from typing import Any, Unpack
 
 from lookalike.adding import Progress, add_items
+from lookalike.applying import TableReport, apply_table
 from lookalike.connection import Connection
 from lookalike.descriptions import CollectionInfo
 from lookalike.duplicates import DuplicateGroup, list_duplicates
 from lookalike.errors import UnavailableError, invalid
 from lookalike.examples import Ids, id_list
-from lookalike.folders import list_pictures
+from lookalike.folder_sync import Confirm, FolderSync
 from lookalike.hits import Hits
 from lookalike.items import Item, StoredItem
+from lookalike.metadata_table import TableSource
 from lookalike.queries import Query, search_request
 from lookalike.reports import AddReport
 from lookalike.search_stream import search_many
@@ -52,18 +53,29 @@ class AsyncCollection:
             self._connection, self.name, items, report, progress, lasting=isinstance(items, list | tuple)
         )
 
-    async def add_folder(self, paths: Paths, *, progress: Progress | None = None) -> AddReport:
-        """Adds the pictures in and below one or more folders, with their absolute paths as ids.
+    async def add_folder(
+        self,
+        paths: Paths,
+        *,
+        metadata: TableSource | None = None,
+        prune: bool = False,
+        confirm: Confirm = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> AddReport:
+        """Brings the collection into step with one or more folders. The pictures' absolute paths are their ids.
 
-        Files whose size and time of change are as stored are not read again.
+        Unchanged files are not read, and moved ones keep their items. `metadata` is a table that describes the files.
+        `prune` drops the items whose files are gone; a large share needs `confirm`. `dry_run` only reports.
         """
         await self.info()
-        several = paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
-        listing = await self._connection.transport.offload(partial(list_pictures, several))
-        report = AddReport(
-            skipped=listing.skipped, failed=listing.failed, total=len(listing.versions) + len(listing.failed)
-        )
-        return await add_items(self._connection, self.name, listing.items(), report, progress, lasting=True)
+        several = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+        sync = FolderSync(self._connection, self)
+        await sync.plan(several, metadata, prune)
+        if dry_run:
+            return sync.foresee()
+        sync.ask_about_losses(confirm)
+        return await sync.apply(progress)
 
     async def get(self, ids: Ids, *, with_vectors: bool = False, with_copies: bool = False) -> list[StoredItem]:
         """The items in the order asked for. Ids that do not exist are left out."""
@@ -81,9 +93,11 @@ class AsyncCollection:
             )
         return found
 
-    async def items(self, where: Where | None = None) -> AsyncGenerator[StoredItem]:
-        """The items in order of id, fetched a page at a time."""
-        request = items_pb2.ListItemsRequest(collection=self.name, where=encode_where(where))
+    async def items(self, where: Where | None = None, *, prefix: str = "") -> AsyncGenerator[StoredItem]:
+        """The items whose ids start with `prefix`, in order of id, fetched a page at a time."""
+        request = items_pb2.ListItemsRequest(
+            collection=self.name, where=encode_where(where), prefix=checked_text(prefix, "`prefix`")
+        )
         while True:
             page = await self._connection.call(request, items_pb2.ListItemsResponse)
             for message in page.items:
@@ -113,6 +127,13 @@ class AsyncCollection:
         )
         write_fields(request.set, set or {})
         return (await self._connection.call(request, items_pb2.UpdateItemsResponse, repeatable=where is None)).count
+
+    async def apply_table(self, table: TableSource, match: str | None = None) -> TableReport:
+        """Sets fields from a table, creating no item and reading no picture; safe to repeat.
+
+        Its key column holds ids or paths of added files, or else values of the field `match`.
+        """
+        return await apply_table(self._connection, self, table, match)
 
     async def delete(self, ids: Ids | None = None, *, where: Where | None = None, everything: bool = False) -> int:
         """Deletes all the chosen items or none. Returns how many there were."""

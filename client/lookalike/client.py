@@ -57,6 +57,7 @@ class Collection:
     items = iterating(AsyncCollection.items)
     count = blocking(AsyncCollection.count)
     update = blocking(AsyncCollection.update)
+    apply_table = blocking(AsyncCollection.apply_table)
     delete = blocking(AsyncCollection.delete)
     search = blocking(AsyncCollection.search)
     search_many = iterating(AsyncCollection.search_many)

@@ -37,15 +37,19 @@ class Table:
     rows: list[Row]
 
 
-def read_table(path: str | os.PathLike[str], required: Sequence[str], encoding: str = "utf-8") -> Table:
+def read_table(
+    path: str | os.PathLike[str], required: Sequence[str], encoding: str = "utf-8", *, one_of: Sequence[str] = ()
+) -> Table:
     """The rows below the first that names all the `required` columns, in any case.
 
+    With `one_of`, the header also has one of those names, by its `letters`, and at least one other column.
     Cells are stripped of spaces. Blank rows, and repeats of the header, are left out.
     """
     text = _read_text(path, encoding)
     declared = _DECLARED.match(text)
     try:
-        delimiter, header_line, header = _find_header(text, declared[1] if declared else _DELIMITERS, required)
+        delimiters = declared[1] if declared else _DELIMITERS
+        delimiter, header_line, header = _find_header(text, delimiters, required, one_of)
         spelling = {name.casefold(): name for name in required}
         names = [spelling.get(name.casefold(), name) for name in header]
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -58,6 +62,11 @@ def read_table(path: str | os.PathLike[str], required: Sequence[str], encoding: 
     except csv.Error as error:
         raise invalid(f"Cannot read {path}: {error}") from None
     return Table([name for name in names if name], delimiter, rows)
+
+
+def letters(name: str) -> str:
+    """What "File name", "file_name" and "FileName" have in common."""
+    return re.sub(r"[\s_-]", "", name.casefold())
 
 
 def _read_text(path: str | os.PathLike[str], encoding: str) -> str:
@@ -91,22 +100,28 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     raise csv.Error(f"line {line} opens a quotation mark that is never closed.")
 
 
-def _find_header(text: str, delimiters: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    wanted = {name.casefold() for name in required}
+def _find_header(
+    text: str, delimiters: str, required: Sequence[str], one_of: Sequence[str]
+) -> tuple[str, int, list[str]]:
+    wanted, keys = {name.casefold() for name in required}, set(map(letters, one_of))
     found: list[tuple[str, int, list[str]]] = []
     problem = None
     for delimiter in delimiters:
         try:
             for line, cells in islice(_records(text, delimiter), _HEADER_WITHIN):
-                if wanted <= {cell.casefold() for cell in cells}:
+                keyed = not keys or (sum(map(bool, cells)) > 1 and not keys.isdisjoint(map(letters, cells)))
+                if keyed and wanted <= {cell.casefold() for cell in cells}:
                     found.append((delimiter, line, cells))
                     break
         except csv.Error as error:
             problem = error
     if not found:
-        raise problem or csv.Error(
-            f"none of its first {_HEADER_WITHIN} rows is a header with the columns {', '.join(required)}. Add one."
+        lacking = (
+            f"a key column ({', '.join(one_of)}) and another. Add one, or name the key column with key= or --key."
+            if one_of
+            else f"the columns {', '.join(required)}. Add one."
         )
+        raise problem or csv.Error(f"none of its first {_HEADER_WITHIN} rows is a header with {lacking}")
     return min(found, key=lambda header: (header[1], -len(header[2])))
 
 

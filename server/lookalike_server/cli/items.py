@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import islice
 
-from lookalike import StoredItem
+from lookalike import MetadataTable, StoredItem
 from lookalike.errors import invalid
 from lookalike.values import checked_count
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
-from lookalike_server.cli.naming import stored_id
-from lookalike_server.cli.output import fields_text, plain, print_json
+from lookalike_server.cli.naming import note_unknown_fields, stored_id
+from lookalike_server.cli.output import fields_text, note, plain, print_json
+from lookalike_server.cli.table_flags import add_table_flags, note_unmatched, table_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +26,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", metavar="JSON", type=json_object, help="set these fields on the chosen items")
     parser.add_argument("--unset", metavar="FIELD", nargs="+", action="extend", default=[], help="remove these fields")
     parser.add_argument("--delete", action="store_true", help="delete the chosen items; your files stay")
+    add_table_flags(parser)
+    parser.add_argument("--match", metavar="FIELD", help="the table's keys are values of this field, not ids")
     add_server_flags(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
+    if table := table_from(arguments):
+        return _apply(arguments, table)
+    if arguments.match is not None:
+        raise invalid("--match says how a table's rows find their items. Name the table with --metadata.")
+    _list_or_change(arguments)
+    return 0
+
+
+def _apply(arguments: argparse.Namespace, table: MetadataTable) -> int:
+    flags = arguments.ids, arguments.unset, arguments.delete, arguments.count, arguments.json
+    if any(flags) or any(value is not None for value in (arguments.where, arguments.set, arguments.limit)):
+        raise invalid("With --metadata, the table chooses the items and their fields. Leave out ids and other actions.")
+    with connected(arguments) as client:
+        report = client.collection(arguments.collection).apply_table(table, arguments.match)
+    note_unmatched(report.unmatched, limit=None)
+    for failure in report.failed:
+        note(f"failed: {failure.id}: {failure.reason}")
+    print(
+        f"{report.updated} updated, {report.unchanged} unchanged, {len(report.failed)} failed, "
+        f"{len(report.unmatched)} rows unmatched"
+    )
+    # A few stale rows are usual, but a table that matches nothing has the wrong key.
+    return 1 if report.failed or (report.unmatched and not report.updated + report.unchanged) else 0
+
+
+def _list_or_change(arguments: argparse.Namespace) -> None:
     ids, where = arguments.ids or None, arguments.where
     updating = arguments.set is not None or bool(arguments.unset)
     if ids and where is not None:
@@ -39,6 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise invalid("Name the items to change, by id or with a --where that is not empty.")
     with connected(arguments) as client:
         collection = client.collection(arguments.collection)
+        note_unknown_fields(collection, where)
         ids = ids and [stored_id(collection, text) for text in ids]
         if arguments.delete:
             print(f"{collection.delete(ids, where=where)} deleted")
