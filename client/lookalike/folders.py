@@ -1,54 +1,52 @@
 """Finds the pictures in folders."""
 
 import os
+import re
 import stat
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from lookalike.errors import invalid
-from lookalike.file_ids import id_of, path_of
-from lookalike.items import Item
+from lookalike.file_ids import id_of
+from lookalike.file_kinds import is_system_folder, kind_of
 from lookalike.pictures import unreadable
 from lookalike.reports import Failure
 
-PICTURE_SUFFIXES = frozenset(
-    {
-        ".apng",
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".heic",
-        ".heif",
-        ".hif",
-        ".jfif",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".mpo",
-        ".png",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
-)
-# They hold deleted files, thumbnails and resource forks, as folders whose names start with a dot often do.
-_SYSTEM_FOLDERS = frozenset(
-    {"__macosx", "$recycle.bin", "recycler", "system volume information", "@eadir", "#recycle", "lost+found"}
-)
+_VERSION = re.compile(r"file:(\d+):(-?\d+)")
+
+
+class FileVersion(NamedTuple):
+    """A file's size and time of change. As text it is the item's version, and marks its id as a path."""
+
+    size: int
+    changed: int
+
+    def __str__(self) -> str:
+        return f"file:{self.size}:{self.changed}"
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_size, status.st_mtime_ns)
+
+    @classmethod
+    def parse(cls, version: str | None) -> Self | None:
+        found = _VERSION.fullmatch(version or "")
+        return cls(int(found[1]), int(found[2])) if found else None
 
 
 @dataclass
 class Listing:
-    """`versions` holds each picture's size and time of change, by id."""
+    """`versions` holds the pictures by id. Below the `unreadable` paths, nothing is known to be gone."""
 
-    versions: dict[str, str] = field(default_factory=dict)
-    skipped: int = 0
+    roots: list[Path] = field(default_factory=list)
+    versions: dict[str, FileVersion] = field(default_factory=dict)
+    by_inode: dict[tuple[int, int], str] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)
     failed: list[Failure] = field(default_factory=list)
-
-    def items(self) -> Iterator[Item]:
-        return (Item(item_id, image=path_of(item_id), version=version) for item_id, version in self.versions.items())
+    unreadable: set[Path] = field(default_factory=set)
 
 
 def list_pictures(paths: Iterable[str | os.PathLike[str]]) -> Listing:
@@ -65,6 +63,7 @@ def list_pictures(paths: Iterable[str | os.PathLike[str]]) -> Listing:
                 walk.take(located(path))
         except (OSError, ValueError) as error:
             raise unreadable(given, error) from None
+    walk.listing.roots = list(dict.fromkeys(walk.folders))
     walk.run()
     return walk.listing
 
@@ -102,27 +101,31 @@ class _Walk:
 
     def _visit(self, path: Path) -> bool:
         """Takes a picture, counts another file, or returns True for a folder to enter."""
-        named_as_picture = path.suffix.lower() in PICTURE_SUFFIXES and not path.name.startswith("._")
+        kind = kind_of(path)
         try:
             status = path.stat()
         except OSError as error:
-            if named_as_picture or isinstance(error, PermissionError):
+            # It may be a link to a drive that is not mounted.
+            self.listing.unreadable.add(path)
+            if kind == "picture" or isinstance(error, PermissionError):
                 self._fail(path, error)
             else:
-                self.listing.skipped += 1
+                self.listing.skipped["broken link"] += 1
             return False
         if stat.S_ISDIR(status.st_mode):
-            return not path.name.startswith(".") and path.name.lower() not in _SYSTEM_FOLDERS
-        if named_as_picture and stat.S_ISREG(status.st_mode):
+            return not is_system_folder(path)
+        if kind == "picture" and stat.S_ISREG(status.st_mode):
             self.take(path, status)
         else:
-            self.listing.skipped += 1
+            self.listing.skipped["other" if kind == "picture" else kind] += 1
         return False
 
     def take(self, path: Path, status: os.stat_result | None = None) -> None:
         status = status or path.stat()
-        self.listing.versions[id_of(path)] = f"{status.st_size}:{status.st_mtime_ns}"
+        item_id = self.listing.by_inode[status.st_dev, status.st_ino] = id_of(path)
+        self.listing.versions[item_id] = FileVersion.of(status)
 
     def _fail(self, path: Path, error: OSError) -> None:
+        self.listing.unreadable.add(path)
         cause = unreadable(path, error)
         self.listing.failed.append(Failure(id_of(path), cause.message, cause.reason))

@@ -1,8 +1,10 @@
 """What adding did."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from lookalike.errors import ItemsFailedError
+from lookalike.metadata_table import UnmatchedRow
 
 
 @dataclass(frozen=True)
@@ -16,19 +18,30 @@ class Failure:
 
 @dataclass
 class AddReport:
-    """`skipped` counts the files of a folder that are not pictures. `total` is None until it is known."""
+    """`skipped` counts the files of a folder that are not pictures, and `skipped_kinds` says what they are.
+
+    `unmatched` holds the rows of a table that were not applied. `total` is None until it is known.
+    """
 
     added: int = 0
     updated: int = 0
     unchanged: int = 0
     skipped: int = 0
     failed: list[Failure] = field(default_factory=list)
+    moved: int = 0
+    pruned_ids: list[str] = field(default_factory=list, repr=False)
+    skipped_kinds: Counter[str] = field(default_factory=Counter, repr=False)
+    unmatched: list[UnmatchedRow] = field(default_factory=list)
     total: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def done(self) -> int:
         """How many items have been dealt with, of `total`."""
-        return self.added + self.updated + self.unchanged + len(self.failed)
+        return self.added + self.updated + self.unchanged + self.moved + len(self.failed)
+
+    @property
+    def pruned(self) -> int:
+        return len(self.pruned_ids)
 
     def raise_for_failures(self) -> None:
         if self.failed:

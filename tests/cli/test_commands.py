@@ -35,7 +35,7 @@ def here(client, capsys):
 def test_commands_start_a_server_or_find_the_running_one(cli, folder):
     (folder / "broken.jpg").write_bytes(b"no")
     added = cli("add", "photos", folder, status=1)
-    assert added.stdout == "6 added, 0 updated, 0 unchanged, 0 skipped, 1 failed\n"
+    assert added.stdout == "6 added, 0 updated, 0 unchanged, 0 moved, 0 pruned, 0 skipped, 1 failed\n"
     assert "broken.jpg" in added.stderr
     alone = cli("search", "photos", "--like", folder / "2.png", "--json").stdout
     assert json.loads(alone)[0]["id"] == str(folder / "2.png")
@@ -145,3 +145,20 @@ def test_a_server_with_an_idle_session_stops_quietly(cli):
             server.terminate()
             assert server.wait(30) == 0
     assert cli.log.read_text() == server.said
+
+
+def test_pruning_a_large_share_needs_a_yes(here, photos, folder):
+    here("add", photos.name, folder)
+    for n in range(5):
+        (folder / f"{n}.png").rename(folder / f"{n}.cr2")
+    assert f"would drop: {folder}/0.png" in here("add", photos.name, folder, "--prune", "--dry-run").out
+    assert "--yes" in here("add", photos.name, folder, "--prune", status=1).err
+    assert photos.count() == 6
+    assert "5 pruned, 5 skipped (RAW: 5)" in here("add", photos.name, folder, "--prune", "--yes").out
+    assert json.loads(here("add", photos.name, folder, "--json").out)["skipped_kinds"] == {"RAW": 5}
+
+
+def test_a_field_that_no_item_has_is_pointed_out(here, vectors):
+    vectors.add([Item("a", vector=[1], metadata={"year": 2020})])
+    said = here("search", vectors.name, "--like", "a", "--where", '{"$or": [{"Year": 1}, {"year": 1}]}').err
+    assert said == f"No item in '{vectors.name}' has the field 'Year'. Did you mean 'year'?\n"

@@ -15,7 +15,7 @@ _UNLIKE, _IRRELEVANT = -0.6, -0.1
 _MOST_KNOWN_VERTICES = 500
 _STEPS = 25
 # Judgements, `unlike`, texts and crops say what neighbours do not, so with them the graph counts for less.
-_ALPHA_SHARES = {"picture": 1.0, "judged": 0.9, "unlike": 0.6, "text": 0.6, "crop": 0.2}
+_ALPHA_SHARES = {"picture": 1.0, "judged": 0.9, "unlike": 0.6, "text": 0.6, "crop": 0.1}
 
 
 class Diffusion(Ranker):

@@ -6,7 +6,7 @@ from lookalike_plugins.rankers.profile import Space, evenly
 from lookalike_server.api import FeatureBatch, Features, Floats, Query, RegionBatch, unit
 
 _MOST_STRETCH = 8
-_REGION_SHARE = 0.5
+_REGION_SHARE = 0.75
 
 
 class Likeness:

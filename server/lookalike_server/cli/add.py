@@ -1,30 +1,62 @@
 """Add picture files and folders to a collection, creating it if need be."""
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from lookalike import AddReport, Client, Collection, NotFoundError
 from lookalike.pictures import unreadable
 from lookalike_server.cli.connect import add_server_flags, connected
-from lookalike_server.cli.output import note
+from lookalike_server.cli.output import note, plain
+from lookalike_server.cli.table_flags import add_table_flags, note_unmatched, table_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("collection", metavar="COLLECTION")
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="picture files, and folders to search")
     parser.add_argument("--preset", metavar="NAME", help="the preset of a new collection (default: dino)")
+    parser.add_argument("--prune", action="store_true", help="drop the items below these folders whose files are gone")
+    parser.add_argument("--yes", action="store_true", help="prune without asking, even a large share")
+    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
+    parser.add_argument("--json", action="store_true", help="print the whole report as JSON")
+    add_table_flags(parser)
     add_server_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    check_paths(arguments.paths)
-    with connected(arguments, creating=True) as client:
-        report = add_with_progress(open_or_create(client, arguments.collection, arguments.preset), arguments.paths)
+    table, name = table_from(arguments), arguments.collection
+    check_paths([*arguments.paths, *([arguments.metadata] if table else [])])
+    with connected(arguments, creating=not arguments.dry_run) as client:
+        collection = client.collection(name) if arguments.dry_run else open_or_create(client, name, arguments.preset)
+        report = add_with_progress(
+            collection,
+            arguments.paths,
+            metadata=table,
+            prune=arguments.prune,
+            confirm=arguments.yes or _ask,
+            dry_run=arguments.dry_run,
+        )
+    if arguments.json:
+        lists = {"failed": list(map(asdict, report.failed)), "unmatched": list(map(asdict, report.unmatched))}
+        print(json.dumps(vars(report) | lists | {"pruned": report.pruned}))
+    else:
+        for item_id in report.pruned_ids if arguments.dry_run else ():
+            print(f"would drop: {plain(item_id)}")
+        print_summary(report, "Dry run: " if arguments.dry_run else "")
     return 1 if report.failed else 0
+
+
+def _ask(question: str) -> bool:
+    if not sys.stdin.isatty():
+        return False
+    print(f"\n{plain(question)} Drop them, with their metadata? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def check_paths(paths: Sequence[Path]) -> None:
@@ -44,19 +76,26 @@ def open_or_create(client: Client, name: str, preset: str | None) -> Collection:
     return client.create_collection(name, preset, exist_ok=True)
 
 
-def add_with_progress(collection: Collection, paths: Sequence[Path]) -> AddReport:
+def add_with_progress(collection: Collection, paths: Sequence[Path], **options: Any) -> AddReport:
     # In a log file each redraw is a line, so there they are rare.
-    with tqdm(desc="Adding", unit=" pictures", mininterval=0.1 if sys.stderr.isatty() else 10, smoothing=0.05) as bar:
+    interval = 0.1 if sys.stderr.isatty() else 10
+    with tqdm(
+        desc="Adding", unit=" pictures", mininterval=interval, smoothing=0.05, disable=bool(options.get("dry_run"))
+    ) as bar:
 
         def show(report: AddReport) -> None:
             bar.total = report.total
             bar.update(report.done - bar.n)
 
-        report = collection.add_folder(paths, progress=show)
+        return collection.add_folder(paths, progress=show, **options)
+
+
+def print_summary(report: AddReport, heading: str = "") -> None:
+    note_unmatched(report.unmatched)
     for failure in report.failed:
         note(f"failed: {failure.id}: {failure.reason}")
+    kinds = ", ".join(f"{kind}: {count}" for kind, count in report.skipped_kinds.most_common())
     print(
-        f"{report.added} added, {report.updated} updated, {report.unchanged} unchanged, "
-        f"{report.skipped} skipped, {len(report.failed)} failed"
+        f"{heading}{report.added} added, {report.updated} updated, {report.unchanged} unchanged, {report.moved} moved, "
+        f"{report.pruned} pruned, {report.skipped} skipped{f' ({kinds})' if kinds else ''}, {len(report.failed)} failed"
     )
-    return report

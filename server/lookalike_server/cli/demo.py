@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lookalike import Collection, Id, id_of
 from lookalike_server.cli import serve
-from lookalike_server.cli.add import add_with_progress, check_paths, open_or_create
+from lookalike_server.cli.add import add_with_progress, check_paths, open_or_create, print_summary
 from lookalike_server.cli.connect import settings_from
 from lookalike_server.cli.output import note, plain
 from lookalike_server.cli.scenes import draw_samples
@@ -33,13 +33,13 @@ def run(arguments: argparse.Namespace) -> None:
         name = arguments.collection or re.sub(r"[\W_]+", "-", folder.name).strip("-")[:64] or "photos"
         with client_for(address, settings) as client:
             collection = open_or_create(client, name, arguments.preset)
-            add_with_progress(collection, [folder])
+            print_summary(add_with_progress(collection, [folder]))
             _show_search(collection, folder, address)
         serve.serve_until_stopped(settings, address)
 
 
 def _show_search(collection: Collection, folder: Path, address: str) -> None:
-    example = next((item.id for item in collection.items() if item.id.startswith(id_of(folder))), None)
+    example = next((item.id for item in collection.items(prefix=id_of(folder))), None)
     if example is None:
         note(f"There are no pictures in {folder}.")
         return

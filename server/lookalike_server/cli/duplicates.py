@@ -6,6 +6,7 @@ from typing import Any
 
 from lookalike.duplicates import DuplicateGroup
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected
+from lookalike_server.cli.naming import note_unknown_fields
 from lookalike_server.cli.output import note, plain, print_json
 
 
@@ -18,7 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     with connected(arguments) as client:
-        groups = client.collection(arguments.collection).duplicates(arguments.where)
+        collection = client.collection(arguments.collection)
+        note_unknown_fields(collection, arguments.where)
+        groups = collection.duplicates(arguments.where)
     if arguments.json:
         print_json(map(_as_json, groups))
         return

@@ -1,13 +1,19 @@
-"""What a word on the command line stands for: a file, or a stored item."""
+"""What a word on the command line stands for: a file, a stored item or a field."""
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
-from lookalike import Collection, Crop, Id, NotFoundError, Text, id_of
+from lookalike import Collection, Crop, Id, InvalidArgumentError, NotFoundError, Text, id_of
 from lookalike.examples import Example
 from lookalike.folders import located
+from lookalike.values import Where
+from lookalike_server.api import PICTURE_FIELDS
+from lookalike_server.cli.output import note
 
 _CROP = re.compile(r"(.+)@((?:\d*\.?\d+,){3}\d*\.?\d+)", re.DOTALL)
 
@@ -46,3 +52,25 @@ def stored_id(collection: Collection, text: str) -> str:
     if found := collection.get(spellings):
         return found[0].id
     raise NotFoundError("ITEM_NOT_FOUND", f"There is no item {text!r} in '{collection.name}'.")
+
+
+def note_unknown_fields(collection: Collection, where: Where | None, group_by: str | None = None) -> None:
+    """A mistyped field matches nothing, or with $ne everything, and would give no other sign."""
+    for field in dict.fromkeys([*_fields_in(where), *filter(None, [group_by])]):
+        with suppress(InvalidArgumentError):  # a malformed filter is the command's own to report
+            if not collection.count({field: {"$exists": True}}):
+                known = {name for item in islice(collection.items(), 1000) for name in item.metadata}
+                close = get_close_matches(field, [*known, *PICTURE_FIELDS], 1, 0.5)
+                note(
+                    f"No item in '{collection.name}' has the field {field!r}."
+                    + "".join(f" Did you mean {name!r}?" for name in close)
+                )
+
+
+def _fields_in(where: object) -> Iterator[str]:
+    if isinstance(where, list):
+        for clause in where:
+            yield from _fields_in(clause)
+    elif isinstance(where, dict):
+        for name, value in where.items():
+            yield from _fields_in(value) if name.startswith("$") else [name]

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from lookalike import Hits, Match
 from lookalike.errors import invalid
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
-from lookalike_server.cli.naming import example, stored_id
+from lookalike_server.cli.naming import example, note_unknown_fields, stored_id
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
 
@@ -49,6 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise invalid("Say what to find, with --like, --all-of or --text.")
     with connected(arguments) as client:
         collection = client.collection(arguments.collection)
+        note_unknown_fields(collection, arguments.where, arguments.group_by)
         hits = collection.search(
             like=[example(collection, text) for text in like],
             unlike=[example(collection, text) for text in arguments.unlike],

@@ -68,10 +68,10 @@ def read_dataset(given: str | os.PathLike[str], encoding: str = "utf-8") -> Data
 def _from_folders(root: Path) -> Dataset:
     listing = list_pictures([root])
     items, labels = {}, {}
-    for item in listing.items():
-        relative = PurePath(item.id).relative_to(id_of(root))
+    for file_id, version in listing.versions.items():
+        relative = PurePath(file_id).relative_to(id_of(root))
         item_id = relative.as_posix()
-        items[item_id] = Item(item_id, image=path_of(item.id), version=item.version)
+        items[item_id] = Item(item_id, image=path_of(file_id), version=str(version))
         labels[item_id] = frozenset(relative.parts[:-1][:1])
     return Dataset(root, items, labels, tuple(listing.failed))
 

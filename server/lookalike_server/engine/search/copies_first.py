@@ -24,11 +24,11 @@ def with_copies_first(pool: Scored, example: Example | Upload, query: Query, ret
         return pool
     places = np.argsort(-retriever.similarities(query.examples, pool.keys)[0], kind="stable")[:_MOST_SIMILAR]
     items = view.items(pool.keys[places])
-    copies = copies_of(original.picture, [item.picture for item in items]).tolist()
+    same_file = [place for place, item in enumerate(items) if item.digest == original.digest]
+    copies = list(dict.fromkeys([*same_file, *copies_of(original.picture, [item.picture for item in items]).tolist()]))
     if not copies:
         return pool
-    # The same file comes before a mere copy, and equal files tie.
-    copies.sort(key=lambda copy: items[copy].digest != original.digest)
+    # Equal files tie.
     steps: dict[bytes, int] = {}
     behind = np.array([steps.setdefault(items[copy].digest, len(steps)) for copy in copies])
     scores = pool.scores.copy()

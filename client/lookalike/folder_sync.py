@@ -1,0 +1,157 @@
+"""Brings a collection into step with folders. All is worked out before anything is written."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from lookalike.adding import Progress, add_items
+from lookalike.connection import Connection
+from lookalike.errors import FailedPreconditionError
+from lookalike.file_ids import id_of, path_of
+from lookalike.folders import Listing, list_pictures
+from lookalike.items import Item, StoredItem
+from lookalike.metadata_table import TableSource, metadata_for_files
+from lookalike.moves import Moves, find_moves
+from lookalike.pruning import Loss, loss_below
+from lookalike.reports import AddReport
+from lookalike.v1 import items_pb2 as pb
+from lookalike.values import Value
+
+if TYPE_CHECKING:
+    from lookalike.async_collection import AsyncCollection
+
+Confirm = bool | Callable[[str], bool]
+
+_PER_CALL = 2000
+
+
+@dataclass
+class FolderSync:
+    connection: Connection
+    collection: "AsyncCollection"
+    report: AddReport = field(default_factory=AddReport)
+    _listing: Listing = field(default_factory=Listing)
+    _metadata: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
+    _stored: dict[str, StoredItem] = field(default_factory=dict)
+    _pending: dict[str, None] = field(default_factory=dict)
+    _moves: Moves = field(default_factory=Moves)
+    _losses: list[Loss] = field(default_factory=list)
+
+    async def plan(self, paths: Sequence[str | os.PathLike[str]], table: TableSource | None, prune: bool) -> None:
+        offload, report = self.connection.transport.offload, self.report
+        listing = self._listing = await offload(partial(list_pictures, paths))
+        report.skipped_kinds, report.failed = listing.skipped, listing.failed
+        report.skipped, report.total = listing.skipped.total(), len(listing.versions) + len(listing.failed)
+        if table is not None:
+            self._metadata, report.unmatched = await offload(
+                partial(metadata_for_files, table, listing.versions, listing.roots)
+            )
+        self._stored = {item.id: item for item in await self.collection.get(listing.versions)}
+        self._pending = {
+            item_id: None
+            for item_id, version in listing.versions.items()
+            if item_id not in self._stored or self._stored[item_id].version != str(version)
+        }
+        self._moves = await offload(partial(find_moves, listing, self._pending, await self._same_sized()))
+        for folder in listing.roots if prune else ():
+            below = [item async for item in self.collection.items(prefix=os.path.join(id_of(folder), ""))]  # noqa: PTH118
+            self._losses.append(await offload(partial(loss_below, folder, below, listing, self._moves)))
+
+    async def _same_sized(self) -> list[StoredItem]:
+        """The items that a new or changed file might be."""
+        sizes = sorted({self._listing.versions[item_id].size for item_id in self._pending})
+        step = (await self.connection.limits())["filter_values"]
+        return [
+            item
+            for start in range(0, len(sizes), step)
+            async for item in self.collection.items({"picture.file_size": {"$in": sizes[start : start + step]}})
+        ]
+
+    @property
+    def _gone(self) -> list[str]:
+        return sorted({item_id for loss in self._losses for item_id in loss.gone})
+
+    def foresee(self) -> AddReport:
+        """The report as it would be, if every new file can be read."""
+        report, same = self.report, {item.id for item in self._moves.touched}
+        vacated = {item.id for item in self._moves.sources.values()}
+        for item_id in self._listing.versions:
+            if item_id in self._moves.sources:
+                report.moved += 1
+            elif item_id not in self._stored or item_id in vacated:
+                report.added += 1
+            elif (item_id in self._pending and item_id not in same) or self._has_news(item_id):
+                report.updated += 1
+            else:
+                report.unchanged += 1
+        report.pruned_ids = self._gone
+        return report
+
+    def _has_news(self, item_id: str) -> bool:
+        stored = self._stored[item_id].metadata
+        return any(repr(stored.get(name)) != repr(value) for name, value in self._metadata.get(item_id, {}).items())
+
+    def ask_about_losses(self, confirm: Confirm) -> None:
+        for loss in filter(lambda loss: loss.is_large, self._losses):
+            question = f"{len(loss.gone):,} of the {loss.stored:,} items under {loss.folder} have no file there."
+            if not (confirm(question) if callable(confirm) else confirm):
+                raise FailedPreconditionError(
+                    "PRUNE_NOT_CONFIRMED",
+                    f"{question} Is a drive not mounted? Nothing was changed. To drop them, with their metadata, "
+                    "pass confirm=True or --yes.",
+                )
+
+    async def apply(self, progress: Progress | None) -> AddReport:
+        report, name = self.report, self.collection.name
+        for moves in self._move_batches():
+            await self.connection.call(
+                pb.MoveItemsRequest(collection=name, moves=moves), pb.MoveItemsResponse, repeatable=False
+            )
+        if described := [
+            Item(new, metadata=self._metadata[new]) for new in self._moves.sources if new in self._metadata
+        ]:
+            report.failed += (await self.collection.add(described)).failed
+        report.moved = len(self._moves.sources)
+        await add_items(self.connection, name, self._items(), report, progress, lasting=True)
+        gone = self._gone
+        for start in range(0, len(gone), _PER_CALL):
+            await self.collection.delete(gone[start : start + _PER_CALL])
+        report.pruned_ids = gone
+        return report
+
+    def _move_batches(self) -> Iterator[list[pb.Move]]:
+        """Moves that take one another's ids, as in a swap or a renumbering, must go in one call."""
+        sources = {**self._moves.sources, **{item.id: item for item in self._moves.touched}}
+        vacated = {item.id for item in self._moves.sources.values()}
+        linked, free = list[pb.Move](), list[pb.Move]()
+        for target, item in sources.items():
+            move = pb.Move(
+                source=item.id,
+                target=target,
+                digest=bytes.fromhex(item.digest),
+                version=str(self._listing.versions[target]),
+            )
+            (linked if target in vacated or item.id in self._moves.sources else free).append(move)
+        yield from filter(
+            None, [linked, *(free[start : start + _PER_CALL] for start in range(0, len(free), _PER_CALL))]
+        )
+
+    def _items(self) -> Iterator[Item]:
+        """What is left to send. The rest is counted as unchanged."""
+        same = {item.id for item in self._moves.touched}
+        vacated = {item.id: item.metadata for item in self._moves.sources.values()}
+        for item_id, version in self._listing.versions.items():
+            metadata = self._metadata.get(item_id, {})
+            if item_id in self._moves.sources:
+                continue
+            if item_id in self._pending and item_id not in same:
+                # An editor may have kept the original under a new name, so the file here keeps the metadata too.
+                yield Item(
+                    item_id, path_of(item_id), metadata={**vacated.get(item_id, {}), **metadata}, version=str(version)
+                )
+            elif self._has_news(item_id):
+                yield Item(item_id, metadata=metadata)
+            else:
+                self.report.unchanged += 1

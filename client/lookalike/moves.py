@@ -1,0 +1,108 @@
+"""Recognises, by their content, files that were moved or renamed since they were added."""
+
+import hashlib
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from lookalike.file_ids import path_of
+from lookalike.folders import FileVersion, Listing
+from lookalike.items import StoredItem
+
+
+@dataclass
+class Moves:
+    """`sources` holds the item that each moved file was, by its new id. `touched` holds the items whose file has only a
+    new time of change. `unread` holds the sizes of files that could not be read, and so may be any item's.
+    """
+
+    sources: dict[str, StoredItem] = field(default_factory=dict)
+    touched: list[StoredItem] = field(default_factory=list)
+    unread: set[int] = field(default_factory=set)
+
+
+def find_moves(listing: Listing, pending: Collection[str], same_sized: Iterable[StoredItem]) -> Moves:
+    """`pending` holds the listed ids that are new or changed, and `same_sized` the items as large as one of them."""
+    moves = Moves()
+    digests: dict[str, str | None] = {}
+
+    def digest(item_id: str) -> str | None:
+        if item_id not in digests:
+            digests[item_id] = _digest(item_id)
+        return digests[item_id]
+
+    homeless: defaultdict[str, list[StoredItem]] = defaultdict(list)
+    sizes = set()
+    for item in same_sized:
+        # Any other item's id is the caller's own, however much it looks like a path.
+        if (stored := FileVersion.parse(item.version)) is None:
+            continue
+        if item.id in pending:
+            same = listing.versions[item.id].size == stored.size and digest(item.id) in (item.digest, None)
+            if same and digest(item.id):
+                moves.touched.append(item)
+        else:
+            same = item.id in listing.versions or _is_in_place(item, stored, listing, pending)
+        if not same:
+            homeless[item.digest].append(item)
+            sizes.add(stored.size)
+
+    settled = {item.id for item in moves.touched}
+    arrivals: defaultdict[str | None, list[str]] = defaultdict(list)
+    for item_id in pending:
+        if item_id not in settled and listing.versions[item_id].size in sizes:
+            arrivals[digest(item_id)].append(item_id)
+    moves.unread = {listing.versions[item_id].size for item_id in arrivals.get(None, ())}
+    for content, items in homeless.items():
+        moves.sources.update(_pair(items, arrivals.get(content, [])))
+    return moves
+
+
+def _digest(item_id: str) -> str | None:
+    try:
+        with path_of(item_id).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def _is_in_place(item: StoredItem, stored: FileVersion, listing: Listing, pending: Collection[str]) -> bool:
+    """For an item outside the listing. In doubt it is in place, which makes a twin but takes nothing away."""
+    path = path_of(item.id)
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        return True
+    if FileVersion.of(status) != stored and _digest(item.id) not in (item.digest, None):
+        return False
+    # The old name may still lead to the file: through a linked folder, or on a disk that ignores case.
+    listed = listing.by_inode.get((status.st_dev, status.st_ino))
+    if listed is None or listed not in pending or path.is_symlink():
+        return True
+    return not (path.resolve() == path_of(listed) or _folded(item.id) == _folded(listed))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def _pair(items: list[StoredItem], new_ids: list[str]) -> Mapping[str, StoredItem]:
+    """Identical files may have different metadata, so those whose paths end most alike are paired first."""
+    pairs: dict[str, StoredItem] = {}
+    for depth in range(max((new.count(os.sep) for new in new_ids), default=0), -1, -1):
+        waiting = defaultdict(list)
+        for item in sorted(items, key=lambda item: item.id, reverse=True):
+            waiting[_ending(item.id, depth)].append(item)
+        for new in sorted(new_ids):
+            if new not in pairs and (alike := waiting[_ending(new, depth)]):
+                pairs[new] = alike.pop()
+        items = [item for alike in waiting.values() for item in alike]
+    return pairs
+
+
+def _ending(item_id: str, depth: int) -> tuple[str, ...]:
+    return tuple(item_id.split(os.sep)[::-1][:depth])  # noqa: PTH206 - far quicker than making paths

@@ -1,0 +1,193 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import ExifTags, Image
+
+from lookalike import Item
+from tests.support.making import encoded, ids, picture, png, refused
+from tests.support.pages import run_page
+from tests.support.swatch import Swatch
+
+
+def write(folder, files):
+    for name, seed in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(png(seed))
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "photos"
+
+
+def described(photos, root, files):
+    """Adds the files, each with its first name as metadata."""
+    write(root, files)
+    photos.add_folder(root)
+    photos.add(Item(str(root / name), metadata={"was": name}) for name in files).raise_for_failures()
+
+
+def state(photos, root):
+    return {os.path.relpath(item.id, root): item.metadata.get("was") for item in photos.items()}
+
+
+def tally(report):
+    names = "added", "updated", "unchanged", "moved", "pruned"
+    return {name: getattr(report, name) for name in names if getattr(report, name)}
+
+
+def test_unchanged_files_are_not_opened(photos, root, monkeypatch):
+    described(photos, root, {"a.png": 1})
+    monkeypatch.setattr(Path, "open", None)
+    assert tally(photos.add_folder(root)) == {"unchanged": 1}
+
+
+def test_a_new_mount_point_keeps_features_and_metadata_even_of_identical_files(photos, root, tmp_path):
+    files = {"x/a.png": 1, "y/a.png": 1, "y/b.png": 1, "c.png": 2}
+    described(photos, root, files)
+    before = Swatch.calls
+    shutil.copytree(root, tmp_path / "mounted", copy_function=shutil.copy)
+    shutil.rmtree(root)
+    assert tally(photos.add_folder(tmp_path / "mounted")) == {"moved": 4}
+    assert state(photos, tmp_path / "mounted") == {name: name for name in files}
+    assert tally(photos.add_folder(tmp_path / "mounted")) == {"unchanged": 4}
+    assert ids(photos.search(like=png(2), limit=1)) == [str(tmp_path / "mounted/c.png")]
+    assert Swatch.calls == before + 1
+
+
+def test_a_link_left_at_the_old_place_is_a_move(photos, root, tmp_path):
+    described(photos, root, {"a.png": 1})
+    root.rename(tmp_path / "new")
+    root.symlink_to(tmp_path / "new")
+    assert tally(photos.add_folder(root)) == {"moved": 1}
+
+
+def test_a_copy_is_a_new_item_wherever_its_original_is(photos, root, tmp_path):
+    described(photos, root, {"a.png": 1})
+    photos.add([Item("/looks/like/a/path.png", png(1))])
+    write(tmp_path, {"photos/copy.png": 1, "other/a.png": 1})
+    (tmp_path / "other/link.png").symlink_to(root / "a.png")
+    assert tally(photos.add_folder(tmp_path / "other")) == {"added": 2}
+    assert tally(photos.add_folder(root)) == {"added": 1, "unchanged": 1}
+    assert [item.metadata for item in photos.items() if item.metadata] == [{"was": "a.png"}]
+    assert photos.count() == 5
+
+
+def test_an_edit_that_keeps_the_original_loses_no_metadata(photos, root):
+    described(photos, root, {"a.png": 1})
+    write(root, {"a original.png": 1, "a.png": 2})
+    photos.add_folder(root)
+    assert state(photos, root) == {"a original.png": "a.png", "a.png": "a.png"}
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.permutations(range(7)), st.integers(3, 5))
+def test_metadata_follows_content_through_any_renaming(create, tmp_path_factory, new_names, kept):
+    photos, root = create("swatch"), tmp_path_factory.mktemp("photos")
+    described(photos, root, {f"{n}.png": n for n in range(5)})
+    for n in range(5):
+        (root / f"{n}.png").rename(root / f"{n}.part")
+    for n in range(kept):
+        (root / f"{n}.part").rename(root / f"{new_names[n]}.png")
+    foreseen = photos.add_folder(root, prune=True, dry_run=True)
+    assert tally(photos.add_folder(root, prune=True)) == tally(foreseen)
+    assert state(photos, root) == {f"{new_names[n]}.png": f"{n}.png" for n in range(kept)}
+
+
+def test_pruning_stays_under_the_given_folder_and_out_of_what_cannot_be_read(photos, root, tmp_path, monkeypatch):
+    described(photos, root, {f"{name}.png": n for n, name in enumerate(["a", "b", "c", "gone", "locked/d"])})
+    write(tmp_path, {"photos2/e.png": 10, "drive/f.png": 11})
+    (root / "linked").symlink_to(tmp_path / "drive")
+    photos.add_folder([root, tmp_path / "photos2"])
+    for path in root / "gone.png", root / "locked/d.png", tmp_path / "photos2/e.png":
+        path.unlink()
+    shutil.rmtree(tmp_path / "drive")
+    scandir = os.scandir
+
+    def locked(path):
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", locked)
+    assert photos.add_folder(root).pruned == 0
+    assert photos.add_folder(root, prune=True, dry_run=True).pruned_ids == [str(root / "gone.png")]
+    assert photos.count() == 7
+    report = photos.add_folder(root, prune=True)
+    assert (report.pruned_ids, ids(report.failed), photos.count()) == (
+        [str(root / "gone.png")],
+        [str(root / "locked")],
+        6,
+    )
+
+
+def test_an_empty_mount_point_is_asked_about(photos, root):
+    described(photos, root, {"a.png": 1, "b.png": 2})
+    shutil.rmtree(root)
+    write(root, {"new.png": 3})
+    for confirm in False, lambda question: "2 of the 2" not in question:
+        with refused("PRUNE_NOT_CONFIRMED", "not mounted"):
+            photos.add_folder(root, prune=True, confirm=confirm)
+    assert state(photos, root).keys() == {"a.png", "b.png"}
+    assert tally(photos.add_folder(root, prune=True, confirm=True)) == {"added": 1, "pruned": 2}
+
+
+def test_other_files_are_counted_by_kind(photos, root):
+    write(root, dict.fromkeys(["a.CR2", "b.nef", "c.MOV", "d.pdf", "a.xmp", "notes.txt", "e.jpg"], 1))
+    assert photos.add_folder(root).skipped_kinds == {"RAW": 2, "video": 1, "PDF": 1, "side file": 1, "other": 1}
+
+
+def test_a_table_describes_new_moved_and_unchanged_files(photos, root):
+    described(photos, root, {"a.png": 1, "b.png": 2})
+    (root / "b.png").rename(root / "c.png")
+    write(root, {"d.png": 3})
+    (root / "t.csv").write_text("path,year\na.png,2001\nc.png,2003\nd.png,2004\nb.png,2002\n")
+    report = photos.add_folder(root, metadata=root / "t.csv")
+    assert (tally(report), [row.line for row in report.unmatched]) == ({"added": 1, "updated": 1, "moved": 1}, [5])
+    assert [item.metadata for item in photos.items()] == [
+        {"was": "a.png", "year": 2001},
+        {"was": "b.png", "year": 2003},
+        {"year": 2004},
+    ]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+def test_a_pictures_facts_can_be_filtered_on_but_its_place_is_not_kept(photos, kind):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: "2020:05:31 14:03:00"}
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSMapDatum: "secret place"}
+    photos.add(
+        [Item("a", encoded(picture(1, (60, 40)), kind, exif=exif.tobytes())), Item("b", png(2))]
+    ).raise_for_failures()
+    wanted = {
+        "picture.taken": {"$gte": "2020-05", "$lt": "2021"},
+        "picture.width": 60,
+        "picture.height": 40,
+        "picture.format": kind,
+    }
+    (hit,) = photos.search(like=png(2), where=wanted)
+    assert (hit.id, hit.picture.taken, hit.metadata) == ("a", "2020-05-31T14:03:00", {})
+    assert ids(photos.items({"picture.taken": {"$exists": False}})) == ["b"]
+    assert b"secret" not in photos.get("a", with_copies=True)[0].working_copy
+    with refused("INVALID_METADATA"):
+        photos.update("a", set={"picture.width": 1})
+
+
+@pytest.mark.parametrize("prefix", ["a", "a/", "é", "x" * 500, "x" * 500 + "b", "\0", "zzz"])
+def test_listing_by_prefix(vectors, prefix):
+    names = ["`", "a", "a/1", "a/2", "a0", "b", "é1", "\0a", "x" * 500 + "a", "x" * 500 + "b1", "x" * 399 + "y", "y"]
+    vectors.add(Item(name, vector=[1]) for name in names)
+    assert sorted(ids(vectors.items(prefix=prefix))) == sorted(name for name in names if name.startswith(prefix))
+
+
+def test_the_archive_page_runs(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "drive/photos", {f"{n}.png": n for n in range(6)})
+    rows = "".join(f"{n}.png;{'Coast' if n % 2 else 'Hills'}\n" for n in range(6))
+    (tmp_path / "drive/photos/catalogue.csv").write_text("File;album\n" + rows)
+    names = run_page("archive", {'"archive", exist': '"archive", "swatch", exist'}, client=client, Path=Path)
+    assert names["archive"].count({"album": "Coast"}) == names["report"].moved / 2 == 3
