@@ -11,12 +11,14 @@ from lookalike.file_matching import NoMatch
 from lookalike.items import Item
 from lookalike.metadata_table import ITEM_KEYS, KeyedRows, TableSource, UnmatchedRow, read_rows
 from lookalike.reports import AddReport, Failure
-from lookalike.values import checked_text
+from lookalike.values import Value, checked_text
 
 if TYPE_CHECKING:
     from lookalike.async_collection import AsyncCollection
 
 Matches = dict[str, Sequence[str] | NoMatch]
+
+_SAMPLE = 128
 
 
 @dataclass
@@ -41,8 +43,21 @@ async def apply_table(
     rows = await offload(partial(read_rows, table, keys))
     matches = await (_by_id(connection, collection, rows) if match is None else _by_field(collection, rows, match))
     metadata, unmatched = await offload(partial(rows.assigned, matches))
-    report = await collection.add(Item(item_id, metadata=fields) for item_id, fields in metadata.items())
+    spelling = await _stored_spelling(collection, metadata)
+    report = await collection.add(
+        Item(item_id, metadata={spelling[name]: value for name, value in fields.items()})
+        for item_id, fields in metadata.items()
+    )
     return TableReport(report.updated, report.unchanged, report.failed, unmatched)
+
+
+async def _stored_spelling(collection: "AsyncCollection", metadata: dict[str, dict[str, Value]]) -> dict[str, str]:
+    """The field for each column. A header retyped as "Price" must not leave a stale "price" beside it."""
+    columns = {name for fields in metadata.values() for name in fields}
+    sample = await collection.get(list(metadata)[:: len(metadata) // _SAMPLE + 1])
+    stored = {name for item in sample for name in item.metadata}
+    others = {name.casefold(): name for name in sorted(stored - columns)}
+    return {name: name if name in stored else others.pop(name.casefold(), name) for name in sorted(columns)}
 
 
 async def _by_id(connection: Connection, collection: "AsyncCollection", rows: KeyedRows) -> Matches:

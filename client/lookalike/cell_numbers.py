@@ -35,6 +35,8 @@ def number_in(cell: str) -> Number | None:
     text = cell if cell.isascii() else cell.translate(_PLAIN)
     if text[0] == "(" and text[-1] == ")":
         text = f"-{text[1:-1]}"
+    elif text[-1] == "-" and text[-2:-1].isdigit() and ("." in text or "," in text):
+        text = f"-{text[:-1]}"
     if not (found := _DRESSED.fullmatch(text)):
         return None
     unit = found["before"] or found["after"] or ""

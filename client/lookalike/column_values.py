@@ -1,6 +1,7 @@
 """Gives each column of a table one kind of value: numbers, booleans, dates or text."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
@@ -27,6 +28,8 @@ _CODE = re.compile(
     re.VERBOSE,
 )
 _PHONE = re.compile(r"\+(?:\d{7,}|\d+[ (/-][\d ()/-]+)")
+_DATE_COLUMN = re.compile(r"(?:.*[ _])?(?:date|datum|taken)(?:[ _].*)?", re.IGNORECASE | re.DOTALL)
+_DAY_COUNT = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
 _ROUNDED_CODE = re.compile(r"\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|2\d)")
 
 
@@ -72,7 +75,7 @@ def column_values(
 
 
 def _texts(cells: Cells) -> dict[str, str]:
-    return {cell: text for cell in cells if (text := unguarded(cell))}
+    return {cell: unicodedata.normalize("NFC", text) for cell in cells if (text := unguarded(cell))}
 
 
 def _forced(readings: Mapping[str, Mapping[str, T]]) -> dict[str, str]:
@@ -94,12 +97,14 @@ def _booleans(name: str, cells: Cells) -> dict[str, bool] | None:
 
 
 def _dates(name: str, cells: Cells) -> dict[str, str] | None:
+    fix = f"Format the column as YYYY-MM-DD, or {_AS_TEXT}"
+    if _DATE_COLUMN.fullmatch(name) and all(map(_DAY_COUNT.fullmatch, cells)):
+        raise CellError(name, cells, next(iter(cells)), f"which is a spreadsheet's count of days. {fix}")
     found = {}
     for cell in cells:
         if (readings := date_in(cell)) is None:
             return None
         found[cell] = readings
-    fix = f"Format the column as YYYY-MM-DD, or {_AS_TEXT}"
     forced = _forced(found)
     first = next(iter(forced), None)
     for cell, readings in found.items():
