@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test test-slow lint protos check-protos
+.PHONY: run test test-slow bench lint protos check-protos
 
 # IMAGES is read from the environment by the shell, so that any folder name stays one word.
 run: .venv/.run
@@ -13,6 +13,11 @@ test: .venv/.test
 
 test-slow: .venv/.slow
 	$(BIN)/pytest -m slow $(ARGS)
+
+# Without PostgreSQL the benchmark goes on, and says that it was not measured.
+bench: .venv/.bench
+	@scripts/install_postgres.sh >&2 || true
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -37,7 +42,8 @@ $(BIN)/python:
 .venv/.test: EXTRAS = heif,test
 .venv/.lint: EXTRAS = heif,test,lint
 .venv/.slow: EXTRAS = heif,test,torch,peers
-.venv/.run .venv/.test .venv/.lint .venv/.slow: pyproject.toml | $(BIN)/python
+.venv/.bench: EXTRAS = bench
+.venv/.bench .venv/.run .venv/.test .venv/.lint .venv/.slow: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[$(EXTRAS)]'
 	@touch $@
 
