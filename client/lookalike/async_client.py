@@ -1,10 +1,15 @@
 """The client for asyncio. `Client` runs these same methods without an event loop."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from lookalike.async_collection import AsyncCollection
+from lookalike.backup_file import FilePath, expanded
+from lookalike.backups import Counting, Names, back_up, restore
 from lookalike.connection import Connection
 from lookalike.descriptions import CollectionInfo, Plugins
+from lookalike.endpoints import Endpoints, Tls
+from lookalike.importing import AsyncImport
 from lookalike.transports import AsyncioTransport, Transport
 from lookalike.v1 import collections_pb2 as pb
 from lookalike.v1 import server_pb2
@@ -14,13 +19,25 @@ DEFAULT_ADDRESS = "127.0.0.1:50051"
 
 
 class AsyncClient:
-    """A connection to a server. Calls that are safe to repeat wait `patience` seconds for it to come back."""
+    """A connection to a server, or to the first of several that answers.
+
+    `tls` is True, or the PEM file of a certificate to trust. A call may take `timeout` seconds, and one that is safe to
+    repeat is tried for `patience` seconds while the server is away or busy.
+    """
 
     _transport: ClassVar[type[Transport]] = AsyncioTransport
 
-    def __init__(self, address: str = DEFAULT_ADDRESS, api_key: str | None = None, *, patience: float = 15) -> None:
-        self._connection = Connection(self._transport, address, api_key, patience)
-        self.address = address
+    def __init__(
+        self,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        api_key: str | None = None,
+        *,
+        tls: Tls = False,
+        timeout: float | None = 60,
+        patience: float = 15,
+    ) -> None:
+        self._connection = Connection(Endpoints(self._transport, address, api_key, tls), timeout, patience)
+        self.address = self._connection.address
 
     async def __aenter__(self) -> Self:
         return self
@@ -60,6 +77,27 @@ class AsyncClient:
         """Deletes a collection and all its items."""
         request = pb.DeleteCollectionRequest(name=checked_text(name, "A collection's name"))
         await self._connection.call(request, pb.DeleteCollectionResponse, repeatable=False)
+
+    async def backup(
+        self, path: FilePath, collections: Names = None, *, progress: Counting | None = None
+    ) -> dict[str, int]:
+        """Writes the collections, by default all, to a new local file. Gives the number of items in each."""
+        return await back_up(self._connection, expanded(path), collections, progress)
+
+    async def restore(
+        self,
+        path: FilePath,
+        collections: Names = None,
+        *,
+        new_name: str | None = None,
+        progress: Counting | None = None,
+    ) -> dict[str, int]:
+        """Verifies a backup and creates its collections, whose names must be free. Gives their numbers of items."""
+        return await restore(self._connection, expanded(path), collections, new_name, progress)
+
+    async def start_import(self, name: str, *, resume: str = "") -> AsyncImport:
+        """Takes the pages of an export, for a new collection. `resume` is the `id` of an unfinished import."""
+        return AsyncImport(self._connection, name, resume)
 
     async def plugins(self) -> Plugins:
         """The server's extractors, measures, rankers, presets and backends, with their options."""

@@ -7,16 +7,20 @@ from typing import Any, Unpack
 
 from lookalike.adding import Progress, add_items
 from lookalike.applying import TableReport, apply_table
+from lookalike.backups import Counting
 from lookalike.connection import Connection
 from lookalike.descriptions import CollectionInfo
 from lookalike.duplicates import DuplicateGroup, list_duplicates
 from lookalike.errors import UnavailableError, invalid
 from lookalike.examples import Ids, id_list
+from lookalike.exporting import export_pages
 from lookalike.folder_sync import Confirm, FolderSync
 from lookalike.hits import Hits
+from lookalike.importing import Records, import_records
 from lookalike.items import Item, StoredItem
 from lookalike.metadata_table import TableSource
 from lookalike.queries import Query, search_request
+from lookalike.records import ExportPage
 from lookalike.reports import AddReport
 from lookalike.search_stream import search_many
 from lookalike.session import AsyncSession
@@ -71,7 +75,7 @@ class AsyncCollection:
         await self.info()
         several = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
         sync = FolderSync(self._connection, self)
-        await sync.plan(several, metadata, prune)
+        await sync.plan(several, metadata, prune, missing_ok=prune and (dry_run or confirm is True))
         if dry_run:
             return sync.foresee()
         sync.ask_about_losses(confirm)
@@ -161,6 +165,29 @@ class AsyncCollection:
     async def duplicates(self, where: Where | None = None) -> list[DuplicateGroup]:
         """Groups the identical files and the resized or re-encoded copies among the items that pass the filter."""
         return await list_duplicates(self._connection, self.name, where)
+
+    async def export(self, token: str = "") -> AsyncGenerator[ExportPage]:
+        """Whole records, in pages that add up to an exact state of the collection. A page's `token` resumes."""
+        async for page in export_pages(self._connection, self.name, token):
+            yield ExportPage.from_message(page)
+
+    async def import_records(self, records: Records, fingerprint: str) -> AddReport:
+        """As `add`, for records that were made elsewhere, with the collection's own fingerprint."""
+        return await import_records(self._connection, self.name, records, fingerprint)
+
+    async def rebuild(self, preset: str, *, progress: Counting | None = None) -> CollectionInfo:
+        """Extracts the features again from the working copies, then switches to them. Call it again to resume.
+
+        `progress` is called with how many items are done, and of how many.
+        """
+        request = collections_pb2.RebuildCollectionRequest(name=self.name, preset=checked_text(preset, "`preset`"))
+        while True:
+            step = await self._connection.call(request, collections_pb2.RebuildCollectionResponse)
+            if progress:
+                progress(step.done, step.total)
+            if not step.token:
+                return await self.info()
+            request.token = step.token
 
     async def wait_until_ready(self, timeout: float | None = None) -> None:
         """Waits for background fitting and indexing. Searches work without waiting."""

@@ -1,6 +1,6 @@
-"""Calls to one server: routing, errors, limits, and waiting out a restart."""
+"""Calls to a server: routing, errors, limits, deadlines and trying again."""
 
-import re
+import random
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -9,42 +9,57 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from lookalike.endpoints import Endpoints
 from lookalike.errors import LookalikeError, UnavailableError, error_for, invalid, over_limit
 from lookalike.transports import Stream, Transport
-from lookalike.v1 import collections_pb2, duplicates_pb2, items_pb2, search_pb2, server_pb2
+from lookalike.v1 import collections_pb2, duplicates_pb2, items_pb2, search_pb2, server_pb2, transfer_pb2
 
 R = TypeVar("R", bound=Message)
 
 # Each method has a response type of its own, which thus names it.
 _METHODS = {
     method.output_type.full_name: f"/{service.full_name}/{method.name}"
-    for module in (collections_pb2, duplicates_pb2, items_pb2, search_pb2, server_pb2)
+    for module in (collections_pb2, duplicates_pb2, items_pb2, search_pb2, server_pb2, transfer_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
-_LOCAL = re.compile(r"unix:|localhost:|127\.|\[::1\]")
+# These may download a model, extract pictures, or go through a whole collection.
+_SLOW = (
+    "CreateCollection",
+    "DeleteCollection",
+    "AddItems",
+    "UpdateItems",
+    "MoveItems",
+    "DeleteItems",
+    "ListDuplicates",
+    "Import",
+    "BeginImport",
+    "DiscardImport",
+    "RebuildCollection",
+)
+_SLOW_FACTOR = 30
 
 
 class Connection:
-    def __init__(self, transport: type[Transport], address: str, api_key: str | None, patience: float) -> None:
-        if not isinstance(address, str) or address.startswith(("http://", "https://")):
-            raise invalid(f"The address is a host and port, such as '127.0.0.1:50051', not {address!r}.")
-        if api_key and not (isinstance(api_key, str) and api_key.isascii() and api_key.isprintable()):
-            raise invalid("An API key is a str of only printable ASCII characters. Look for a stray line break.")
-        options = [
-            ("grpc.max_receive_message_length", -1),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 1000),
-            # Otherwise a new client would inherit the failures of an earlier one for this address.
-            ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.enable_http_proxy", int(not _LOCAL.match(address))),
-        ]
-        self.address = address
-        self.transport = transport(address, options, (("authorization", f"Bearer {api_key}"),) if api_key else ())
+    def __init__(self, endpoints: Endpoints, timeout: float | None, patience: float) -> None:
+        if not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)) or not isinstance(
+            patience, int | float
+        ):
+            raise invalid("`timeout` is a number of seconds or None, and `patience` a number of seconds.")
+        self.endpoints = endpoints
+        self._timeout = timeout
         self._patience = patience
         self._has_answered = False
         self._closed = False
         self._limits: Mapping[str, int] | None = None
+
+    @property
+    def address(self) -> str:
+        return self.endpoints.address
+
+    @property
+    def transport(self) -> Transport:
+        return self.endpoints.transport
 
     async def limits(self) -> Mapping[str, int]:
         if self._limits is None:
@@ -52,18 +67,23 @@ class Connection:
         return self._limits
 
     async def call(self, request: Message, response: type[R], *, repeatable: bool = True) -> R:
+        """A call that is not `repeatable` is sent again only if the server refused it untouched."""
         method, outage = self.method(response), Outage(self)
         await self.check_size(request)
+        if not repeatable:
+            # Finds a server that is up, since afterwards a lost connection cannot be told from a lost answer.
+            await self.call(server_pb2.GetLimitsRequest(), server_pb2.GetLimitsResponse)
         while True:
             try:
-                answer = await self.transport.call(method, request)
+                answer = await self.transport.call(method, request, self.timeout(response))
             except grpc.RpcError as error:
-                if not repeatable:
-                    raise self.translate(error) from None
-                await outage.wait_or_raise(self.translate(error))
+                failure = self.translate(error, response)
             else:
                 self._has_answered = True
                 return response.FromString(answer)
+            if not repeatable and failure.reason != "OVERLOADED":
+                raise failure
+            await outage.wait_or_raise(failure)
 
     async def check_size(self, request: Message) -> None:
         """gRPC's own refusal would not name the setting."""
@@ -76,7 +96,13 @@ class Connection:
             raise invalid("The client is closed. Use it inside its `with` block, or make a new one.", "CLIENT_CLOSED")
         return _METHODS[response.DESCRIPTOR.full_name]
 
-    def translate(self, error: Any) -> LookalikeError:
+    def timeout(self, response: type[Message]) -> float | None:
+        return self._timeout and self._timeout * (_SLOW_FACTOR if response.DESCRIPTOR.name.startswith(_SLOW) else 1)
+
+    def translate(self, error: Any, response: type[Message]) -> LookalikeError:
+        if isinstance(error, TimeoutError) or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            message = f"{self.address} did not answer in {self.timeout(response):g} seconds. Raise `timeout`."
+            return UnavailableError("DEADLINE_EXCEEDED", message)
         code, details = error.code(), error.details() or ""
         reason = dict(iter(error.trailing_metadata() or ())).get("lookalike-reason")
         if reason is None and code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
@@ -86,33 +112,43 @@ class Connection:
     def lost(self, cause: str) -> UnavailableError:
         return UnavailableError(
             "UNAVAILABLE",
-            f"No Lookalike server answers at {self.address}. Start one with `lookalike serve`. ({cause})",
+            f"No Lookalike server answers at {self.address}. Start one with `lookalike serve`, or check that both "
+            f"sides agree on TLS. ({cause})",
         )
 
-    @property
-    def patience(self) -> float:
+    def patience(self, error: LookalikeError) -> float:
         """A server that has never answered is more likely a wrong address than a restart."""
-        return self._patience if self._has_answered and not self._closed else 0
+        return self._patience if (self._has_answered or error.reason == "OVERLOADED") and not self._closed else 0
 
     async def close(self) -> None:
         self._closed = True
-        await self.transport.close()
+        await self.endpoints.close()
 
 
 class Outage:
-    """Spaces out the tries of one call, until the connection's patience is spent."""
+    """Tries one call on each server in turn, and then again after growing pauses, until patience is spent."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._tried = connection.transport
         self._since: float | None = None
+        self._failures = 0
         self._pause = 0.025
 
     async def wait_or_raise(self, error: LookalikeError) -> None:
-        self._since = self._since or time.monotonic()
-        if error.reason != "UNAVAILABLE" or time.monotonic() - self._since >= self._connection.patience:
+        connection = self._connection
+        if error.reason not in ("UNAVAILABLE", "OVERLOADED"):
             raise error from None
-        await self._connection.transport.sleep(self._pause)
-        self._pause = min(2 * self._pause, 1.0)
+        self._since = self._since or time.monotonic()
+        self._failures += 1
+        connection.endpoints.move_on(self._tried)
+        if self._failures % len(connection.endpoints) == 0:
+            if time.monotonic() - self._since >= connection.patience(error):
+                raise error from None
+            # Uneven, so that clients that were turned away together do not come back together.
+            await connection.transport.sleep(self._pause * random.uniform(0.5, 1.5))
+            self._pause = min(2 * self._pause, 1.0)
+        self._tried = connection.transport
 
 
 class Pipe(Generic[R]):
@@ -140,9 +176,9 @@ class Pipe(Generic[R]):
     async def receive_once(self) -> R:
         """For a stream whose requests mean nothing without the earlier ones."""
         try:
-            answer = await self._open().receive()
-        except grpc.RpcError as error:
-            raise self._connection.translate(error) from None
+            answer = await self._open().receive(self._connection.timeout(self._response))
+        except (grpc.RpcError, TimeoutError) as error:
+            raise self._connection.translate(error, self._response) from None
         if answer is None:
             raise self._connection.lost("the stream ended early")
         self._unanswered.popleft()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from lookalike.adding import Progress, add_items
@@ -13,8 +13,8 @@ from lookalike.file_ids import id_of, path_of
 from lookalike.folders import Listing, list_pictures
 from lookalike.items import Item, StoredItem
 from lookalike.metadata_table import TableSource, metadata_for_files
-from lookalike.moves import Moves, find_moves
-from lookalike.pruning import Loss, loss_below
+from lookalike.moves import Moves, find_moves, former_ids, has_left
+from lookalike.pruning import Loss, bequests, loss_below
 from lookalike.reports import AddReport
 from lookalike.v1 import items_pb2 as pb
 from lookalike.values import Value
@@ -37,11 +37,14 @@ class FolderSync:
     _stored: dict[str, StoredItem] = field(default_factory=dict)
     _pending: dict[str, None] = field(default_factory=dict)
     _moves: Moves = field(default_factory=Moves)
+    _edited: set[str] = field(default_factory=set)
     _losses: list[Loss] = field(default_factory=list)
 
-    async def plan(self, paths: Sequence[str | os.PathLike[str]], table: TableSource | None, prune: bool) -> None:
+    async def plan(
+        self, paths: Sequence[str | os.PathLike[str]], table: TableSource | None, prune: bool, missing_ok: bool
+    ) -> None:
         offload, report = self.connection.transport.offload, self.report
-        listing = self._listing = await offload(partial(list_pictures, paths))
+        listing = self._listing = await offload(partial(list_pictures, paths, missing_ok=missing_ok))
         report.skipped_kinds, report.failed = listing.skipped, listing.failed
         report.skipped, report.total = listing.skipped.total(), len(listing.versions) + len(listing.failed)
         if table is not None:
@@ -55,9 +58,27 @@ class FolderSync:
             if item_id not in self._stored or self._stored[item_id].version != str(version)
         }
         self._moves = await offload(partial(find_moves, listing, self._pending, await self._same_sized()))
+        await self._find_edited_moves()
         for folder in listing.roots if prune else ():
             below = [item async for item in self.collection.items(prefix=os.path.join(id_of(folder), ""))]  # noqa: PTH118
             self._losses.append(await offload(partial(loss_below, folder, below, listing, self._moves)))
+
+    async def _find_edited_moves(self) -> None:
+        """A file that was edited, and moved with its folder, is known by its place in that folder."""
+        sources = self._moves.sources
+        former = former_ids(
+            self._moves, (new for new in self._pending if new not in sources and new not in self._stored)
+        )
+        taken = {item.id for item in sources.values()}
+        left = {
+            item.id: item
+            for item in await self.collection.get(former.values())
+            if item.id not in taken and has_left(item)
+        }
+        for new, old in former.items():
+            if old in left:
+                sources[new] = left.pop(old)
+                self._edited.add(new)
 
     async def _same_sized(self) -> list[StoredItem]:
         """The items that a new or changed file might be."""
@@ -71,18 +92,43 @@ class FolderSync:
 
     @property
     def _gone(self) -> list[str]:
-        return sorted({item_id for loss in self._losses for item_id in loss.gone})
+        return sorted({item.id for loss in self._losses for item in loss.gone})
+
+    @cached_property
+    def _kept_originals(self) -> dict[str, StoredItem]:
+        """The moves whose old name has a new picture, as when an editor keeps the original under another name.
+
+        These are copied instead, so that both files have the metadata. A renumbering is told apart by its chain.
+        """
+        sources = self._moves.sources
+        return {
+            new: item
+            for new, item in sources.items()
+            if item.id in self._pending and item.id not in sources and new not in self._stored
+        }
+
+    @cached_property
+    def _renames(self) -> dict[str, StoredItem]:
+        return {new: item for new, item in self._moves.sources.items() if new not in self._kept_originals}
+
+    @cached_property
+    def _to_send(self) -> set[str]:
+        """The files whose content is new to their id, once the moves are made."""
+        return (
+            self._pending.keys() - self._moves.sources.keys() - {item.id for item in self._moves.touched} | self._edited
+        )
 
     def foresee(self) -> AddReport:
         """The report as it would be, if every new file can be read."""
-        report, same = self.report, {item.id for item in self._moves.touched}
-        vacated = {item.id for item in self._moves.sources.values()}
+        report, vacated = self.report, {item.id for item in self._renames.values()}
         for item_id in self._listing.versions:
-            if item_id in self._moves.sources:
+            if item_id in self._edited:
+                report.updated += 1
+            elif item_id in self._moves.sources:
                 report.moved += 1
             elif item_id not in self._stored or item_id in vacated:
                 report.added += 1
-            elif (item_id in self._pending and item_id not in same) or self._has_news(item_id):
+            elif item_id in self._to_send or self._has_news(item_id):
                 report.updated += 1
             else:
                 report.unchanged += 1
@@ -106,52 +152,54 @@ class FolderSync:
     async def apply(self, progress: Progress | None) -> AddReport:
         report, name = self.report, self.collection.name
         for moves in self._move_batches():
-            await self.connection.call(
-                pb.MoveItemsRequest(collection=name, moves=moves), pb.MoveItemsResponse, repeatable=False
-            )
-        if described := [
-            Item(new, metadata=self._metadata[new]) for new in self._moves.sources if new in self._metadata
-        ]:
-            report.failed += (await self.collection.add(described)).failed
-        report.moved = len(self._moves.sources)
+            request = pb.MoveItemsRequest(collection=name, moves=moves)
+            await self.connection.call(request, pb.MoveItemsResponse, repeatable=False)
+        described = self._renames.keys() & self._metadata.keys() - self._edited
+        arrivals = [self._file(new, item.metadata) for new, item in self._kept_originals.items()]
+        arrivals += [Item(new, metadata=self._metadata[new]) for new in described]
+        failed = (await self.collection.add(arrivals)).failed if arrivals else []
+        report.failed += failed
+        report.moved = len(self._moves.sources) - len(self._edited) - len(failed)
         await add_items(self.connection, name, self._items(), report, progress, lasting=True)
-        gone = self._gone
-        for start in range(0, len(gone), _PER_CALL):
-            await self.collection.delete(gone[start : start + _PER_CALL])
-        report.pruned_ids = gone
+        await self._prune()
         return report
+
+    async def _prune(self) -> None:
+        gone = [item for loss in self._losses for item in loss.gone]
+        digests = {item.digest for item in gone if item.metadata}
+        known = {**self._stored, **self._moves.sources}
+        twins = [item_id for item_id, item in known.items() if item.digest in digests]
+        if heirs := bequests(gone, await self.collection.get(twins)):
+            (await self.collection.add(heirs)).raise_for_failures()
+        ids = self.report.pruned_ids = self._gone
+        for start in range(0, len(ids), _PER_CALL):
+            await self.collection.delete(ids[start : start + _PER_CALL])
 
     def _move_batches(self) -> Iterator[list[pb.Move]]:
         """Moves that take one another's ids, as in a swap or a renumbering, must go in one call."""
-        sources = {**self._moves.sources, **{item.id: item for item in self._moves.touched}}
-        vacated = {item.id for item in self._moves.sources.values()}
+        vacated = {item.id for item in self._renames.values()}
         linked, free = list[pb.Move](), list[pb.Move]()
-        for target, item in sources.items():
-            move = pb.Move(
-                source=item.id,
-                target=target,
-                digest=bytes.fromhex(item.digest),
-                version=str(self._listing.versions[target]),
-            )
-            (linked if target in vacated or item.id in self._moves.sources else free).append(move)
+        for target, item in {**self._renames, **{item.id: item for item in self._moves.touched}}.items():
+            # An edited file keeps its old version until it has been sent.
+            version = "" if target in self._edited else str(self._listing.versions[target])
+            move = pb.Move(source=item.id, target=target, digest=bytes.fromhex(item.digest), version=version)
+            (linked if target in vacated or item.id in self._renames else free).append(move)
         yield from filter(
             None, [linked, *(free[start : start + _PER_CALL] for start in range(0, len(free), _PER_CALL))]
         )
 
+    def _file(self, item_id: str, inherited: Mapping[str, Value]) -> Item:
+        metadata = {**inherited, **self._metadata.get(item_id, {})}
+        return Item(item_id, path_of(item_id), metadata=metadata, version=str(self._listing.versions[item_id]))
+
     def _items(self) -> Iterator[Item]:
         """What is left to send. The rest is counted as unchanged."""
-        same = {item.id for item in self._moves.touched}
-        vacated = {item.id: item.metadata for item in self._moves.sources.values()}
-        for item_id, version in self._listing.versions.items():
-            metadata = self._metadata.get(item_id, {})
-            if item_id in self._moves.sources:
+        for item_id in self._listing.versions:
+            if item_id in self._to_send:
+                yield self._file(item_id, {})
+            elif item_id in self._moves.sources:
                 continue
-            if item_id in self._pending and item_id not in same:
-                # An editor may have kept the original under a new name, so the file here keeps the metadata too.
-                yield Item(
-                    item_id, path_of(item_id), metadata={**vacated.get(item_id, {}), **metadata}, version=str(version)
-                )
             elif self._has_news(item_id):
-                yield Item(item_id, metadata=metadata)
+                yield Item(item_id, metadata=self._metadata[item_id])
             else:
                 self.report.unchanged += 1

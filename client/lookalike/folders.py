@@ -47,10 +47,14 @@ class Listing:
     skipped: Counter[str] = field(default_factory=Counter)
     failed: list[Failure] = field(default_factory=list)
     unreadable: set[Path] = field(default_factory=set)
+    empty: set[Path] = field(default_factory=set)
 
 
-def list_pictures(paths: Iterable[str | os.PathLike[str]]) -> Listing:
-    """A file that is named itself is taken for a picture, whatever its extension."""
+def list_pictures(paths: Iterable[str | os.PathLike[str]], *, missing_ok: bool = False) -> Listing:
+    """A file that is named itself is taken for a picture, whatever its extension.
+
+    With `missing_ok`, a path that does not exist is taken for an empty folder.
+    """
     walk = _Walk()
     for given in paths:
         if not isinstance(given, str | os.PathLike) or given == "":
@@ -62,8 +66,10 @@ def list_pictures(paths: Iterable[str | os.PathLike[str]]) -> Listing:
             else:
                 walk.take(located(path))
         except (OSError, ValueError) as error:
-            raise unreadable(given, error) from None
-    walk.listing.roots = list(dict.fromkeys(walk.folders))
+            if not (missing_ok and isinstance(error, FileNotFoundError)):
+                raise unreadable(given, error) from None
+            walk.listing.roots.append(path.resolve())
+    walk.listing.roots += dict.fromkeys(walk.folders)
     walk.run()
     return walk.listing
 
@@ -94,6 +100,8 @@ class _Walk:
             except OSError as error:
                 self._fail(folder, error)
                 continue
+            if not names:
+                self.listing.empty.add(folder)
             below = [path for name in names if self._visit(path := folder / name)]
             # Links wait until last, so that a folder is listed under its own name if it has one here.
             self.folders.extendleft(reversed([path for path in below if not path.is_symlink()]))

@@ -3,9 +3,10 @@
 import hashlib
 import os
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 
 from lookalike.file_ids import path_of
 from lookalike.folders import FileVersion, Listing
@@ -56,7 +57,7 @@ def find_moves(listing: Listing, pending: Collection[str], same_sized: Iterable[
             arrivals[digest(item_id)].append(item_id)
     moves.unread = {listing.versions[item_id].size for item_id in arrivals.get(None, ())}
     for content, items in homeless.items():
-        moves.sources.update(_pair(items, arrivals.get(content, [])))
+        moves.sources.update(_pair(items, arrivals.get(content, []), listing))
     return moves
 
 
@@ -90,18 +91,50 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def _pair(items: list[StoredItem], new_ids: list[str]) -> Mapping[str, StoredItem]:
-    """Identical files may have different metadata, so those whose paths end most alike are paired first."""
+def _pair(items: list[StoredItem], new_ids: list[str], listing: Listing) -> Mapping[str, StoredItem]:
+    """Identical files may have different metadata. Those with the same time of change, which renaming keeps, are paired
+    first, and among equals those whose paths end most alike.
+    """
     pairs: dict[str, StoredItem] = {}
-    for depth in range(max((new.count(os.sep) for new in new_ids), default=0), -1, -1):
+    depths = range(max((new.count(os.sep) for new in new_ids), default=0), -1, -1)
+    for by_time, depth in product((True, False), depths):
         waiting = defaultdict(list)
         for item in sorted(items, key=lambda item: item.id, reverse=True):
-            waiting[_ending(item.id, depth)].append(item)
+            waiting[_ending(item.id, depth), by_time and item.version].append(item)
         for new in sorted(new_ids):
-            if new not in pairs and (alike := waiting[_ending(new, depth)]):
+            if new not in pairs and (alike := waiting[_ending(new, depth), by_time and str(listing.versions[new])]):
                 pairs[new] = alike.pop()
-        items = [item for alike in waiting.values() for item in alike]
+        if not (items := [item for alike in waiting.values() for item in alike]):
+            break
     return pairs
+
+
+def former_ids(moves: Moves, new_ids: Iterable[str]) -> dict[str, str]:
+    """The ids that new files would have had, if they came along with a folder that was moved."""
+    shifts: Counter[tuple[str, str]] = Counter()
+    for new, item in moves.sources.items():
+        shared = os.path.commonprefix([new[::-1], item.id[::-1]])[::-1].partition(os.sep)[2]  # noqa: RUF071
+        if shared:
+            shifts[new.removesuffix(shared), item.id.removesuffix(shared)] += 1
+    # One file that moved says nothing of its neighbours.
+    folders = {now: before for (now, before), count in reversed(shifts.most_common()) if count > 1}
+    former = {}
+    for new in new_ids if folders else ():
+        parents = (new[: place + 1] for place in range(len(new) - 1, -1, -1) if new[place] == os.sep)
+        if now := next((parent for parent in parents if parent in folders), None):
+            former[new] = folders[now] + new.removeprefix(now)
+    return former
+
+
+def has_left(item: StoredItem) -> bool:
+    """Whether it was added from a folder, and its file is known to be gone."""
+    try:
+        path_of(item.id).lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return FileVersion.parse(item.version) is not None
+    except (OSError, ValueError):
+        pass
+    return False
 
 
 def _ending(item_id: str, depth: int) -> tuple[str, ...]:

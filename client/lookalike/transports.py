@@ -6,6 +6,7 @@ without an event loop.
 
 import asyncio
 import queue
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -16,6 +17,7 @@ from google.protobuf.message import Message
 
 T = TypeVar("T")
 Headers = tuple[tuple[str, str], ...]
+Credentials = grpc.ChannelCredentials | None
 Options = Sequence[tuple[str, Any]]
 
 
@@ -29,8 +31,8 @@ class Stream(ABC):
         """Never waits: the sender bounds how much is unanswered."""
 
     @abstractmethod
-    async def receive(self) -> bytes | None:
-        """None once the server has ended the stream."""
+    async def receive(self, timeout: float | None) -> bytes | None:
+        """None once the server has ended the stream. Raises `TimeoutError`, after which the stream is of no use."""
 
     @abstractmethod
     def cancel(self) -> None: ...
@@ -40,10 +42,10 @@ class Transport(ABC):
     """Raises `grpc.RpcError`."""
 
     @abstractmethod
-    def __init__(self, address: str, options: Options, headers: Headers) -> None: ...
+    def __init__(self, address: str, credentials: Credentials, options: Options, headers: Headers) -> None: ...
 
     @abstractmethod
-    async def call(self, method: str, request: Message) -> bytes: ...
+    async def call(self, method: str, request: Message, timeout: float | None) -> bytes: ...
 
     @abstractmethod
     def stream(self, method: str) -> Stream: ...
@@ -67,8 +69,21 @@ class _BlockingStream(Stream):
     def send(self, request: Message) -> None:
         self._requests.put(request)
 
-    async def receive(self) -> bytes | None:
-        return next(self._call, None)
+    async def receive(self, timeout: float | None) -> bytes | None:
+        if timeout is None:
+            return next(self._call, None)
+        # gRPC has deadlines only for whole calls.
+        watchdog = threading.Timer(timeout, self._call.cancel)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            return next(self._call, None)
+        except grpc.RpcError:
+            if self._call.cancelled():
+                raise TimeoutError from None
+            raise
+        finally:
+            watchdog.cancel()
 
     def cancel(self) -> None:
         self._call.cancel()
@@ -76,12 +91,18 @@ class _BlockingStream(Stream):
 
 
 class BlockingTransport(Transport):
-    def __init__(self, address: str, options: Options, headers: Headers) -> None:
-        self._channel = grpc.insecure_channel(address, options)
+    def __init__(self, address: str, credentials: Credentials, options: Options, headers: Headers) -> None:
+        self._channel = (
+            grpc.secure_channel(address, credentials, options)
+            if credentials
+            else grpc.insecure_channel(address, options)
+        )
         self._headers = headers
 
-    async def call(self, method: str, request: Message) -> bytes:
-        response: bytes = self._channel.unary_unary(method, _serialise)(request, metadata=self._headers)
+    async def call(self, method: str, request: Message, timeout: float | None) -> bytes:
+        response: bytes = self._channel.unary_unary(method, _serialise)(
+            request, timeout=timeout, metadata=self._headers
+        )
         return response
 
     def stream(self, method: str) -> Stream:
@@ -109,8 +130,9 @@ class _AsyncioStream(Stream):
     def send(self, request: Message) -> None:
         self._requests.put_nowait(request)
 
-    async def receive(self) -> bytes | None:
-        response = await self._call.read()
+    async def receive(self, timeout: float | None) -> bytes | None:
+        async with asyncio.timeout(timeout):
+            response = await self._call.read()
         return response if isinstance(response, bytes) else None
 
     def cancel(self) -> None:
@@ -119,8 +141,8 @@ class _AsyncioStream(Stream):
 
 
 class AsyncioTransport(Transport):
-    def __init__(self, address: str, options: Options, headers: Headers) -> None:
-        self._target = address, options
+    def __init__(self, address: str, credentials: Credentials, options: Options, headers: Headers) -> None:
+        self._target = address, credentials, options
         self._headers = headers
         self._opened: grpc.aio.Channel | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -130,11 +152,18 @@ class AsyncioTransport(Transport):
         # A channel belongs to the event loop it is made in, and a client may come before a loop or outlive it.
         if self._opened is None or self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()
-            self._opened = grpc.aio.insecure_channel(*self._target)
+            address, credentials, options = self._target
+            self._opened = (
+                grpc.aio.secure_channel(address, credentials, options)
+                if credentials
+                else grpc.aio.insecure_channel(address, options)
+            )
         return self._opened
 
-    async def call(self, method: str, request: Message) -> bytes:
-        response: bytes = await self._channel.unary_unary(method, _serialise)(request, metadata=self._headers)
+    async def call(self, method: str, request: Message, timeout: float | None) -> bytes:
+        response: bytes = await self._channel.unary_unary(method, _serialise)(
+            request, timeout=timeout, metadata=self._headers
+        )
         return response
 
     def stream(self, method: str) -> Stream:

@@ -2,12 +2,16 @@
 
 import asyncio
 import ipaddress
+import json
+import logging
 import os
+import ssl
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +19,11 @@ from lookalike import Client
 from lookalike.errors import error_for
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
-from lookalike_server.rpc.server import listening
+from lookalike_server.rpc.server import Api, listening
 from lookalike_server.rpc.status import CODES
 from lookalike_server.settings import Settings
+
+_log = logging.getLogger(__name__)
 
 ADDRESS_FILE = "lookalike.address"
 
@@ -30,29 +36,61 @@ def embedded(data: str | os.PathLike[str], plugins: Sequence[object] = (), **set
     """
     with _as_sdk_errors():
         loaded = Settings.load(data=Path(data), **settings)
-    with running(loaded, plugins, private=True) as address, client_for(address, loaded) as client:
+    with running(loaded, plugins, private=True) as addresses, client_for(addresses.local, loaded) as client:
         yield client
 
 
-def client_for(address: str, settings: Settings, **options: float) -> Client:
-    return Client(address, api_key=settings.api_key.get_secret_value() if settings.api_key else None, **options)
+@dataclass(frozen=True)
+class Addresses:
+    """A client on this machine reaches `local` without TLS. Only a lasting server has the others."""
+
+    local: str
+    grpc: str | None = None
+    http: str | None = None
+
+
+def client_for(address: str, settings: Settings, **options: Any) -> Client:
+    return Client(address, api_key=settings.own_key, **options)
 
 
 @contextmanager
-def running(settings: Settings, plugins: Sequence[object] = (), *, private: bool) -> Iterator[str]:
-    """Gives the server's address: a socket that only this user can reach, or the host and port in `settings`."""
+def running(settings: Settings, plugins: Sequence[object] = (), *, private: bool) -> Iterator[Addresses]:
+    """Serves at a socket that only this user can reach, or at the host and ports in `settings`."""
     with ExitStack() as stack:
         with _as_sdk_errors():
-            address = f"unix:{stack.enter_context(_socket_folder())}/grpc" if private else _public_address(settings)
+            public = None if private else _public_address(settings)
+            socket = f"unix:{stack.enter_context(_socket_folder())}/grpc" if private or settings.tls_cert else None
+            if private and settings.keys and not settings.own_key:
+                # Its owner holds the data, and so has every right.
+                settings = settings.model_copy(update={"api_keys": ()})
+            if settings.backend is None:
+                _claim_if_empty(settings.data)
             engine = stack.enter_context(closing(Engine(settings, plugins)))
-            port = stack.enter_context(_on_thread(engine, address))
-        if not private:
-            address = f"{_reachable_host(settings.host)}:{port}"
+            port, http_port = stack.enter_context(_on_thread(engine, socket, public))
+        host = _reachable_host(settings.host)
+        addresses = Addresses(socket or f"{host}:{port}")
+        if public:
+            addresses = Addresses(
+                addresses.local, f"{host}:{port}", f"http{'s' * bool(settings.tls_cert)}://{host}:{http_port}"
+            )
         if settings.backend is None:
-            # Tells commands that find the folder locked where its owner is.
-            (settings.data / ADDRESS_FILE).write_text(address)
+            _announce(settings.data / ADDRESS_FILE, addresses)
             stack.callback((settings.data / ADDRESS_FILE).unlink, missing_ok=True)
-        yield address
+        yield addresses
+
+
+def _claim_if_empty(folder: Path) -> None:
+    """A folder that was made for the data becomes private too. One with other files in it is left as it is."""
+    with suppress(OSError):
+        if not any(folder.iterdir()):
+            folder.chmod(0o700)
+
+
+def _announce(file: Path, addresses: Addresses) -> None:
+    """Tells commands that find the folder locked where its owner is. On a full disk they go without."""
+    with suppress(OSError):
+        file.touch(0o600)
+        file.write_text(json.dumps(asdict(addresses)))
 
 
 def _socket_folder() -> tempfile.TemporaryDirectory[str]:
@@ -67,11 +105,21 @@ def _public_address(settings: Settings) -> str:
         loopback = ipaddress.ip_address(host).is_loopback
     except ValueError:
         loopback = host == "localhost"
-    if not loopback and not settings.api_key:
+    if not loopback and not settings.keys:
         raise RefusalError(
             Reason.INVALID_ARGUMENT,
             f"Listening on {host} would open your pictures to the network. Set LOOKALIKE_API_KEY first.",
         )
+    if settings.tls_cert:
+        try:
+            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(settings.tls_cert, settings.tls_key, "")
+        except OSError as error:
+            raise RefusalError(
+                Reason.INVALID_ARGUMENT,
+                f"tls_cert and tls_key must be a PEM certificate and its key, with no password: {error}",
+            ) from None
+    elif not loopback:
+        _log.warning("Keys and pictures cross the network unencrypted. Set tls_cert and tls_key, or use a TLS proxy.")
     return f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}"
 
 
@@ -81,14 +129,22 @@ def _reachable_host(host: str) -> str:
 
 
 @contextmanager
-def _on_thread(engine: Engine, address: str) -> Iterator[int]:
-    started: Future[int] = Future()
+def _on_thread(engine: Engine, socket: str | None, public: str | None) -> Iterator[tuple[int, int]]:
+    """Gives the ports of gRPC and HTTP."""
+    started: Future[tuple[int, int]] = Future()
     stopping: Future[None] = Future()
 
     async def serve() -> None:
         try:
-            async with listening(engine, address) as port:
-                started.set_result(port)
+            async with AsyncExitStack() as stack:
+                api = stack.enter_context(closing(Api(engine)))
+                http_port = 0
+                if public:
+                    # Imported here, as other commands have no use for it and it is slow to load.
+                    from lookalike_server.web.server import serving_http
+
+                    http_port = await stack.enter_async_context(serving_http(api, engine.settings))
+                started.set_result((await stack.enter_async_context(listening(api, socket, public)), http_port))
                 await asyncio.wrap_future(stopping)
         except Exception as error:
             if started.done():

@@ -1,12 +1,22 @@
 """The server's settings: from arguments, else LOOKALIKE_* variables, else a TOML file."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import platformdirs
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from lookalike_server.api import Reason, RefusalError
@@ -37,6 +47,32 @@ class Limits(BaseModel):
     judgements: PositiveInt = 2000
     filter_depth: int = Field(default=16, ge=1, le=100)
     filter_values: PositiveInt = 10_000
+    calls: PositiveInt = 128
+    streams: PositiveInt = 4096
+    uploads: PositiveInt = 64
+    bytes_in_flight: PositiveInt = 192 * MIB
+    stall_seconds: PositiveInt = 300
+
+
+class ApiKey(BaseModel):
+    """`name` stands for the key in the log. `collections` confines it to those, whether or not they exist yet."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str
+    key: SecretStr
+    access: Literal["read", "write"] = "read"
+    collections: tuple[str, ...] | None = None
+
+    @field_validator("key")
+    @classmethod
+    def _can_be_sent(cls, key: SecretStr) -> SecretStr:
+        if not re.fullmatch(r"[!-~]+", key.get_secret_value()):
+            raise ValueError("a key is printable ASCII without spaces or line breaks, and is not empty")
+        return key
+
+    def sees(self, collection: str) -> bool:
+        return self.collections is None or collection in self.collections
 
 
 class Settings(BaseSettings):
@@ -51,7 +87,14 @@ class Settings(BaseSettings):
     backend_options: dict[str, Any] = Field(default_factory=dict)
     host: str = "127.0.0.1"
     port: int = Field(default=50051, ge=0, le=65535)
+    http_port: int = Field(default=8080, ge=0, le=65535)
     api_key: SecretStr | None = None
+    api_keys: tuple[ApiKey, ...] = ()
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    log_level: Literal["error", "warning", "info"] = "warning"
+    log_format: Literal["text", "json"] = "text"
+    grace_seconds: float = Field(default=5, ge=0)
     workers: PositiveInt = Field(default_factory=_cores)
     default_preset: str = "dino"
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -61,6 +104,26 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, folder: Path) -> Path:
         return Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path's raises on an unknown user
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key go together")
+        if len({key.key.get_secret_value() for key in self.keys}) < len(self.keys):
+            raise ValueError("two API keys are the same")
+        return self
+
+    @property
+    def keys(self) -> list[ApiKey]:
+        """All of them, `api_key` first."""
+        main = [] if self.api_key is None else [ApiKey(name="api_key", key=self.api_key, access="write")]
+        return [*main, *self.api_keys]
+
+    @property
+    def own_key(self) -> str | None:
+        """The key for a client that has these same settings."""
+        full = (key for key in self.keys if key.access == "write" and key.collections is None)
+        return next((key.key.get_secret_value() for key in full), None)
 
     @property
     def backend_url(self) -> str:

@@ -191,3 +191,54 @@ def test_the_archive_page_runs(client, tmp_path, monkeypatch):
     (tmp_path / "drive/photos/catalogue.csv").write_text("File;album\n" + rows)
     names = run_page("archive", {'"archive", exist': '"archive", "swatch", exist'}, client=client, Path=Path)
     assert names["archive"].count({"album": "Coast"}) == names["report"].moved / 2 == 3
+
+
+def test_a_copy_inherits_from_an_original_that_is_pruned_later(photos, root):
+    described(photos, root, {"a.png": 1, "b.png": 2})
+    write(root, {"copy.png": 1})
+    photos.add_folder(root)
+    photos.add([Item(f"{root}/b.png#face", png(9))])
+    (root / "a.png").unlink()
+    assert photos.add_folder(root, prune=True).pruned == 1
+    assert state(photos, root) == {"copy.png": "a.png", "b.png": "b.png", "b.png#face": None}
+
+
+def test_identical_files_in_renamed_folders_keep_their_own_metadata(photos, root):
+    write(root, {"anna/x.png": 1, "bob/x.png": 1})
+    os.utime(root / "bob/x.png", (1, 1))
+    photos.add_folder(root)
+    photos.add(Item(str(root / name / "x.png"), metadata={"was": name}) for name in ("anna", "bob"))
+    (root / "anna").rename(root / "2021")
+    (root / "bob").rename(root / "2019")
+    photos.add_folder(root)
+    assert state(photos, root) == {"2021/x.png": "anna", "2019/x.png": "bob"}
+
+
+def test_edits_and_deletions_along_with_a_new_mount_point(photos, root, tmp_path):
+    described(photos, root, {f"{n}.png": n for n in range(4)})
+    (root / "0.png").unlink()
+    write(root, {"1.png": 11})
+    root.rename(new := tmp_path / "new")
+    foreseen = photos.add_folder(new, dry_run=True)
+    assert tally(photos.add_folder(new, prune=True)) == tally(foreseen) == {"moved": 2, "updated": 1}
+    with refused("FILE_NOT_FOUND"):
+        photos.add_folder(root, prune=True)
+    assert photos.add_folder(root, prune=True, confirm=True).pruned == 1
+    assert state(photos, new) == {f"{n}.png": f"{n}.png" for n in (1, 2, 3)}
+
+
+def test_a_half_written_save_loses_no_metadata(photos, root):
+    described(photos, root, {"a.png": 1})
+    (root / "a.png").rename(root / "original.png")
+    (root / "a.png").write_bytes(png(2)[:100])
+    assert len(photos.add_folder(root).failed) == 1
+    write(root, {"a.png": 2})
+    photos.add_folder(root)
+    assert state(photos, root) == {"a.png": "a.png", "original.png": "a.png"}
+
+
+def test_a_photo_put_ahead_of_renumbered_ones_inherits_nothing(photos, root):
+    described(photos, root, {"0.png": 0, "1.png": 1})
+    write(root, {"0.png": 9, "1.png": 0, "2.png": 1})
+    assert tally(photos.add_folder(root)) == {"added": 1, "moved": 2}
+    assert state(photos, root) == {"0.png": None, "1.png": "0.png", "2.png": "1.png"}

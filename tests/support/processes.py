@@ -46,10 +46,10 @@ class Commands:
         with self.log.open("w") as log:
             process = subprocess.Popen(line, env=self.env, stdout=log, stderr=log, **popen)
         try:
-            while not (found := re.search(r"serving .* at (\S+:\d+) ", self.log.read_text())):
+            while not (found := re.search(r"serving .*? at (\S+:\d+) \(gRPC\) and (\S+) ", self.log.read_text())):
                 assert process.poll() is None, self.log.read_text()
                 time.sleep(0.02)
-            process.address, process.said = found[1], self.log.read_text()
+            process.address, process.url, process.said = found[1], found[2], self.log.read_text()
             process.port = int(process.address.rpartition(":")[2])
             yield process
         finally:

@@ -8,7 +8,7 @@ from lookalike_plugins.rankers.graph import neighbour_graph, smooth
 from lookalike_plugins.rankers.judged import kernel, ridge_weights
 from lookalike_plugins.rankers.probing import around
 from lookalike_plugins.rankers.profile import Profile, Space
-from lookalike_server.api import FeatureBatch, Features, Floats, Probe, Query, Ranker, Ranking, unit
+from lookalike_server.api import FeatureBatch, Features, Floats, Indices, Probe, Query, Ranker, Ranking, unit
 
 _BETWEEN, _LEANING, _OWN = 600, 400, 60
 _VERTICES, _NEIGHBOURS, _STEPS = 400, 10, 4
@@ -65,6 +65,9 @@ class Conjunction(Ranker):
         )
         scores[best] = smooth((links + links.T).tocsr(), scores[best], self.options.alpha, _STEPS)
         return Ranking(scores, evidence)
+
+    def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
+        return None if hits.regions is None else self._evidence.best_regions(hits.regions)
 
 
 def soft_minimum(scores: Floats, strictness: float) -> Floats:

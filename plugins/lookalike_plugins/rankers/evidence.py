@@ -4,7 +4,7 @@ import numpy as np
 
 from lookalike_plugins.rankers.graph import kth_best
 from lookalike_plugins.rankers.profile import Space
-from lookalike_server.api import FeatureBatch, Floats, Query, RegionBatch, unit
+from lookalike_server.api import FeatureBatch, Floats, Indices, Query, RegionBatch, unit
 
 _NEIGHBOURS = 40
 _REGION_SHARPNESS = 15
@@ -58,6 +58,16 @@ class Evidence:
             )
         evidence: Floats = (1 - self._rarity) * broad + self._rarity * fine / weight
         return evidence
+
+    def best_regions(self, regions: RegionBatch) -> Indices:
+        """(examples, items). An example is told from the others, or each would point to the sky that they share."""
+        widened = unit((1 - self._rarity) * self._broad + self._rarity * self._middling)
+        # A few items cannot widen an example, and a crop already says what is meant.
+        trust = (self._kinds != "crop")[:, None] * len(self._sample) / (len(self._sample) + 20)
+        sought = unit((trust * widened + (1 - trust) * unit(self._own))[:, self._width :])
+        sought -= 0.5 * (sought.sum(axis=0) - sought) / (len(sought) - 1)
+        cosines = sought @ self._space.regions(regions.vectors).T
+        return np.stack([part.argmax(axis=1) for part in np.split(cosines, regions.starts[1:], axis=1)], axis=1)
 
     def _by_region(self, views: Floats, regions: RegionBatch) -> Floats:
         """(views, examples, items): each widened view's best region, and how well the example's own are covered."""

@@ -2,6 +2,7 @@
 
 from lookalike_server.api import filters
 from lookalike_server.api.backend import Arrays, Backend, Reader, Transaction, View
+from lookalike_server.api.cancellation import checkpoint
 from lookalike_server.api.errors import Reason, RefusalError, over_limit
 from lookalike_server.api.extractor import Extractor
 from lookalike_server.api.features import FeatureBatch, Features, Floats, Indices, RegionBatch, Regions, unit
@@ -69,6 +70,7 @@ __all__ = [
     "Transaction",
     "Value",
     "View",
+    "checkpoint",
     "filters",
     "hookimpl",
     "over_limit",

@@ -22,6 +22,8 @@ class Reason(StrEnum):
     COLLECTION_NOT_FOUND = auto()
     ITEM_NOT_FOUND = auto()
     COLLECTION_EXISTS = auto()
+    COLLECTION_CHANGED = auto()
+    NO_WORKING_COPIES = auto()
     FINGERPRINT_MISMATCH = auto()
     MODEL_UNAVAILABLE = auto()
     PLUGIN_FAILED = auto()
@@ -29,6 +31,8 @@ class Reason(StrEnum):
     STORE_UNREADABLE = auto()
     STORAGE_FULL = auto()
     UNAUTHENTICATED = auto()
+    PERMISSION_DENIED = auto()
+    OVERLOADED = auto()
     UNAVAILABLE = auto()
 
 

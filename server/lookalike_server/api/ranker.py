@@ -111,3 +111,10 @@ class Ranker(Plugin, ABC):
     @abstractmethod
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
         """Scores one or more candidates, none of which is an example given by id or has been judged."""
+
+    def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
+        """For `explain`, after `rank`: (examples, hits), the number of the hit's region that best matches the example.
+
+        With None the engine takes the region closest to the example's mean region.
+        """
+        return None

@@ -31,7 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     table, name = table_from(arguments), arguments.collection
-    check_paths([*arguments.paths, *([arguments.metadata] if table else [])])
+    may_be_gone = arguments.prune and (arguments.yes or arguments.dry_run)
+    check_paths([*([] if may_be_gone else arguments.paths), *([arguments.metadata] if table else [])])
     with connected(arguments, creating=not arguments.dry_run) as client:
         collection = client.collection(name) if arguments.dry_run else open_or_create(client, name, arguments.preset)
         report = add_with_progress(

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from lookalike import Client, LookalikeError, NotFoundError, UnavailableError
-from lookalike_server.embedding import ADDRESS_FILE, client_for, running
+from lookalike_server.embedding import ADDRESS_FILE, Addresses, client_for, running
+from lookalike_server.logs import configure_logs
 from lookalike_server.settings import Settings
 
 # The owner of a folder may be just starting or stopping.
@@ -40,7 +41,19 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
     add_storage_flags(parser).add_argument(
         "--server",
         metavar="ADDRESS",
-        help="a running server, as HOST:PORT (default: the one on the data folder, started if need be)",
+        help="HOST:PORT, or several with commas (default: the server on the data folder, started if need be)",
+    )
+    parser.add_argument(
+        "--tls",
+        action="store_true",
+        default=os.environ.get("LOOKALIKE_TLS", "").lower() in ("1", "true", "yes"),
+        help="reach --server over TLS",
+    )
+    parser.add_argument(
+        "--tls-ca",
+        metavar="FILE",
+        default=os.environ.get("LOOKALIKE_TLS_CA"),
+        help="the same, trusting this PEM certificate",
     )
 
 
@@ -66,8 +79,12 @@ def json_object(text: str) -> dict[str, Any]:
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
-    given = {name: getattr(arguments, name, None) for name in ("data", "backend", "host", "port")}
+    given = {
+        name: getattr(arguments, name, None)
+        for name in ("data", "backend", "host", "port", "http_port", "tls_cert", "tls_key")
+    }
     settings = Settings.load(arguments.config, **given)
+    configure_logs(settings)
     # A folder named on the command line outranks a backend named anywhere else.
     return settings.model_copy(update={"backend": None}) if arguments.data else settings
 
@@ -85,7 +102,10 @@ def connected(arguments: argparse.Namespace, *, creating: bool = False) -> Itera
     if arguments.data and not creating and not settings.data.is_dir():
         raise NotFoundError("FILE_NOT_FOUND", f"There is no data folder {settings.data}. `lookalike add` creates one.")
     with ExitStack() as stack:
-        address, borrowed = (address, False) if address else _local_server(settings, stack)
+        if address:
+            yield stack.enter_context(client_for(address, settings, tls=arguments.tls_ca or arguments.tls))
+            return
+        address, borrowed = _local_server(settings, stack)
         try:
             yield stack.enter_context(
                 client_for(address, settings, patience=0) if borrowed else client_for(address, settings)
@@ -101,13 +121,13 @@ def _local_server(settings: Settings, stack: ExitStack) -> tuple[str, bool]:
     deadline = time.monotonic() + _OWNER_SECONDS
     while True:
         try:
-            return stack.enter_context(running(settings, private=True)), False
+            return stack.enter_context(running(settings, private=True)).local, False
         except LookalikeError as error:
             if error.reason != "FOLDER_LOCKED" or time.monotonic() > deadline:
                 raise
-        with suppress(OSError, UnavailableError):
-            address = (settings.data / ADDRESS_FILE).read_text()
-            with client_for(address, settings) as client:
+        with suppress(OSError, ValueError, UnavailableError):
+            owner = Addresses(**json.loads((settings.data / ADDRESS_FILE).read_text()))
+            with client_for(owner.local, settings) as client:
                 client.collections()
-            return address, address.startswith("unix:")
+            return owner.local, owner.grpc is None
         time.sleep(0.2)

@@ -28,14 +28,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     settings = settings_from(arguments)
     check_paths([arguments.folder] if arguments.folder else [])
-    with running(settings, private=False) as address:
+    with running(settings, private=False) as addresses:
         folder = (arguments.folder or draw_samples(settings.data / "samples")).expanduser().resolve()
         name = arguments.collection or re.sub(r"[\W_]+", "-", folder.name).strip("-")[:64] or "photos"
-        with client_for(address, settings) as client:
+        with client_for(addresses.local, settings) as client:
             collection = open_or_create(client, name, arguments.preset)
             print_summary(add_with_progress(collection, [folder]))
-            _show_search(collection, folder, address)
-        serve.serve_until_stopped(settings, address)
+            _show_search(collection, folder, addresses.local)
+        serve.serve_until_stopped(settings, addresses)
 
 
 def _show_search(collection: Collection, folder: Path, address: str) -> None:

@@ -11,7 +11,20 @@ from importlib.metadata import version
 
 from lookalike import LookalikeError
 from lookalike_server.api import RefusalError
-from lookalike_server.cli import add, collections, demo, duplicates, evaluate, items, plugins, search, serve
+from lookalike_server.cli import (
+    add,
+    backup,
+    collections,
+    demo,
+    duplicates,
+    evaluate,
+    items,
+    plugins,
+    rebuild,
+    restore,
+    search,
+    serve,
+)
 from lookalike_server.cli.connect import OwnerGoneError
 from lookalike_server.cli.output import note
 
@@ -22,6 +35,9 @@ COMMANDS = {
     "collections": collections,
     "items": items,
     "duplicates": duplicates,
+    "rebuild": rebuild,
+    "backup": backup,
+    "restore": restore,
     "plugins": plugins,
     "eval": evaluate,
     "demo": demo,
@@ -51,6 +67,8 @@ def run(argv: Sequence[str]) -> int:
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
+    # A thread that computes in Python otherwise keeps each step of a search waiting for 5 ms.
+    sys.setswitchinterval(0.0005)
     # Stopping by SIGTERM then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
@@ -52,6 +52,15 @@ def stored_id(collection: Collection, text: str) -> str:
     if found := collection.get(spellings):
         return found[0].id
     raise NotFoundError("ITEM_NOT_FOUND", f"There is no item {text!r} in '{collection.name}'.")
+
+
+def judged_ids(collection: Collection, texts: Iterable[str]) -> Iterator[str]:
+    """A judgement on an item that has gone is ignored, but not in silence."""
+    for text in texts:
+        try:
+            yield stored_id(collection, text)
+        except NotFoundError as error:
+            note(f"{error} That judgement is ignored.")
 
 
 def note_unknown_fields(collection: Collection, where: Where | None, group_by: str | None = None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from lookalike import Hits, Match
 from lookalike.errors import invalid
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
-from lookalike_server.cli.naming import example, note_unknown_fields, stored_id
+from lookalike_server.cli.naming import example, judged_ids, note_unknown_fields
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
 
@@ -54,8 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
             like=[example(collection, text) for text in like],
             unlike=[example(collection, text) for text in arguments.unlike],
             all_of=[example(collection, text) for text in all_of],
-            relevant=[stored_id(collection, text) for text in arguments.relevant or ()],
-            irrelevant=[stored_id(collection, text) for text in arguments.irrelevant or ()],
+            relevant=judged_ids(collection, arguments.relevant or ()),
+            irrelevant=judged_ids(collection, arguments.irrelevant or ()),
             where=arguments.where,
             limit=arguments.limit,
             offset=arguments.offset,

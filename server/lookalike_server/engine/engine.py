@@ -2,16 +2,19 @@
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from threadpoolctl import threadpool_limits
 
+from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import Catalogue
 from lookalike_server.engine.duplicates import Duplicates
+from lookalike_server.engine.exporting import Exports
+from lookalike_server.engine.importing import Imports
 from lookalike_server.engine.ingest import Ingest
 from lookalike_server.engine.items import Items
 from lookalike_server.engine.models import Models
 from lookalike_server.engine.presets import Presets
+from lookalike_server.engine.rebuilding import Rebuilds
 from lookalike_server.engine.registry import Registry, instantiate
 from lookalike_server.engine.search.searcher import Searcher
 from lookalike_server.extraction.decoding import Decoder
@@ -32,11 +35,16 @@ class Engine:
         self._backend.open(settings.backend_url)
         # Work is spread over the cores a request or a picture at a time; BLAS threads on top would only contend.
         self._blas_threads = threadpool_limits(1)
-        self._extraction_pool = ThreadPoolExecutor(settings.workers, "lookalike-extract")
+        self._extraction_pool = background_pool(settings.workers, "extract")
         self._presets = Presets(self.registry, self.stopping)
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
         self.catalogue = Catalogue(self._backend, self.registry, self._presets, settings.default_preset)
         self.items = Items(self._backend, limits)
+        self.exports = Exports(self._backend)
+        self.imports = Imports(self._backend, self._presets, limits)
+        self.rebuilds = Rebuilds(
+            self._backend, self.catalogue, self._presets, self._extraction_pool, settings.workers, self.stopping
+        )
         self.duplicates = Duplicates(self._backend, limits)
         self.models = Models(self._backend, self.registry)
         self.searcher = Searcher(self._backend, self.registry, self._presets, self.models, self._decoder, limits)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader
+from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader, checkpoint
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.validation import check_id, check_metadata, check_version
 from lookalike_server.engine.where import parse_where
@@ -43,7 +43,10 @@ class Fetched:
 
 
 def chunks(keys: Indices, size: int = _CHUNK) -> Iterator[Indices]:
-    return (keys[start : start + size] for start in range(0, len(keys), size))
+    """Stops between chunks if the caller has gone."""
+    for start in range(0, len(keys), size):
+        checkpoint()
+        yield keys[start : start + size]
 
 
 def key_array(keys: Sequence[int]) -> Indices:

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -11,6 +10,7 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from lookalike_server.api import Backend, CollectionInfo, Model, ModelStamp, Reason, RefusalError, View
+from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.fitted import FittedModel, fit
 from lookalike_server.engine.registry import Registry
 
@@ -49,7 +49,7 @@ class Models:
         self._fitting: WeakValueDictionary[tuple[str, str], threading.Semaphore] = WeakValueDictionary()
         self._queued: set[tuple[str, str]] = set()
         self._given_up: LRUCache[_Identity, None] = LRUCache(1024)
-        self._background = ThreadPoolExecutor(1, "lookalike-fit")
+        self._background = background_pool(1, "fit")
 
     @staticmethod
     def must_fit(collection: CollectionInfo, models: Sequence[Model]) -> bool:

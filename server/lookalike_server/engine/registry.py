@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import entry_points
@@ -26,6 +27,7 @@ from lookalike_server.blame import blaming, describe_invalid
 from lookalike_server.engine.wording import quoted
 
 _log = logging.getLogger(__name__)
+_PATH = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[/\\][^'"(),:\n]+""")
 T = TypeVar("T")
 P = TypeVar("P", bound=Plugin)
 
@@ -129,8 +131,10 @@ class Registry:
             yield
         except (Exception, SystemExit) as error:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else error
-            self.problems.append(f"Skipped a plugin of '{source}': {type(error).__name__}: {cause}")
-            _log.warning("%s", self.problems[-1])
+            problem = f"Skipped a plugin of '{source}': {type(error).__name__}: {cause}"
+            _log.warning("%s", problem)
+            # Clients can list these.
+            self.problems.append(_PATH.sub("<path>", problem))
 
 
 def summary(plugin: type[Plugin]) -> str:

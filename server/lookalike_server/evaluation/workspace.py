@@ -52,7 +52,7 @@ def opened(
             stack.enter_context(lock.acquire())
         except OSError as error:
             raise invalid(f"Cannot keep features in {folder.parent}: {error}. Set LOOKALIKE_CACHE.") from None
-        address = stack.enter_context(running(settings, plugins, private=True))
+        address = stack.enter_context(running(settings, plugins, private=True)).local
         client = stack.enter_context(client_for(address, settings))
         for stale in client.collections():
             if stale.name != name or stale.problem:

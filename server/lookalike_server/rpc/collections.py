@@ -1,8 +1,12 @@
 """CollectionService."""
 
+import asyncio
+
 from lookalike.v1 import collections_pb2 as pb
 from lookalike.v1.collections_pb2_grpc import CollectionServiceServicer
 from lookalike_server.api import CollectionInfo
+from lookalike_server.engine.rebuilding import Step
+from lookalike_server.rpc.access import caller
 from lookalike_server.rpc.service import Service
 
 
@@ -25,7 +29,20 @@ class CollectionService(Service, CollectionServiceServicer):
 
     async def ListCollections(self, request: pb.ListCollectionsRequest, context: object) -> pb.ListCollectionsResponse:
         collections = await self._run(self._engine.catalogue.list)
-        return pb.ListCollectionsResponse(collections=map(self._message, collections))
+        return pb.ListCollectionsResponse(
+            collections=[self._message(info) for info in collections if caller.get().sees(info.name)]
+        )
+
+    async def RebuildCollection(
+        self, request: pb.RebuildCollectionRequest, context: object
+    ) -> pb.RebuildCollectionResponse:
+        rebuilds = self._engine.rebuilds
+        state = await self._run(rebuilds.begin, request.name, request.preset, request.token)
+        if isinstance(state, Step):
+            # Waiting here leaves the request threads free, and a caller that goes cancels what has not started.
+            await asyncio.gather(*map(asyncio.wrap_future, state.extractions.values()), return_exceptions=True)
+            state = await self._run(rebuilds.commit, state)
+        return pb.RebuildCollectionResponse(token=state.token, done=state.done, total=state.total)
 
     async def DeleteCollection(
         self, request: pb.DeleteCollectionRequest, context: object
@@ -43,5 +60,5 @@ class CollectionService(Service, CollectionServiceServicer):
             revision=info.revision,
             keep_copies=info.spec.keep_copies,
             problem=self._engine.catalogue.problem(info),
-            ready=self._engine.models.refresh(info),
+            ready=all([self._engine.models.refresh(info), self._engine._backend.refresh(info)]),
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from lookalike.v1 import search_pb2 as pb
 from lookalike.v1.search_pb2_grpc import SearchServiceServicer
 from lookalike.values import write_fields
-from lookalike_server.api import RefusalError
+from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.search import request as engine
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.messages import failure_message, fields_from, picture_message
@@ -27,12 +27,28 @@ class SearchService(Service, SearchServiceServicer):
             try:
                 return pb.SearchStreamResponse(answer=await self.Search(request.search, context))
             except RefusalError as refusal:
+                # These are no fault of the query's. Ending the stream has the SDK send it again.
+                if refusal.reason in (Reason.OVERLOADED, Reason.UNAVAILABLE):
+                    raise
                 return pb.SearchStreamResponse(failure=failure_message(refusal))
 
-        started = (asyncio.ensure_future(result(request)) async for request in request_iterator)
-        async with read_ahead(started, self._engine.settings.workers) as results:
-            async for pending in results:
-                yield await pending
+        running: set[asyncio.Task[pb.SearchStreamResponse]] = set()
+
+        def start(request: pb.SearchStreamRequest) -> asyncio.Task[pb.SearchStreamResponse]:
+            running.add(task := asyncio.create_task(result(request)))
+            return task
+
+        started = (start(request) async for request in request_iterator)
+        try:
+            async with read_ahead(started, self._engine.settings.workers) as results:
+                async for task in results:
+                    response = await task
+                    running.discard(task)
+                    yield response
+        finally:
+            for task in running:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # or asyncio would log that nobody looked
 
     async def Session(
         self, request_iterator: AsyncIterator[pb.SessionRequest], context: object

@@ -1,61 +1,96 @@
 """The gRPC server, with health and reflection."""
 
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from itertools import groupby
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from lookalike.v1 import collections_pb2_grpc, duplicates_pb2_grpc, items_pb2_grpc, search_pb2_grpc, server_pb2_grpc
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
 from lookalike_server.rpc.about import ServerService
 from lookalike_server.rpc.collections import CollectionService
 from lookalike_server.rpc.duplicates import DuplicateService
-from lookalike_server.rpc.guard import Guard
+from lookalike_server.rpc.gate import Gate
+from lookalike_server.rpc.handlers import grpc_handler
 from lookalike_server.rpc.items import ItemService
+from lookalike_server.rpc.methods import methods_of
 from lookalike_server.rpc.search import SearchService
+from lookalike_server.rpc.transfer import TransferService
+from lookalike_server.rpc.workers import Workers
+from lookalike_server.settings import Settings
 
-_SERVICES = [f"lookalike.v1.{name}Service" for name in ("Collection", "Duplicate", "Item", "Search", "Server")]
-_GRACE_SECONDS = 5
+# Each class has the name of the service that it implements.
+SERVICES = [CollectionService, DuplicateService, ItemService, SearchService, ServerService, TransferService]
+
+
+class Api:
+    """The methods, and the gate before them. gRPC and HTTP share one."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.gate = Gate(engine)
+        self._workers = Workers(engine.settings.workers, engine.limits.calls)
+        self.methods = [method for service in SERVICES for method in methods_of(service(engine, self._workers))]
+
+    def stop(self) -> None:
+        """Ends what would otherwise go on for long. Calls that are under way still finish."""
+        self.engine.stopping.set()
+        self.gate.end_streams()
+
+    def close(self) -> None:
+        self._workers.close()
 
 
 @asynccontextmanager
-async def listening(engine: Engine, address: str) -> AsyncIterator[int]:
-    """Serves the engine at a gRPC address, and gives the port that was bound."""
+async def listening(api: Api, private: str | None, public: str | None) -> AsyncIterator[int]:
+    """Serves at a socket that only this user can reach, or a host and port, or both. Gives the port that was bound."""
+    settings = api.engine.settings
     options = [
-        ("grpc.max_receive_message_length", engine.limits.request_bytes),
+        ("grpc.max_receive_message_length", settings.limits.request_bytes),
         # Otherwise a second server would silently share the port.
         ("grpc.so_reuseport", 0),
+        # Otherwise gRPC takes in more and more of the messages that have not been admitted.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", 1 << 20),
+        # The streams of a client that has vanished are found out, and clients may check on the server likewise.
+        ("grpc.keepalive_time_ms", 120_000),
+        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ("grpc.http2.max_pings_without_data", 0),
+        # gRPC's own limits would cancel calls at random, where the gate's refuse them with a reason.
+        ("grpc.server.max_pending_requests", 100_000),
+        ("grpc.server.max_pending_requests_hard_limit", 100_000),
     ]
-    guard = Guard(engine.settings.api_key)
-    server = grpc.aio.server(options=options, interceptors=[guard])
-    # Some threads wait on the disk or a model, so there are more than cores.
-    with ThreadPoolExecutor(2 * engine.settings.workers + 4, "lookalike-request") as pool:
-        collections_pb2_grpc.add_CollectionServiceServicer_to_server(CollectionService(engine, pool), server)
-        duplicates_pb2_grpc.add_DuplicateServiceServicer_to_server(DuplicateService(engine, pool), server)
-        items_pb2_grpc.add_ItemServiceServicer_to_server(ItemService(engine, pool), server)
-        search_pb2_grpc.add_SearchServiceServicer_to_server(SearchService(engine, pool), server)
-        server_pb2_grpc.add_ServerServiceServicer_to_server(ServerService(engine, pool), server)
-        checks = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-        try:
-            port = server.add_insecure_port(address)
-        except RuntimeError:
-            raise RefusalError(
-                Reason.INVALID_ARGUMENT,
-                f"Cannot listen on {address}. Stop what is using it, or choose another --port.",
-            ) from None
-        await server.start()
-        for service in _SERVICES:
-            await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
-        try:
-            yield port
-        finally:
-            engine.stopping.set()
-            guard.end_streams()
-            await checks.enter_graceful_shutdown()
-            await server.stop(_GRACE_SECONDS)
+    server = grpc.aio.server(options=options)
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    names = [health.SERVICE_NAME, reflection.SERVICE_NAME]
+    for service, methods in groupby(api.methods, lambda method: method.service):
+        handlers = {method.name: grpc_handler(api.gate, method) for method in methods}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+        names.append(service)
+    reflection.enable_server_reflection(names, server)
+    if private:
+        server.add_insecure_port(private)
+    port = _bind(server, public, settings) if public else 0
+    await server.start()
+    try:
+        yield port
+    finally:
+        api.stop()
+        await checks.enter_graceful_shutdown()
+        await server.stop(settings.grace_seconds)
+
+
+def _bind(server: grpc.aio.Server, address: str, settings: Settings) -> int:
+    try:
+        if settings.tls_cert and settings.tls_key:
+            pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+            return server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        return server.add_insecure_port(address)
+    except RuntimeError:
+        message = f"Cannot listen on {address}. Stop what is using it, or choose another --port."
+        raise RefusalError(Reason.INVALID_ARGUMENT, message) from None

@@ -1,8 +1,6 @@
 """What the services share."""
 
-import asyncio
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -10,6 +8,7 @@ from google.protobuf.message import Message
 
 from lookalike_server.api import over_limit
 from lookalike_server.engine.engine import Engine
+from lookalike_server.rpc.workers import Workers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,13 +16,13 @@ M = TypeVar("M", bound=Message)
 
 
 class Service:
-    def __init__(self, engine: Engine, pool: Executor) -> None:
+    def __init__(self, engine: Engine, workers: Workers) -> None:
         self._engine = engine
-        self._pool = pool
+        self._workers = workers
 
     async def _run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """The engine blocks, so it is called off the event loop."""
-        return await asyncio.get_running_loop().run_in_executor(self._pool, partial(work, *args, **kwargs))
+        return await self._workers.run(partial(work, *args, **kwargs))
 
     def _within_reply_limit(self, messages: Iterable[M]) -> list[M]:
         limit, size, kept = self._engine.limits.reply_bytes, 0, []

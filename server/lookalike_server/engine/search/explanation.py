@@ -4,26 +4,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Floats, Query, Regions, unit
-from lookalike_server.engine.items import key_array
+from lookalike_server.api import FeatureBatch, Floats, Query, Ranker, Regions, unit
+from lookalike_server.blame import blaming
+from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.search.request import Box, Hit, Match
 from lookalike_server.engine.search.retrieval import Retriever
 
 
-def explained(hits: list[Hit], query: Query, examples: list[FeatureBatch], retriever: Retriever) -> list[Hit]:
+def explained(
+    hits: list[Hit], query: Query, examples: list[FeatureBatch], ranker: Ranker, retriever: Retriever
+) -> list[Hit]:
     """`examples` holds each example alone, since a text among them has no regions while the pictures do."""
-    similarities = retriever.similarities(query.examples, key_array([hit.key for hit in hits]))
     pictured = {place: one.regions[0] for place, one in enumerate(examples) if one.regions is not None}
     sought = _sought(list(pictured.values()), apart=query.mode == "all_of")
-    result = []
-    for hit, column in zip(hits, similarities.T.tolist(), strict=True):
-        regions = retriever.view.regions(key_array([hit.key])) if pictured else None
-        boxes: dict[int, Box] = {}
-        if regions is not None:
-            best = (sought @ unit(regions.vectors).T).argmax(axis=1)
-            boxes = dict(zip(pictured, map(tuple, regions.boxes[best].tolist()), strict=True))
-        result.append(replace(hit, matches=[Match(value, boxes.get(place)) for place, value in enumerate(column)]))
-    return result
+    matches: list[list[Match]] = []
+    for keys in chunks(key_array([hit.key for hit in hits])):
+        regions = retriever.view.regions(keys) if pictured else None
+        with blaming("ranker", ranker.name):
+            chosen = ranker.best_regions(query, retriever.features(keys))
+        for number, column in enumerate(retriever.similarities(query.examples, keys).T.tolist()):
+            boxes: dict[int, Box] = {}
+            if regions is not None:
+                own = regions[number]
+                best = (
+                    (sought @ unit(own.vectors).T).argmax(axis=1) if chosen is None else chosen[list(pictured), number]
+                )
+                boxes = dict(zip(pictured, map(tuple, own.boxes[best].tolist()), strict=True))
+            matches.append([Match(value, boxes.get(place)) for place, value in enumerate(column)])
+    return [replace(hit, matches=found) for hit, found in zip(hits, matches, strict=True)]
 
 
 def _sought(examples: list[Regions], *, apart: bool) -> Floats:

@@ -47,7 +47,7 @@ def finish(
     if search.explain:
         keys = view.find(search.example_ids)
         examples = [resolve([example], keys, view) for example in search.examples]
-        hits, suggestions = (explained(found, query, examples, retriever) for found in (hits, suggestions))
+        hits, suggestions = (explained(found, query, examples, ranker, retriever) for found in (hits, suggestions))
     return hits, suggestions
 
 

@@ -16,6 +16,7 @@ from lookalike_server.api import (
     Reason,
     RefusalError,
     View,
+    checkpoint,
     pareto_fronts,
 )
 from lookalike_server.blame import blaming, plugin_fault
@@ -82,6 +83,7 @@ def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
     keys = np.unique(np.concatenate([key_array([]), *retriever.nearest(probes)]))
     if not len(keys):
         return Scored(keys, np.empty(0))
+    checkpoint()
     candidates = retriever.features(keys)
     with blaming("ranker", ranker.name):
         ranking = ranker.rank(query, candidates)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from PIL.Image import Image
 
-from lookalike_server.api import Backend, CollectionInfo, Features, Item, Reason, RefusalError
+from lookalike_server.api import Backend, CollectionInfo, Features, Item, Reason, RefusalError, checkpoint
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.search.request import Example, Search, Upload
 from lookalike_server.engine.validation import unpack_vector
@@ -40,6 +40,7 @@ class UploadReader:
         return replace(search, like=[*read_all("like")], all_of=[*read_all("all_of")], unlike=[*read_all("unlike")])
 
     def _upload(self, example: Example, collection: CollectionInfo) -> Upload:
+        checkpoint()
         fingerprint = collection.spec.fingerprint
         if example.crop is not None:
             _check_crop(example)

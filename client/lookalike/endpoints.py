@@ -1,0 +1,72 @@
+"""The servers that a client may use, and how it reaches them."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import grpc
+
+from lookalike.errors import invalid
+from lookalike.pictures import unreadable
+from lookalike.transports import Credentials, Transport
+
+Tls = bool | str | os.PathLike[str]
+
+_LOCAL = re.compile(r"unix:|localhost:|127\.|\[::1\]")
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Otherwise a new client would inherit the failures of an earlier one for the same address.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Finds out a server that has vanished without closing its connections.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+class Endpoints:
+    """One is in use at a time, until it fails."""
+
+    def __init__(self, transport: type[Transport], address: str | Sequence[str], api_key: str | None, tls: Tls) -> None:
+        if isinstance(address, str):
+            address = [address] if address.startswith("unix:") else [each.strip() for each in address.split(",")]
+        if not isinstance(address, Sequence) or not address or not all(map(_is_address, address)):
+            raise invalid(f"An address is a host and port, such as '127.0.0.1:50051', not {address!r}.")
+        if api_key and not (isinstance(api_key, str) and api_key.isascii() and api_key.isprintable()):
+            raise invalid("An API key is a str of only printable ASCII characters. Look for a stray line break.")
+        headers, credentials = (("authorization", f"Bearer {api_key}"),) if api_key else (), _credentials(tls)
+        self.address = ",".join(address)
+        self._transports = [
+            transport(each, credentials, [*_OPTIONS, ("grpc.enable_http_proxy", int(not _LOCAL.match(each)))], headers)
+            for each in address
+        ]
+        self.transport = self._transports[0]
+
+    def __len__(self) -> int:
+        return len(self._transports)
+
+    def move_on(self, failed: Transport) -> None:
+        """Calls that fail together move on only once."""
+        if self.transport is failed:
+            self.transport = self._transports[(self._transports.index(failed) + 1) % len(self)]
+
+    async def close(self) -> None:
+        for transport in self._transports:
+            await transport.close()
+
+
+def _is_address(text: object) -> bool:
+    return isinstance(text, str) and bool(text) and not text.startswith(("http://", "https://"))
+
+
+def _credentials(tls: Tls) -> Credentials:
+    if not tls:
+        return None
+    if tls is True:
+        return grpc.ssl_channel_credentials()
+    try:
+        return grpc.ssl_channel_credentials(Path(tls).read_bytes())
+    except OSError as error:
+        raise unreadable(tls, error) from None

@@ -1,0 +1,47 @@
+"""What Prometheus can read of a server."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from lookalike_server.engine.engine import Engine
+from lookalike_server.rpc.load import Load
+from lookalike_server.rpc.methods import Lane
+
+_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+
+class Metrics(Collector):
+    def __init__(self, engine: Engine, loads: Mapping[Lane, Load]) -> None:
+        self._engine = engine
+        self._loads = loads
+        self._registry = registry = CollectorRegistry()
+        self.requests = Counter(
+            "lookalike_requests", "Requests, by their outcome.", ["method", "reason"], registry=registry
+        )
+        self.seconds = Histogram(
+            "lookalike_request_seconds",
+            "From reading a request to its answer.",
+            ["method"],
+            registry=registry,
+            buckets=_BUCKETS,
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        calls = GaugeMetricFamily("lookalike_open", "Open calls, streams and uploads.", labels=["kind"])
+        held = GaugeMetricFamily("lookalike_bytes_in_flight", "The size of their messages.", labels=["kind"])
+        for lane, load in self._loads.items():
+            calls.add_metric([lane], load.open)
+            held.add_metric([lane], load.bytes)
+        items = GaugeMetricFamily("lookalike_items", "Items in each collection.", labels=["collection"])
+        for collection in self._engine.catalogue.list():
+            items.add_metric([collection.name], collection.count)
+        yield from (calls, held, items)
+
+    def text(self) -> bytes:
+        """It reads the store, so call it off the event loop."""
+        return generate_latest(self._registry)

@@ -1,0 +1,1 @@
+"""HTTP, on the same handlers as gRPC."""
