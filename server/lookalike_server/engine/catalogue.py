@@ -5,6 +5,7 @@ import re
 from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.staging import drop_if_there, is_staged, staged_name, staged_names
 from lookalike_server.engine.wording import invalid, quoted
 
 _NAME = re.compile(r"[^\W_][\w .-]{0,127}")
@@ -29,13 +30,13 @@ class Catalogue:
     def create(self, name: str, preset: str, *, exist_ok: bool, keep_copies: bool) -> CollectionInfo:
         checked_name(name)
         preset = preset or self._default_preset
-        pipeline, fingerprint = self._presets.pipeline(preset)
-        metric = self._registry.measures[self._registry.presets[preset].measure].metric
+        spec = self.spec_for(preset, keep_copies)
+        pipeline, _ = self._presets.pipeline(preset)
         if all(collection.name != name for collection in self.list()):
             # A model that cannot be had should fail here, not with each picture.
             pipeline.load()
         try:
-            return self._backend.create(name, CollectionSpec(preset, fingerprint, metric, keep_copies))
+            return self._backend.create(name, spec)
         except RefusalError as refusal:
             if refusal.reason != Reason.COLLECTION_EXISTS or not exist_ok:
                 raise
@@ -51,15 +52,29 @@ class Catalogue:
             )
         return existing
 
+    def spec_for(self, preset: str, keep_copies: bool) -> CollectionSpec:
+        _, fingerprint = self._presets.pipeline(preset)
+        metric = self._registry.measures[self._registry.presets[preset].measure].metric
+        return CollectionSpec(preset, fingerprint, metric, keep_copies)
+
     def get(self, name: str) -> CollectionInfo:
         with self._backend.view(checked_name(name)) as view:
             return view.info
 
     def list(self) -> list[CollectionInfo]:
-        return self._backend.collections()
+        return [collection for collection in self._backend.collections() if not is_staged(collection.name)]
 
     def delete(self, name: str) -> None:
-        self._backend.drop(checked_name(name))
+        """Also drops what is staged for the name, even an import that never got so far as to have it."""
+        # Before, so that a kill leaves none behind; and after, for a rebuild that began in between.
+        if self._drop_staged(checked_name(name)):
+            drop_if_there(self._backend, name)
+        else:
+            self._backend.drop(name)
+        drop_if_there(self._backend, staged_name(name, "rebuild"))
+
+    def _drop_staged(self, name: str) -> bool:
+        return sum(drop_if_there(self._backend, staged) for staged in staged_names(name)) > 0
 
     def problem(self, collection: CollectionInfo) -> str:
         """Why no features can be extracted for it, if that is so."""

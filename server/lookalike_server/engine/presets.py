@@ -1,11 +1,27 @@
 """Turns presets into pipelines, and keeps features of different fingerprints apart."""
 
+import shlex
 import threading
 
-from lookalike_server.api import CollectionInfo, Part, Preset, Reason, RefusalError
+from lookalike_server.api import CollectionInfo, CollectionSpec, Part, Preset, Reason, RefusalError
 from lookalike_server.engine.registry import Registry, instantiate
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.pipeline import Pipeline, SharedExtractor
+
+
+def holds_own_vectors(spec: CollectionSpec) -> bool:
+    """Known without the preset, which may not be installed."""
+    return spec.fingerprint == Pipeline([]).fingerprint
+
+
+def can_be_rebuilt(spec: CollectionSpec) -> bool:
+    return spec.keep_copies and not holds_own_vectors(spec)
+
+
+def _way_out(collection: CollectionInfo, preset: str) -> str:
+    if can_be_rebuilt(collection.spec):
+        return f"run `{shlex.join(['lookalike', 'rebuild', collection.name, '--preset', preset])}`"
+    return "add the items to a new collection"
 
 
 class Presets:
@@ -38,7 +54,7 @@ class Presets:
             raise RefusalError(
                 Reason.FINGERPRINT_MISMATCH,
                 f"'{collection.name}' was made with the preset '{collection.spec.preset}', which is not installed. "
-                "Its data is intact: install that preset's plugin again.",
+                f"Its data is intact: install that preset's plugin again, or {_way_out(collection, 'NAME')}.",
             ) from None
 
     def pipeline_of(self, collection: CollectionInfo) -> Pipeline:
@@ -49,6 +65,6 @@ class Presets:
                 Reason.FINGERPRINT_MISMATCH,
                 f"The preset '{collection.spec.preset}' has changed since '{collection.name}' was made, so new "
                 "features would not compare with the stored ones. Its data is intact and can be searched by id. "
-                "Restore the earlier plugin or settings, or add the pictures to a new collection.",
+                f"Restore the earlier plugin or settings, or {_way_out(collection, collection.spec.preset)}.",
             )
         return pipeline

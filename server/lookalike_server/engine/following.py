@@ -1,0 +1,102 @@
+"""Leads a copy of a live collection to an exact state of it, a step at a time, with no snapshot held between."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+from pydantic.dataclasses import dataclass
+
+from lookalike_server.api import Change, Features, Reader, Record, View
+from lookalike_server.engine.items import key_array
+from lookalike_server.engine.wording import invalid
+
+T = TypeVar("T")
+_Number = Annotated[int, Field(ge=0, lt=2**63)]
+
+_SCANNED_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """The copy holds the ids up to `after`, or all if `scanned`, as they were at revision `since` or later.
+
+    `partway` is set amid the changes since then: the revision they lead to, and the last key and id that were taken.
+    """
+
+    uid: str = ""
+    since: _Number = 0
+    after: str | None = None
+    scanned: bool = False
+    partway: tuple[_Number, _Number, str] | None = None
+
+
+class Walk:
+    """The ids that a copy must take from this snapshot to equal it, each with the cursor that follows it.
+
+    `restarted` says that nothing is known of what the copy holds. `end` is the cursor once all ids are taken.
+    """
+
+    def __init__(self, view: View, cursor: Cursor) -> None:
+        self._view = view
+        info = view.info
+        latest = max(cursor.since, cursor.partway[0] if cursor.partway else 0)
+        changes = view.changes(cursor.since) if cursor.uid == info.uid and latest <= info.revision else None
+        self.restarted = changes is None and bool(cursor.uid)
+        self._changes = changes or []
+        self.start = Cursor(info.uid, info.revision) if changes is None else cursor
+        self.end = Cursor(info.uid, info.revision, scanned=True)
+
+    def __iter__(self) -> Iterator[tuple[str, Cursor]]:
+        seen = set()
+        for item_id, cursor in self._steps():
+            if item_id not in seen:
+                seen.add(item_id)
+                yield item_id, cursor
+
+    def _steps(self) -> Iterator[tuple[str, Cursor]]:
+        view, cursor, changes = self._view, self.start, set(self._changes)
+        if cursor.partway:
+            revision, taken = cursor.partway[0], cursor.partway[1:]
+            later = set(view.changes(revision) or ())
+            yield from _changed({c for c in changes - later if (c.key, c.id) > taken}, cursor, revision)
+            cursor, changes = replace(cursor, since=revision), later
+        yield from _changed(changes, cursor, self.end.since)
+        after = cursor.after
+        while not cursor.scanned and len(keys := view.scan(after, _SCANNED_AT_ONCE, None)):
+            for item in view.items(keys):
+                after = item.id
+                yield after, Cursor(cursor.uid, self.end.since, after)
+
+
+def _changed(changes: set[Change], cursor: Cursor, revision: int) -> Iterator[tuple[str, Cursor]]:
+    # In order of key, the two ids of a moved item come together, so its features need not be made again.
+    for key, item_id in sorted((change.key, change.id) for change in changes):
+        yield item_id, replace(cursor, partway=(revision, key, item_id))
+
+
+def features_under(reader: Reader, keys: list[int]) -> list[Features]:
+    vectors, regions = reader.vectors(key_array(keys)), reader.regions(key_array(keys))
+    return [Features(vector, None if regions is None else regions[row]) for row, vector in enumerate(vectors)]
+
+
+def records_of(reader: Reader, ids: list[str]) -> Iterator[Record | None]:
+    """None for an id that does not exist. Working copies are read as they are reached."""
+    keys = reader.find(ids)
+    found = list(keys.values())
+    contents = dict(
+        zip(keys, zip(reader.items(key_array(found)), features_under(reader, found), strict=True), strict=True)
+    )
+    for item_id in ids:
+        yield Record(*contents[item_id], reader.working_copy(keys[item_id])) if item_id in keys else None
+
+
+def write_token(form: TypeAdapter[T], state: T) -> str:
+    return form.dump_json(state).decode()
+
+
+def read_token(form: TypeAdapter[T], token: str) -> T:
+    try:
+        return form.validate_json(token or "{}")
+    except ValidationError:
+        raise invalid("The token is not one that this call gave. Leave it out to start again.") from None

@@ -1,0 +1,171 @@
+"""Stores whole records: in a collection, or in a new one that appears only once it is complete."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from PIL import Image
+
+from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, Record, RefusalError, Transaction
+from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.following import features_under
+from lookalike_server.engine.items import key_array
+from lookalike_server.engine.presets import Presets, holds_own_vectors
+from lookalike_server.engine.record_checks import Shape, check_spec, checked_record
+from lookalike_server.engine.staging import drop_if_there, is_missing, look_up, staged_name
+from lookalike_server.engine.upsert import Outcome, Prepared, upsert
+from lookalike_server.engine.wording import invalid, quoted, replaced_meanwhile
+from lookalike_server.settings import Limits
+
+# An id with its record, or with the reason that the record could not even be read.
+Arrival = tuple[str, Record | RefusalError]
+
+
+class Imports:
+    def __init__(self, backend: Backend, presets: Presets, limits: Limits) -> None:
+        self._backend = backend
+        self._presets = presets
+        self._limits = limits
+
+    def add(self, collection: str, fingerprint: str, arrivals: Sequence[Arrival]) -> list[Outcome | RefusalError]:
+        """Adds to an existing collection, as pictures and vectors are added."""
+        with self._backend.view(checked_name(collection)) as view:
+            info = view.info
+        _check_fingerprint(collection, info.spec, fingerprint)
+        checked = self._checked(arrivals, info.spec)
+        expected = None if info.count else self._extracted_shape(info)
+        with self._backend.write(collection) as transaction:
+            if transaction.info.spec != info.spec:
+                raise replaced_meanwhile(collection)
+            prepared = [
+                Prepared(item_id, record, {}, "")
+                if isinstance(record, RefusalError)
+                else Prepared(item_id, record, record.item.metadata, record.item.version)
+                for item_id, record in _of_one_shape(checked, self._stored_shape(collection) or expected)
+            ]
+            return upsert(transaction, prepared, self._limits)
+
+    def begin(self, collection: str, spec: CollectionSpec) -> str:
+        """Returns the import's id."""
+        check_spec(spec)
+        if look_up(self._backend, checked_name(collection)):
+            raise _taken(collection)
+        staged = staged_name(collection, "import")
+        drop_if_there(self._backend, staged)
+        try:
+            return self._backend.create(staged, spec).uid
+        except RefusalError as refusal:
+            raise _superseded(collection) if refusal.reason == Reason.COLLECTION_EXISTS else refusal from None
+
+    def write(
+        self, collection: str, import_id: str, fingerprint: str, arrivals: Sequence[Arrival], removed: Sequence[str]
+    ) -> None:
+        """Writes all of it to an unfinished import, or none."""
+        with _staged(collection) as staged:
+            with self._backend.view(staged) as view:
+                info = view.info
+            _check_same_import(collection, info, import_id)
+            _check_fingerprint(collection, info.spec, fingerprint)
+            checked = self._checked(arrivals, info.spec)
+            with self._backend.write(staged) as transaction:
+                _check_same_import(collection, transaction.info, import_id)
+                records = {}
+                for item_id, record in _of_one_shape(checked, self._stored_shape(staged)):
+                    if isinstance(record, RefusalError):
+                        raise RefusalError(record.reason, f"The record {quoted(item_id)} is refused. {record}")
+                    records[item_id] = record
+                transaction.delete(key_array(list(transaction.find(removed).values())))
+                transaction.put(list(records.values()))
+
+    def finish(self, collection: str, import_id: str, count: int) -> None:
+        def check(transaction: Transaction) -> None:
+            _check_same_import(collection, transaction.info, import_id)
+            if transaction.info.count != count:
+                raise invalid(f"The import holds {transaction.info.count:,} items, not {count:,}. Send the rest first.")
+
+        checked_name(collection)
+        try:
+            with _staged(collection) as staged:
+                self._backend.switch(collection, staged, check, new=True)
+        except RefusalError as refusal:
+            existing = look_up(self._backend, collection)
+            # With this uid, it is what an earlier try of this call made.
+            if existing is None or existing.uid != import_id:
+                raise _taken(collection) if existing else refusal from None
+
+    def discard(self, collection: str, import_id: str) -> None:
+        staged = look_up(self._backend, staged_name(checked_name(collection), "import"))
+        if staged and staged.uid == import_id:
+            drop_if_there(self._backend, staged.name)
+
+    def _checked(self, arrivals: Sequence[Arrival], spec: CollectionSpec) -> list[Arrival]:
+        checked: list[Arrival] = []
+        for item_id, record in arrivals:
+            try:
+                checked.append(
+                    (item_id, checked_record(record, spec, self._limits) if isinstance(record, Record) else record)
+                )
+            except RefusalError as refusal:
+                checked.append((item_id, refusal))
+        return checked
+
+    def _stored_shape(self, name: str) -> Shape | None:
+        """Asked while writing, so that no other writer can fix another shape meanwhile."""
+        with self._backend.view(name) as view:
+            if len(keys := view.scan(None, 1, None)):
+                return Shape.of(features_under(view, keys.tolist())[0])
+            # One that has been emptied keeps its lengths.
+            regions, dimensions = view.regions(keys), view.info.dimensions
+            return Shape(dimensions, 0 if regions is None else regions.vectors.shape[1]) if dimensions else None
+
+    def _extracted_shape(self, collection: CollectionInfo) -> Shape | None:
+        """Keeps a wrong first record from fixing lengths that no picture could then be added with."""
+        if not holds_own_vectors(collection.spec):
+            with suppress(RefusalError):
+                return Shape.of(self._presets.pipeline_of(collection).extract(Image.new("RGB", (64, 64), "grey")))
+        return None
+
+
+def _of_one_shape(arrivals: Sequence[Arrival], shape: Shape | None) -> Iterator[Arrival]:
+    for item_id, record in arrivals:
+        if isinstance(record, Record):
+            shape = shape or Shape.of(record.features)
+            try:
+                shape.check(record.features)
+            except RefusalError as refusal:
+                record = refusal
+        yield item_id, record
+
+
+@contextmanager
+def _staged(collection: str) -> Iterator[str]:
+    try:
+        yield staged_name(checked_name(collection), "import")
+    except RefusalError as refusal:
+        raise _superseded(collection) if is_missing(refusal) else refusal from None
+
+
+def _check_same_import(collection: str, staged: CollectionInfo, import_id: str) -> None:
+    if staged.uid != import_id:
+        raise _superseded(collection)
+
+
+def _check_fingerprint(collection: str, spec: CollectionSpec, fingerprint: str) -> None:
+    if fingerprint != spec.fingerprint:
+        raise RefusalError(
+            Reason.FINGERPRINT_MISMATCH,
+            f"The records were not made the way that the features of '{collection}' are, so the two would not "
+            "compare. Use the same preset, plugins and settings on both sides, or import into a new collection.",
+        )
+
+
+def _superseded(collection: str) -> RefusalError:
+    return RefusalError(
+        Reason.COLLECTION_CHANGED,
+        f"This import of '{collection}' was finished or discarded, or another has taken its place. Begin again.",
+    )
+
+
+def _taken(collection: str) -> RefusalError:
+    return RefusalError(
+        Reason.COLLECTION_EXISTS, f"'{collection}' exists, and is never overwritten. Delete it, or choose another name."
+    )

@@ -1,0 +1,267 @@
+"""Extracts a collection's features again into a staged twin, a step at a time, and then switches to that.
+
+All that a step needs is in the store and in its token, so any server can take the next one. Without a token, the
+twin is compared with the live collection again, and only what it lacks is extracted.
+"""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future, wait
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from pydantic import TypeAdapter
+
+from lookalike_server.api import (
+    Backend,
+    CollectionInfo,
+    CollectionSpec,
+    Features,
+    Reader,
+    Reason,
+    RefusalError,
+    Transaction,
+    View,
+)
+from lookalike_server.engine.catalogue import Catalogue
+from lookalike_server.engine.following import Cursor, Walk, read_token, write_token
+from lookalike_server.engine.mirroring import features_by_digest, lacking, mirror
+from lookalike_server.engine.presets import Presets, can_be_rebuilt, holds_own_vectors
+from lookalike_server.engine.record_checks import Shape
+from lookalike_server.engine.staging import drop_if_there, is_missing, look_up, staged_name
+from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.extraction.decoding import open_working_copy
+from lookalike_server.extraction.pipeline import Pipeline
+
+_IDS_PER_STEP = 1024
+_PICTURES_PER_WORKER = 16
+# Writers wait during the switch, so it takes in only so much, and is put off if extracting that takes longer.
+_IDS_AT_SWITCH = 16_384
+_SECONDS_AT_SWITCH = 5
+
+
+@dataclass(frozen=True)
+class _Place:
+    """`sweep_after` is how far the twin has been searched for items that went unseen; None once it has none."""
+
+    twin: str = ""
+    cursor: Cursor = field(default_factory=Cursor)
+    sweep_after: str | None = ""
+
+
+_TOKEN = TypeAdapter(_Place)
+
+
+@dataclass
+class Step:
+    """Ids to mirror, the features that takes, and the place that it leads to."""
+
+    collection: str
+    pipeline: Pipeline
+    place: _Place
+    ids: list[str] = field(default_factory=list)
+    features: dict[bytes, Features] = field(default_factory=dict)
+    extractions: dict[bytes, Future[Features]] = field(default_factory=dict)
+    is_last: bool = False
+
+    def cancel(self) -> None:
+        for extraction in self.extractions.values():
+            extraction.cancel()
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`token` is empty once the collection has been switched."""
+
+    done: int
+    total: int
+    token: str = ""
+
+
+class _NotYetError(Exception):
+    """The switch is put off, and nothing of it is written."""
+
+    def __init__(self, place: _Place) -> None:
+        self.place = place
+
+
+class Rebuilds:
+    def __init__(
+        self,
+        backend: Backend,
+        catalogue: Catalogue,
+        presets: Presets,
+        pool: Executor,
+        workers: int,
+        stopping: threading.Event,
+    ) -> None:
+        self._backend = backend
+        self._catalogue = catalogue
+        self._presets = presets
+        self._pool = pool
+        self._most_pictures = _PICTURES_PER_WORKER * workers
+        self._stopping = stopping
+
+    def begin(self, collection: str, preset: str, token: str) -> Step | Progress:
+        """Starts a step's extractions, or says that there is nothing left to do."""
+        place, live = read_token(_TOKEN, token), self._catalogue.get(collection)
+        if not preset:
+            raise invalid("Name the preset to rebuild with.")
+        spec, staged = self._catalogue.spec_for(preset, live.spec.keep_copies), staged_name(collection, "rebuild")
+        if spec == live.spec:
+            if (twin := look_up(self._backend, staged)) and (not token or twin.uid == place.twin):
+                drop_if_there(self._backend, staged)
+            return Progress(live.count, live.count)
+        _check_possible(live, spec)
+        pipeline, _ = self._presets.pipeline(preset)
+        pipeline.load()
+        try:
+            if not token:
+                twin = self._twin(collection, spec)
+                place = _Place(twin.uid, sweep_after="" if twin.count else None)
+            with self._backend.view(collection) as view, self._backend.view(staged) as twin_view:
+                if (twin_view.info.uid, twin_view.info.spec) == (place.twin, spec):
+                    return self._plan(view, twin_view, Step(collection, pipeline, place))
+        except RefusalError as refusal:
+            if refusal.reason not in (Reason.COLLECTION_NOT_FOUND, Reason.COLLECTION_EXISTS):
+                raise
+        if look_up(self._backend, collection) is None:
+            drop_if_there(self._backend, staged)
+        if (live := self._catalogue.get(collection)).spec == spec:
+            return Progress(live.count, live.count)
+        raise RefusalError(
+            Reason.COLLECTION_CHANGED,
+            f"Another rebuild of '{collection}' has taken this one's place. Its data is intact. Run one at a time.",
+        )
+
+    def commit(self, step: Step) -> Progress:
+        """Writes a step, and switches after the last. If the twin has gone, the next `begin` says why."""
+        staged, failure = staged_name(step.collection, "rebuild"), _collect(step)
+        done = total = 0
+        try:
+            # The live items are read only once it is this writer's turn, so a rival step never puts back older ones.
+            with self._backend.write(staged) as twin, self._backend.view(step.collection) as live:
+                _write(live, twin, step)
+                done, total = min(twin.info.count, live.info.count), live.info.count
+            if failure:
+                raise failure
+            if step.is_last:
+                self._backend.switch(step.collection, staged, lambda twin: self._catch_up(twin, step))
+                total = self._catalogue.get(step.collection).count
+                return Progress(total, total)
+        except _NotYetError as not_yet:
+            step.place = not_yet.place
+        except RefusalError as refusal:
+            if not is_missing(refusal):
+                raise
+        return Progress(done, total, write_token(_TOKEN, step.place))
+
+    def _twin(self, collection: str, spec: CollectionSpec) -> CollectionInfo:
+        staged = staged_name(collection, "rebuild")
+        if (twin := look_up(self._backend, staged)) and twin.spec == spec:
+            return twin
+        if twin:
+            drop_if_there(self._backend, staged)
+        try:
+            return self._backend.create(staged, spec)
+        except RefusalError as refusal:
+            # Two rebuilds that start together share the twin, if they have one preset.
+            if refusal.reason == Reason.COLLECTION_EXISTS and (twin := look_up(self._backend, staged)):
+                return twin
+            raise
+
+    def _plan(self, live: View, twin: View, step: Step) -> Step:
+        walk = Walk(live, step.place.cursor)
+        place = replace(step.place, sweep_after="") if walk.restarted else step.place
+        steps = dict(islice(walk, _IDS_PER_STEP))
+        self._take(live, twin, step, list(steps))
+        if len(step.ids) < len(steps) or len(steps) == _IDS_PER_STEP:
+            step.place = replace(place, cursor=steps[step.ids[-1]])
+            return step
+        # Swept last, since an item that has moved finds its features under its old id.
+        if place.sweep_after is not None:
+            held = [item.id for item in twin.items(twin.scan(place.sweep_after or None, _IDS_PER_STEP, None))]
+            step.ids += set(held).difference(live.find(held), step.ids)
+            place = replace(place, sweep_after=held[-1] if len(held) == _IDS_PER_STEP else None)
+        step.place, step.is_last = replace(place, cursor=walk.end), place.sweep_after is None
+        return step
+
+    def _take(self, live: View, twin: Reader, step: Step, ids: Sequence[str]) -> None:
+        """Takes the ids in order, until the step has its share of pictures to extract."""
+        needed = lacking(live, twin, ids)
+        for item_id in ids:
+            key, item = needed.get(item_id, (0, None))
+            if item and item.digest not in step.features and item.digest not in step.extractions:
+                if (features := features_by_digest(twin, item.digest)) is not None:
+                    step.features[item.digest] = features
+                elif len(step.extractions) < self._most_pictures:
+                    copy = live.working_copy(key)
+                    step.extractions[item.digest] = self._pool.submit(self._extract, step.pipeline, item_id, copy)
+                else:
+                    return
+            step.ids.append(item_id)
+
+    def _extract(self, pipeline: Pipeline, item_id: str, copy: bytes | None) -> Features:
+        if self._stopping.is_set():
+            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
+        try:
+            return pipeline.extract(open_working_copy(copy or b""))
+        except RefusalError as refusal:
+            raise RefusalError(
+                refusal.reason,
+                f"The item {quoted(item_id)} cannot be rebuilt. {refusal} Nothing is lost: put that right or delete "
+                "the item, and rebuild again to go on from here.",
+            ) from None
+
+    def _catch_up(self, twin: Transaction, before: Step) -> None:
+        """Takes in the last writes, while no others can be made."""
+        step = Step(before.collection, before.pipeline, before.place)
+        with self._backend.view(step.collection) as live:
+            walk = Walk(live, step.place.cursor)
+            ids = list(dict(islice(walk, _IDS_AT_SWITCH)))
+            if walk.restarted or len(ids) == _IDS_AT_SWITCH:
+                raise _NotYetError(step.place)
+            try:
+                self._take(live, twin, step, ids)
+                if len(step.ids) < len(ids) or wait(step.extractions.values(), _SECONDS_AT_SWITCH).not_done:
+                    raise _NotYetError(step.place)
+            finally:
+                step.cancel()
+            if failure := _collect(step):
+                raise failure
+            _write(live, twin, step)
+            if twin.info.count != live.info.count:
+                raise _NotYetError(_Place(step.place.twin))
+
+
+def _collect(step: Step) -> RefusalError | None:
+    """Keeps the features that could be made, and gives the first failure."""
+    failure = None
+    for digest, extraction in step.extractions.items():
+        try:
+            step.features[digest] = extraction.result()
+        except RefusalError as refusal:
+            failure = failure or refusal
+    return failure
+
+
+def _write(live: Reader, twin: Transaction, step: Step) -> None:
+    if twin.info.uid != step.place.twin:
+        raise _NotYetError(step.place)
+    shapes = {Shape.of(features) for features in step.features.values()}
+    if len(shapes) > 1 or any(twin.info.dimensions not in (0, shape.dimensions) for shape in shapes):
+        raise RefusalError(
+            Reason.PLUGIN_FAILED, f"The preset '{twin.info.spec.preset}' gave vectors of different lengths."
+        )
+    mirror(live, twin, step.ids, step.features)
+
+
+def _check_possible(live: CollectionInfo, spec: CollectionSpec) -> None:
+    if not can_be_rebuilt(live.spec):
+        lack = "holds your own vectors, not pictures" if holds_own_vectors(live.spec) else "keeps no working copies"
+        raise RefusalError(
+            Reason.NO_WORKING_COPIES,
+            f"'{live.name}' {lack}, so there is nothing to rebuild it from. Add the pictures to a new collection.",
+        )
+    if holds_own_vectors(spec):
+        raise invalid(f"The preset '{spec.preset}' reads no pictures. Choose one that does, such as 'dino'.")

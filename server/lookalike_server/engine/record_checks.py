@@ -1,0 +1,127 @@
+"""Checks records that were made elsewhere, so that an import stores nothing that adding could not have."""
+
+import hashlib
+import re
+from dataclasses import replace
+from typing import NamedTuple, Self, get_args
+
+import numpy as np
+
+from lookalike_server.api import (
+    CollectionSpec,
+    Features,
+    Floats,
+    Metric,
+    PictureInfo,
+    Reason,
+    Record,
+    RefusalError,
+    Regions,
+    over_limit,
+)
+from lookalike_server.engine.presets import holds_own_vectors
+from lookalike_server.engine.validation import check_dimensions, check_id, check_metadata, check_version, unpack_vector
+from lookalike_server.engine.wording import invalid
+from lookalike_server.extraction.decoding import open_working_copy
+from lookalike_server.extraction.signature import SIGNATURE_BYTES
+from lookalike_server.settings import Limits
+
+_LARGEST = 1e15
+_PRESET_LENGTH, _FINGERPRINT_LENGTH = 256, 16_384
+# More than the picture would take uncompressed.
+_WORKING_COPY_BYTES = 1 << 20
+_FORMAT = re.compile(r"[\w +-]{1,32}", re.ASCII)
+_TAKEN = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)?", re.ASCII)
+
+
+class Shape(NamedTuple):
+    """The lengths that all features of a collection share. `region_dimensions` is 0 without regions."""
+
+    dimensions: int
+    region_dimensions: int
+
+    @classmethod
+    def of(cls, features: Features) -> Self:
+        return cls(len(features.vector), 0 if features.regions is None else features.regions.vectors.shape[1])
+
+    def check(self, features: Features) -> None:
+        check_dimensions(features.vector, self.dimensions)
+        if (found := self.of(features).region_dimensions) != self.region_dimensions:
+            raise _bad_features(
+                f"Its regions have {found} values each, but this collection's have {self.region_dimensions}."
+            )
+
+
+def check_spec(spec: CollectionSpec) -> None:
+    if not (0 < len(spec.preset) <= _PRESET_LENGTH and spec.preset.isprintable()):
+        raise invalid(f"A spec's preset is a name of 1 to {_PRESET_LENGTH} printable characters.")
+    if not 0 < len(spec.fingerprint) <= _FINGERPRINT_LENGTH:
+        raise invalid(f"A spec's fingerprint has 1 to {_FINGERPRINT_LENGTH:,} characters.")
+    if spec.metric not in get_args(Metric):
+        raise invalid(f"A spec's metric is one of {', '.join(get_args(Metric))}.")
+
+
+def checked_record(record: Record, spec: CollectionSpec, limits: Limits) -> Record:
+    """The record as a collection of this spec keeps it."""
+    item, features = record.item, record.features
+    check_id(item.id, limits)
+    check_metadata(item.metadata, limits)
+    check_version(item.version, limits)
+    if holds_own_vectors(spec):
+        _check_own_vector(record, limits)
+        return record
+    if item.picture is None or len(item.digest) != hashlib.sha256().digest_size:
+        raise invalid("The record of a picture needs the picture's facts, and a SHA-256 digest.")
+    _check_facts(item.picture, limits)
+    # Unlike a caller, an extractor may give all zeros.
+    _check_values(features.vector, "vector", limits)
+    if features.regions is not None:
+        _check_regions(features.regions, limits)
+    if not spec.keep_copies:
+        return replace(record, working_copy=None)
+    if not record.working_copy or len(record.working_copy) > _WORKING_COPY_BYTES:
+        raise invalid("This collection keeps working copies, so each record needs one, of at most 1 MiB.")
+    open_working_copy(record.working_copy)
+    return record
+
+
+def _check_own_vector(record: Record, limits: Limits) -> None:
+    packed = record.features.vector.astype("<f4").tobytes()
+    unpack_vector(packed, limits)
+    if record.item.picture or record.features.regions or record.working_copy:
+        raise invalid("The record of a vector has no picture, regions or working copy.")
+    if record.item.digest != hashlib.sha256(packed).digest():
+        raise invalid("The digest is not the SHA-256 of the vector.")
+
+
+def _check_facts(picture: PictureInfo, limits: Limits) -> None:
+    if (pixels := picture.width * picture.height) > limits.pixels:
+        raise over_limit(f"The picture has {pixels:,} pixels", "pixels", limits.pixels)
+    if picture.file_size > limits.image_bytes:
+        raise over_limit(f"The picture's file had {picture.file_size:,} bytes", "image_bytes", limits.image_bytes)
+    if not (pixels and _FORMAT.fullmatch(picture.format) and _TAKEN.fullmatch(picture.taken)):
+        raise invalid("A picture has a width, a height and a format, and any time is written as 2020-05-31T14:03:00.")
+    if len(picture.signature) not in (0, SIGNATURE_BYTES):
+        raise invalid(f"A signature has {SIGNATURE_BYTES} bytes, not {len(picture.signature):,}.")
+
+
+def _check_regions(regions: Regions, limits: Limits) -> None:
+    if (size := regions.vectors.nbytes + regions.weights.nbytes + regions.boxes.nbytes) > limits.reply_bytes:
+        raise over_limit(f"The regions have {size:,} bytes", "reply_bytes", limits.reply_bytes)
+    _check_values(regions.vectors, "region vectors", limits)
+    _check_values(regions.weights[:, None], "region weights", limits)
+    if not np.isfinite(regions.boxes).all():
+        raise _bad_features("The region boxes must be finite.")
+    if regions.weights.min() < 0 or abs(regions.weights.sum() - 1) > 1e-3:
+        raise _bad_features("The region weights are not shares of 1.")
+
+
+def _check_values(values: Floats, what: str, limits: Limits) -> None:
+    if values.shape[-1] > limits.dimensions:
+        raise over_limit(f"A vector has {values.shape[-1]:,} values", "dimensions", limits.dimensions)
+    if not (values.size and np.abs(values).max() <= _LARGEST):
+        raise _bad_features(f"The {what} must have values, all finite and within ±1e15.")
+
+
+def _bad_features(message: str) -> RefusalError:
+    return RefusalError(Reason.INVALID_VECTOR, message)

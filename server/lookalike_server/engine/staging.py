@@ -1,0 +1,43 @@
+"""Collections that are filled out of sight, under names that no client can give."""
+
+from typing import Literal, get_args
+
+from lookalike_server.api import Backend, CollectionInfo, Reason, RefusalError
+
+Purpose = Literal["import", "rebuild"]
+
+
+def staged_name(collection: str, purpose: Purpose) -> str:
+    return f"{collection}/{purpose}"
+
+
+def staged_names(collection: str) -> list[str]:
+    return [staged_name(collection, purpose) for purpose in get_args(Purpose)]
+
+
+def is_staged(name: str) -> bool:
+    return "/" in name
+
+
+def is_missing(refusal: RefusalError) -> bool:
+    return refusal.reason == Reason.COLLECTION_NOT_FOUND
+
+
+def look_up(backend: Backend, name: str) -> CollectionInfo | None:
+    try:
+        with backend.view(name) as view:
+            return view.info
+    except RefusalError as refusal:
+        if not is_missing(refusal):
+            raise
+    return None
+
+
+def drop_if_there(backend: Backend, name: str) -> bool:
+    try:
+        backend.drop(name)
+    except RefusalError as refusal:
+        if not is_missing(refusal):
+            raise
+        return False
+    return True

@@ -1,0 +1,74 @@
+"""Translates whole records and specs."""
+
+from typing import cast
+
+import numpy as np
+
+from lookalike.v1 import transfer_pb2 as pb
+from lookalike_server.api import (
+    CollectionSpec,
+    Features,
+    Floats,
+    Item,
+    Metric,
+    PictureInfo,
+    Reason,
+    Record,
+    RefusalError,
+    Regions,
+)
+from lookalike_server.rpc.messages import fields_from, item_message
+
+
+def spec_message(spec: CollectionSpec) -> pb.CollectionSpec:
+    return pb.CollectionSpec(**vars(spec))
+
+
+def spec_from(message: pb.CollectionSpec) -> CollectionSpec:
+    return CollectionSpec(message.preset, message.fingerprint, cast(Metric, message.metric), message.keep_copies)
+
+
+def record_message(record: Record) -> pb.Record:
+    picture, regions = record.item.picture, record.features.regions
+    message = pb.Record(item=item_message(record.item), signature=picture.signature if picture else b"")
+    message.item.vector = _packed(record.features.vector)
+    message.item.working_copy = record.working_copy or b""
+    if regions is not None:
+        message.regions.vectors = _packed(regions.vectors)
+        message.regions.weights = _packed(regions.weights)
+        message.regions.boxes = _packed(regions.boxes)
+    return message
+
+
+def record_from(message: pb.Record) -> Record:
+    """Checks only that it can be read; its values are the engine's to check."""
+    item, facts = message.item, message.item.picture
+    picture = PictureInfo(facts.width, facts.height, facts.format, message.signature, facts.file_size, facts.taken)
+    return Record(
+        Item(
+            item.id,
+            item.digest,
+            fields_from(item.metadata),
+            item.version,
+            picture if item.HasField("picture") else None,
+        ),
+        Features(_unpacked(item.vector), _regions_from(message.regions) if message.HasField("regions") else None),
+        item.working_copy or None,
+    )
+
+
+def _regions_from(message: pb.Regions) -> Regions:
+    vectors, weights, boxes = map(_unpacked, (message.vectors, message.weights, message.boxes))
+    if len(vectors) % len(weights) or len(boxes) != 4 * len(weights):
+        raise RefusalError(Reason.INVALID_VECTOR, "Each region needs a vector of one length, a weight and a box.")
+    return Regions(vectors.reshape(len(weights), -1), weights, boxes.reshape(-1, 4))
+
+
+def _packed(values: Floats) -> bytes:
+    return values.astype("<f4", copy=False).tobytes()
+
+
+def _unpacked(packed: bytes) -> Floats:
+    if not packed or len(packed) % 4:
+        raise RefusalError(Reason.INVALID_VECTOR, f"Features are one or more float32 values, not {len(packed)} bytes.")
+    return np.frombuffer(packed, "<f4")

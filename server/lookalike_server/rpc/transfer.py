@@ -1,0 +1,83 @@
+"""TransferService."""
+
+from lookalike.v1 import items_pb2
+from lookalike.v1 import transfer_pb2 as pb
+from lookalike.v1.transfer_pb2_grpc import TransferServiceServicer
+from lookalike_server.api import Record, RefusalError
+from lookalike_server.engine.importing import Arrival
+from lookalike_server.engine.upsert import Outcome
+from lookalike_server.engine.wording import invalid
+from lookalike_server.rpc.messages import failure_message
+from lookalike_server.rpc.records import record_from, record_message, spec_from, spec_message
+from lookalike_server.rpc.service import Service
+
+# Within the 4 MiB that gRPC clients accept unless told otherwise.
+_PAGE_BYTES = 3 << 20
+_PAGE_IDS = 10_000
+_FRAMING_BYTES = 8
+
+
+class TransferService(Service, TransferServiceServicer):
+    async def Export(self, request: pb.ExportRequest, context: object) -> pb.ExportResponse:
+        return await self._run(self._page, request)
+
+    def _page(self, request: pb.ExportRequest) -> pb.ExportResponse:
+        page, room = pb.ExportResponse(), min(request.page_bytes or _PAGE_BYTES, self._engine.limits.reply_bytes)
+
+        def take(item_id: str, record: Record | None) -> bool:
+            nonlocal room
+            message = None if record is None else record_message(record)
+            room -= _FRAMING_BYTES + (len(item_id.encode()) if message is None else message.ByteSize())
+            taken = len(page.records) + len(page.removed)
+            if taken == _PAGE_IDS or (taken and room < 0):
+                return False
+            if message is None:
+                page.removed.append(item_id)
+            else:
+                page.records.append(message)
+            return True
+
+        end = self._engine.exports.page(request.collection, request.token, take)
+        page.spec.CopyFrom(spec_message(end.collection.spec))
+        page.token, page.restart, page.complete, page.count = end.token, end.restart, end.complete, end.collection.count
+        return page
+
+    async def BeginImport(self, request: pb.BeginImportRequest, context: object) -> pb.BeginImportResponse:
+        import_id = await self._run(self._engine.imports.begin, request.collection, spec_from(request.spec))
+        return pb.BeginImportResponse(import_id=import_id)
+
+    async def Import(self, request: pb.ImportRequest, context: object) -> pb.ImportResponse:
+        return await self._run(self._import, request)
+
+    def _import(self, request: pb.ImportRequest) -> pb.ImportResponse:
+        if len(request.records) + len(request.removed) > _PAGE_IDS:
+            raise invalid(f"One call takes at most {_PAGE_IDS:,} records and removals. Send them in several.")
+        imports, arrivals = self._engine.imports, list(map(_arrival, request.records))
+        if request.import_id:
+            imports.write(request.collection, request.import_id, request.fingerprint, arrivals, list(request.removed))
+            return pb.ImportResponse()
+        if request.removed:
+            raise invalid("`removed` needs an `import_id`. Use DeleteItems on a collection.")
+        outcomes = imports.add(request.collection, request.fingerprint, arrivals)
+        return pb.ImportResponse(results=map(_result_message, (item_id for item_id, _ in arrivals), outcomes))
+
+    async def FinishImport(self, request: pb.FinishImportRequest, context: object) -> pb.FinishImportResponse:
+        await self._run(self._engine.imports.finish, request.collection, request.import_id, request.count)
+        return pb.FinishImportResponse()
+
+    async def DiscardImport(self, request: pb.DiscardImportRequest, context: object) -> pb.DiscardImportResponse:
+        await self._run(self._engine.imports.discard, request.collection, request.import_id)
+        return pb.DiscardImportResponse()
+
+
+def _arrival(message: pb.Record) -> Arrival:
+    try:
+        return message.item.id, record_from(message)
+    except RefusalError as refusal:
+        return message.item.id, refusal
+
+
+def _result_message(item_id: str, outcome: Outcome | RefusalError) -> items_pb2.AddResult:
+    if isinstance(outcome, RefusalError):
+        return items_pb2.AddResult(id=item_id, outcome=items_pb2.OUTCOME_FAILED, failure=failure_message(outcome))
+    return items_pb2.AddResult(id=item_id, outcome=items_pb2.Outcome.Value(f"OUTCOME_{outcome.name}"))
