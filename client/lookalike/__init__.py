@@ -3,7 +3,8 @@
 from lookalike.applying import TableReport
 from lookalike.async_client import AsyncClient
 from lookalike.async_collection import AsyncCollection
-from lookalike.client import Client, Collection, Session
+from lookalike.backups import verify_backup
+from lookalike.client import Client, Collection, Import, Session
 from lookalike.descriptions import CollectionInfo, PluginInfo
 from lookalike.duplicates import DuplicateGroup
 from lookalike.errors import (
@@ -21,8 +22,10 @@ from lookalike.errors import (
 from lookalike.examples import Crop, Id, Text, Vector
 from lookalike.file_ids import id_of, path_of
 from lookalike.hits import Hit, Hits, Match
+from lookalike.importing import AsyncImport
 from lookalike.items import Item, PictureInfo, StoredItem
 from lookalike.metadata_table import MetadataTable, UnmatchedRow
+from lookalike.records import ExportPage, Record, Spec
 from lookalike.reports import AddReport, Failure
 from lookalike.session import AsyncSession
 
@@ -32,17 +35,20 @@ __all__ = [
     "AlreadyExistsError",
     "AsyncClient",
     "AsyncCollection",
+    "AsyncImport",
     "AsyncSession",
     "Client",
     "Collection",
     "CollectionInfo",
     "Crop",
     "DuplicateGroup",
+    "ExportPage",
     "FailedPreconditionError",
     "Failure",
     "Hit",
     "Hits",
     "Id",
+    "Import",
     "InvalidArgumentError",
     "Item",
     "ItemsFailedError",
@@ -52,9 +58,11 @@ __all__ = [
     "NotFoundError",
     "PictureInfo",
     "PluginInfo",
+    "Record",
     "ResourceExhaustedError",
     "ServerError",
     "Session",
+    "Spec",
     "StoredItem",
     "TableReport",
     "Text",
@@ -63,4 +71,5 @@ __all__ = [
     "Vector",
     "id_of",
     "path_of",
+    "verify_backup",
 ]

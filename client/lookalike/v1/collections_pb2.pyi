@@ -30,7 +30,7 @@ class Collection(google.protobuf.message.Message):
     name: builtins.str
     """Its name."""
     preset: builtins.str
-    """The preset it was created with."""
+    """The preset it was created or last rebuilt with."""
     fingerprint: builtins.str
     """Names the extractors, weights, options and decoding behind its features."""
     dimensions: builtins.int
@@ -183,6 +183,58 @@ class ListCollectionsResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["collections", b"collections"]) -> None: ...
 
 global___ListCollectionsResponse = ListCollectionsResponse
+
+@typing.final
+class RebuildCollectionRequest(google.protobuf.message.Message):
+    """Asks for a step of a rebuild."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    PRESET_FIELD_NUMBER: builtins.int
+    TOKEN_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """The collection's name."""
+    preset: builtins.str
+    """Not empty. If the collection has this preset, unchanged, the call only drops any unfinished rebuild."""
+    token: builtins.str
+    """From the step before. Empty starts, keeping what an unfinished rebuild with this preset has extracted."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        preset: builtins.str = ...,
+        token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "preset", b"preset", "token", b"token"]) -> None: ...
+
+global___RebuildCollectionRequest = RebuildCollectionRequest
+
+@typing.final
+class RebuildCollectionResponse(google.protobuf.message.Message):
+    """How far a rebuild has got."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: builtins.int
+    DONE_FIELD_NUMBER: builtins.int
+    TOTAL_FIELD_NUMBER: builtins.int
+    token: builtins.str
+    """Asks for the next step. Empty once the collection has the preset."""
+    done: builtins.int
+    """How many items have their new features."""
+    total: builtins.int
+    """How many items the collection now has."""
+    def __init__(
+        self,
+        *,
+        token: builtins.str = ...,
+        done: builtins.int = ...,
+        total: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["done", b"done", "token", b"token", "total", b"total"]) -> None: ...
+
+global___RebuildCollectionResponse = RebuildCollectionResponse
 
 @typing.final
 class DeleteCollectionRequest(google.protobuf.message.Message):

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class CollectionServiceStub(object):
-    """Creates, lists and deletes collections.
+    """Creates, lists, rebuilds and deletes collections.
     """
 
     def __init__(self, channel):
@@ -50,6 +50,11 @@ class CollectionServiceStub(object):
                 request_serializer=lookalike_dot_v1_dot_collections__pb2.ListCollectionsRequest.SerializeToString,
                 response_deserializer=lookalike_dot_v1_dot_collections__pb2.ListCollectionsResponse.FromString,
                 _registered_method=True)
+        self.RebuildCollection = channel.unary_unary(
+                '/lookalike.v1.CollectionService/RebuildCollection',
+                request_serializer=lookalike_dot_v1_dot_collections__pb2.RebuildCollectionRequest.SerializeToString,
+                response_deserializer=lookalike_dot_v1_dot_collections__pb2.RebuildCollectionResponse.FromString,
+                _registered_method=True)
         self.DeleteCollection = channel.unary_unary(
                 '/lookalike.v1.CollectionService/DeleteCollection',
                 request_serializer=lookalike_dot_v1_dot_collections__pb2.DeleteCollectionRequest.SerializeToString,
@@ -58,7 +63,7 @@ class CollectionServiceStub(object):
 
 
 class CollectionServiceServicer(object):
-    """Creates, lists and deletes collections.
+    """Creates, lists, rebuilds and deletes collections.
     """
 
     def CreateCollection(self, request, context):
@@ -82,8 +87,16 @@ class CollectionServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RebuildCollection(self, request, context):
+        """Takes one step of extracting a collection's features again, from its working copies. The collection serves as it
+        is until the last step, which switches it atomically. Call until the token comes back empty.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteCollection(self, request, context):
-        """Deletes a collection and all its items.
+        """Deletes a collection and all its items, and any unfinished rebuild or import of that name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -107,6 +120,11 @@ def add_CollectionServiceServicer_to_server(servicer, server):
                     request_deserializer=lookalike_dot_v1_dot_collections__pb2.ListCollectionsRequest.FromString,
                     response_serializer=lookalike_dot_v1_dot_collections__pb2.ListCollectionsResponse.SerializeToString,
             ),
+            'RebuildCollection': grpc.unary_unary_rpc_method_handler(
+                    servicer.RebuildCollection,
+                    request_deserializer=lookalike_dot_v1_dot_collections__pb2.RebuildCollectionRequest.FromString,
+                    response_serializer=lookalike_dot_v1_dot_collections__pb2.RebuildCollectionResponse.SerializeToString,
+            ),
             'DeleteCollection': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteCollection,
                     request_deserializer=lookalike_dot_v1_dot_collections__pb2.DeleteCollectionRequest.FromString,
@@ -121,7 +139,7 @@ def add_CollectionServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class CollectionService(object):
-    """Creates, lists and deletes collections.
+    """Creates, lists, rebuilds and deletes collections.
     """
 
     @staticmethod
@@ -195,6 +213,33 @@ class CollectionService(object):
             '/lookalike.v1.CollectionService/ListCollections',
             lookalike_dot_v1_dot_collections__pb2.ListCollectionsRequest.SerializeToString,
             lookalike_dot_v1_dot_collections__pb2.ListCollectionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RebuildCollection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lookalike.v1.CollectionService/RebuildCollection',
+            lookalike_dot_v1_dot_collections__pb2.RebuildCollectionRequest.SerializeToString,
+            lookalike_dot_v1_dot_collections__pb2.RebuildCollectionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -18,7 +18,7 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class CollectionServiceStub:
-    """Creates, lists and deletes collections."""
+    """Creates, lists, rebuilds and deletes collections."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     CreateCollection: grpc.UnaryUnaryMultiCallable[
@@ -39,14 +39,22 @@ class CollectionServiceStub:
     ]
     """Describes all collections."""
 
+    RebuildCollection: grpc.UnaryUnaryMultiCallable[
+        lookalike.v1.collections_pb2.RebuildCollectionRequest,
+        lookalike.v1.collections_pb2.RebuildCollectionResponse,
+    ]
+    """Takes one step of extracting a collection's features again, from its working copies. The collection serves as it
+    is until the last step, which switches it atomically. Call until the token comes back empty.
+    """
+
     DeleteCollection: grpc.UnaryUnaryMultiCallable[
         lookalike.v1.collections_pb2.DeleteCollectionRequest,
         lookalike.v1.collections_pb2.DeleteCollectionResponse,
     ]
-    """Deletes a collection and all its items."""
+    """Deletes a collection and all its items, and any unfinished rebuild or import of that name."""
 
 class CollectionServiceAsyncStub:
-    """Creates, lists and deletes collections."""
+    """Creates, lists, rebuilds and deletes collections."""
 
     CreateCollection: grpc.aio.UnaryUnaryMultiCallable[
         lookalike.v1.collections_pb2.CreateCollectionRequest,
@@ -66,14 +74,22 @@ class CollectionServiceAsyncStub:
     ]
     """Describes all collections."""
 
+    RebuildCollection: grpc.aio.UnaryUnaryMultiCallable[
+        lookalike.v1.collections_pb2.RebuildCollectionRequest,
+        lookalike.v1.collections_pb2.RebuildCollectionResponse,
+    ]
+    """Takes one step of extracting a collection's features again, from its working copies. The collection serves as it
+    is until the last step, which switches it atomically. Call until the token comes back empty.
+    """
+
     DeleteCollection: grpc.aio.UnaryUnaryMultiCallable[
         lookalike.v1.collections_pb2.DeleteCollectionRequest,
         lookalike.v1.collections_pb2.DeleteCollectionResponse,
     ]
-    """Deletes a collection and all its items."""
+    """Deletes a collection and all its items, and any unfinished rebuild or import of that name."""
 
 class CollectionServiceServicer(metaclass=abc.ABCMeta):
-    """Creates, lists and deletes collections."""
+    """Creates, lists, rebuilds and deletes collections."""
 
     @abc.abstractmethod
     def CreateCollection(
@@ -100,11 +116,21 @@ class CollectionServiceServicer(metaclass=abc.ABCMeta):
         """Describes all collections."""
 
     @abc.abstractmethod
+    def RebuildCollection(
+        self,
+        request: lookalike.v1.collections_pb2.RebuildCollectionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[lookalike.v1.collections_pb2.RebuildCollectionResponse, collections.abc.Awaitable[lookalike.v1.collections_pb2.RebuildCollectionResponse]]:
+        """Takes one step of extracting a collection's features again, from its working copies. The collection serves as it
+        is until the last step, which switches it atomically. Call until the token comes back empty.
+        """
+
+    @abc.abstractmethod
     def DeleteCollection(
         self,
         request: lookalike.v1.collections_pb2.DeleteCollectionRequest,
         context: _ServicerContext,
     ) -> typing.Union[lookalike.v1.collections_pb2.DeleteCollectionResponse, collections.abc.Awaitable[lookalike.v1.collections_pb2.DeleteCollectionResponse]]:
-        """Deletes a collection and all its items."""
+        """Deletes a collection and all its items, and any unfinished rebuild or import of that name."""
 
 def add_CollectionServiceServicer_to_server(servicer: CollectionServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
