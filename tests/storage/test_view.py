@@ -1,21 +1,8 @@
-from dataclasses import dataclass, field
-
 import numpy as np
 import pytest
 
 from lookalike_server.storage.vector_blocks import VectorBlocks
 from lookalike_server.testing.backend import NAME, delete, keys_of, literal_nearest, nearest_ids, put, record
-
-
-@dataclass(eq=False)
-class CountingFilter:
-    """Passes even numbers, and notes each that it meets."""
-
-    met: list[int] = field(default_factory=list)
-
-    def matches(self, metadata):
-        self.met.append(metadata["n"])
-        return metadata["n"] % 2 == 0
 
 
 def numbered(count, dimensions=8, seed=0):
@@ -30,20 +17,8 @@ def assert_searches(backend, records):
 
 
 def matrix_of(backend):
-    (index,) = backend._indexes.values()
-    return index._matrix
-
-
-def test_a_view_shows_each_item_to_a_filter_once(backend):
-    put(backend, numbered(50))
-    where = CountingFilter()
-    with backend.view(NAME) as view:
-        page = view.scan(None, 3, where).tolist()
-        assert where.met == [0, 1, 2, 3, 4]
-        view.matching(where)[:] = 0
-        assert view.count(where) == len(nearest_ids(view, np.ones(8), 99, where)) == 25
-        assert view.scan(None, 3, where).tolist() == page
-    assert where.met == list(range(50))
+    (caches,) = backend._caches.values()
+    return caches.exact._matrix
 
 
 @pytest.mark.parametrize("dimensions", [1, 384, 9000])
@@ -84,7 +59,7 @@ def test_the_index_is_built_on_need_shrinks_and_is_freed(backend):
         probe = records[0].features.vector
         assert nearest_ids(old, probe, 50) == literal_nearest(records, probe, 50)
     backend.drop(NAME)
-    assert not backend._indexes
+    assert not backend._caches
 
 
 def test_search_stays_right_when_the_log_has_forgotten(backend, monkeypatch):

@@ -6,7 +6,7 @@ Methods that take keys answer in the order given, and are given only keys of the
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from lookalike_server.api.features import Floats, Indices, RegionBatch
@@ -141,11 +141,22 @@ class Backend(Plugin, ABC):
     def drop(self, name: str) -> None: ...
 
     @abstractmethod
-    def switch(self, name: str, staged: str) -> None:
-        """Atomically gives `name` the spec and contents of `staged`, which is then gone, as are the old ones.
+    def switch(
+        self, name: str, staged: str, finish: Callable[[Transaction], None] | None = None, *, new: bool = False
+    ) -> None:
+        """Atomically gives `name` the uid, spec and contents of `staged`, which is then gone, as are the old ones.
 
-        The revision ends above that of either.
+        The revision ends above that of either. With `new`, the name must be free, as for `create`.
+        `finish` makes the last writes to `staged`, and may open views. From its start neither collection can be
+        changed by anyone else, and writers that waited then find the new contents. If it raises, nothing happens.
         """
+
+    def refresh(self, collection: CollectionInfo) -> bool:
+        """Starts any background work that is due, such as building an index, and says whether there is none.
+
+        It returns at once. Work that changes what `nearest` answers must raise the revision.
+        """
+        return True
 
     @abstractmethod
     def view(self, name: str) -> AbstractContextManager[View]: ...

@@ -4,9 +4,9 @@ import logging
 import os
 import sys
 import threading
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import url2pathname
@@ -17,15 +17,22 @@ from lookalike_server.api import (
     Backend,
     CollectionInfo,
     CollectionSpec,
+    Filter,
+    Indices,
     Reason,
     RefusalError,
     Transaction,
     View,
 )
+from lookalike_server.storage import index_file
+from lookalike_server.storage.background import background_worker
+from lookalike_server.storage.caches import Caches
 from lookalike_server.storage.catalogue import Catalogue, Header
 from lookalike_server.storage.environment import Environment
 from lookalike_server.storage.exact_index import ExactIndex
-from lookalike_server.storage.index import VectorIndex
+from lookalike_server.storage.filter_index import FilterIndex, FilterMemory
+from lookalike_server.storage.index_keeper import IndexKeeper
+from lookalike_server.storage.tables import Tables
 from lookalike_server.storage.transaction import LmdbTransaction
 from lookalike_server.storage.view import LmdbView
 
@@ -46,14 +53,17 @@ class LmdbBackend(Backend):
             le=2**46,
             description="The most bytes the store may grow to. It reserves only address space.",
         )
+        index_threshold: int = Field(
+            default=30_000, ge=1, description="From this many items on, a collection gets an approximate index."
+        )
 
     options: Options
 
     def __init__(self, options: Options | None = None) -> None:
         super().__init__(options)
         self._opened: Environment | None = None
-        self._indexes: defaultdict[int, VectorIndex] = defaultdict(ExactIndex)
-        self._indexes_lock = threading.Lock()
+        self._caches: dict[int, Caches] = {}
+        self._caches_lock = threading.Lock()
 
     @property
     def _environment(self) -> Environment:
@@ -62,14 +72,24 @@ class LmdbBackend(Backend):
         return self._opened
 
     def open(self, url: str) -> None:
-        self._opened = Environment(_folder_of(url), self.options.map_size)
+        self._folder = _folder_of(url)
+        self._opened = Environment(self._folder, self.options.map_size)
+        self._worker = background_worker()
+        self._filter_memory = FilterMemory()
         self._sweep()
+        with self._environment.read() as tables:
+            index_file.remove_others(self._folder, [header.number for header in Catalogue(tables).headers()])
 
     def close(self) -> None:
-        environment, self._opened = self._opened, None
+        with self._caches_lock:
+            environment, self._opened = self._opened, None
+            for caches in self._caches.values():
+                caches.approximate.stop(dropped=False)
+            self._caches.clear()
         if environment is not None:
+            self._worker.shutdown(cancel_futures=True)
+            del self._filter_memory
             environment.close()
-        self._indexes.clear()
 
     def collections(self) -> list[CollectionInfo]:
         with self._environment.read() as tables:
@@ -86,37 +106,91 @@ class LmdbBackend(Backend):
             dropped = Catalogue(tables).drop(name)
         self._free(dropped)
 
-    def switch(self, name: str, staged: str) -> None:
+    def switch(
+        self, name: str, staged: str, finish: Callable[[Transaction], None] | None = None, *, new: bool = False
+    ) -> None:
         with self._environment.write() as tables:
+            if new:
+                Catalogue(tables).create(name, Catalogue(tables)[staged].spec)
+            if finish:
+                with self._transaction(tables, staged) as transaction:
+                    finish(transaction)
             dropped = Catalogue(tables).switch(name, staged)
         self._free(dropped)
 
+    def refresh(self, collection: CollectionInfo) -> bool:
+        try:
+            with self._view(collection.name) as (view, caches):
+                return caches.approximate.tend(view.header)
+        except RefusalError:
+            # It has been dropped since.
+            return True
+
     @contextmanager
     def view(self, name: str) -> Iterator[View]:
-        with ExitStack() as stack:
-            # In one step, or a collection dropped in between would get an index that nothing frees.
-            with self._indexes_lock:
-                tables = stack.enter_context(self._environment.read())
-                header = Catalogue(tables)[name]
-                index = self._indexes[header.number]
-            yield LmdbView(tables, header, index)
+        with self._view(name) as (view, _):
+            yield view
 
     @contextmanager
     def write(self, name: str) -> Iterator[Transaction]:
-        with self._environment.write() as tables:
-            catalogue = Catalogue(tables)
-            transaction = LmdbTransaction(tables, catalogue[name])
+        with self._environment.write() as tables, self._transaction(tables, name) as transaction:
             yield transaction
-            if transaction.entries:
-                transaction.log.append(transaction.entries)
-            if transaction.has_changed:
-                catalogue.save(transaction.header)
-            if transaction.has_stored:
-                self._environment.require_room(tables)
+        if transaction.entries:
+            self._follow(name)
+
+    @contextmanager
+    def _transaction(self, tables: Tables, name: str) -> Iterator[LmdbTransaction]:
+        catalogue = Catalogue(tables)
+        transaction = LmdbTransaction(tables, catalogue[name], partial(self._matching, name))
+        yield transaction
+        if transaction.entries:
+            transaction.log.append(transaction.entries)
+        if transaction.has_changed:
+            catalogue.save(transaction.header)
+        if transaction.has_stored:
+            self._environment.require_room(tables)
+
+    @contextmanager
+    def _view(self, name: str) -> Iterator[tuple[LmdbView, Caches]]:
+        with ExitStack() as stack:
+            # In one step, or a collection dropped in between would get caches that nothing frees.
+            with self._caches_lock:
+                tables = stack.enter_context(self._environment.read())
+                header = Catalogue(tables)[name]
+                caches = self._caches.get(header.number) or self._new_caches(header)
+                caches.approximate.name = name
+                view = LmdbView(tables, header, caches)
+            yield view, caches
+
+    def _new_caches(self, header: Header) -> Caches:
+        path = index_file.path_of(self._folder, header.number)
+        keeper = IndexKeeper(self._environment, self._worker, path, header, self.options.index_threshold)
+        caches = self._caches[header.number] = Caches(ExactIndex(), keeper, FilterIndex(self._filter_memory))
+        return caches
+
+    def _matching(self, name: str, where: Filter | None) -> Indices:
+        with self.view(name) as view:
+            return view.matching(where)
+
+    def _follow(self, name: str) -> None:
+        """Brings the caches up to a write, so that searches need not. The write stands whatever happens here."""
+        try:
+            with self._view(name) as (view, caches):
+                caches.filters.follow(view)
+                caches.approximate.follow(view)
+        except RefusalError:
+            # It has been dropped since.
+            pass
+        except Exception:
+            _log.exception("The caches of the collection %r could not take in a write.", name)
 
     def _free(self, dropped: Header) -> None:
-        with self._indexes_lock:
-            self._indexes.pop(dropped.number, None)
+        with self._caches_lock:
+            caches = self._caches.pop(dropped.number, None)
+        if caches is not None:
+            caches.approximate.stop(dropped=True)
+            caches.filters.free()
+        index_file.path_of(self._folder, dropped.number).unlink(missing_ok=True)
         self._sweep()
 
     def _sweep(self) -> None:

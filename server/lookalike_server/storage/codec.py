@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 import safetensors.numpy
 
-from lookalike_server.api import Arrays, Item, PictureInfo, RegionBatch, Regions
+from lookalike_server.api import Arrays, Item, Metadata, PictureInfo, RegionBatch, Regions
 
 FLOAT = np.dtype("<f4")
 # LMDB's keys stop at 511 bytes.
@@ -54,6 +54,13 @@ def unpack_item(packed: memoryview) -> Item:
     if fields["picture"] is not None:
         fields["picture"] = PictureInfo(**fields["picture"])
     return Item(**fields)
+
+
+def unpack_fields(packed: memoryview) -> Metadata:
+    """`Item.fields`, without the cost of making an item."""
+    fields = msgpack.unpackb(packed)
+    metadata: Metadata = fields["metadata"]
+    return metadata if fields["picture"] is None else {**metadata, **PictureInfo(**fields["picture"]).fields}
 
 
 def pack_arrays(arrays: Arrays) -> bytes:

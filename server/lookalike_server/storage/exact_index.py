@@ -1,13 +1,14 @@
-"""Exact search over a copy of a collection's vectors in memory."""
+"""Exact search over a copy of a small collection's vectors in memory."""
 
 import threading
 
 import numpy as np
 
-from lookalike_server.api import Floats, Indices, Reader
-from lookalike_server.storage.matrix import Matrix, capacity_for
+from lookalike_server.api import Floats, Indices
+from lookalike_server.storage.arrays import capacity_for
+from lookalike_server.storage.matrix import Matrix
 from lookalike_server.storage.reader import LmdbReader
-from lookalike_server.storage.scoring import contenders
+from lookalike_server.storage.scoring import best, contenders
 
 
 class ExactIndex:
@@ -29,14 +30,18 @@ class ExactIndex:
         rows, missing = matrix.locate(np.asarray(keys, np.int64))
         return None if len(missing) else matrix.vectors.take(rows, axis=0)
 
-    def nearest(
-        self, snapshot: LmdbReader, probes: Floats, k: int, among: Indices | None, *, exact: bool
-    ) -> list[Indices]:
+    def free(self) -> None:
+        if self._matrix is not None:
+            with self._lock:
+                self._matrix, self._revision, self._next_key = None, 0, 0
+
+    def nearest(self, snapshot: LmdbReader, probes: Floats, k: int, among: Indices | None) -> list[Indices]:
+        """As `View.nearest`, among the given ascending keys or else the whole snapshot; never among none."""
         searches = [contenders(matrix, rows, probes, k) for matrix, rows in self._parts(snapshot, among)]
         answers = []
         for found in zip(*searches, strict=True):
             keys, scores = zip(*found, strict=True)
-            answers.append(_best(snapshot, np.concatenate(keys), np.concatenate(scores), k))
+            answers.append(best(snapshot, np.concatenate(keys), np.concatenate(scores), k))
         return answers
 
     def _parts(self, snapshot: LmdbReader, among: Indices | None) -> list[tuple[Matrix, Indices]]:
@@ -47,7 +52,7 @@ class ExactIndex:
             rows = matrix.rows_at(header.revision, header.next_key)
             if len(rows) == header.count:
                 return [(matrix, rows)]
-            among = snapshot.matching(None)
+            among = snapshot.keys()
         rows, missing = matrix.locate(among)
         if not len(missing):
             return [(matrix, rows)]
@@ -79,24 +84,9 @@ class ExactIndex:
                 if removed := [key for key, _, is_removed in entries if is_removed]:
                     matrix.mark_removed(np.array(removed), revision)
         else:
-            gone = np.setdiff1d(matrix.keys[: matrix.size], snapshot.matching(None), assume_unique=True)
+            gone = np.setdiff1d(matrix.keys[: matrix.size], snapshot.keys(), assume_unique=True)
             matrix.mark_removed(gone, self._revision + 1)
         rows = matrix.rows_at(header.revision, header.next_key)
         if not len(rows):
             return None
         return matrix.only(rows, header.count) if 2 * len(rows) < matrix.size else matrix
-
-
-def _best(snapshot: Reader, keys: Indices, scores: Floats, k: int) -> Indices:
-    """The k keys of highest score. Ids are read only to break ties."""
-    order = np.argsort(-scores)
-    order = order[scores[order] >= scores[order[:k][-1]]]
-    keys, scores = keys[order], scores[order]
-    same = np.flatnonzero(scores[1:] == scores[:-1])
-    if len(same):
-        tied = np.union1d(same, same + 1)
-        ids = [item.id for item in snapshot.items(keys[tied])]
-        settled = sorted(zip((-scores[tied]).tolist(), ids, keys[tied].tolist(), strict=True))
-        keys[tied] = [key for _, _, key in settled]
-    best: Indices = keys[:k]
-    return best

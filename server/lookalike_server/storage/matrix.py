@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from lookalike_server.api import Floats, Indices, Metric
+from lookalike_server.storage.arrays import capacity_for
 
 _NEVER = np.iinfo(np.int64).max
-_GROWTH = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +80,3 @@ class Matrix:
     def mark_removed(self, keys: Indices, revision: int) -> None:
         rows, _ = self.locate(keys)
         self.removed_at[rows] = np.minimum(self.removed_at[rows], revision)
-
-
-def capacity_for(size: int) -> int:
-    """Room to grow costs nothing until it is written."""
-    return int(size * _GROWTH) + 1

@@ -1,16 +1,17 @@
 """The reads that views and transactions share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Reader, RegionBatch
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Metadata, Reader, RegionBatch
 from lookalike_server.storage.catalogue import Header
 from lookalike_server.storage.change_log import ChangeLog
 from lookalike_server.storage.codec import (
     digest_key,
     number_key,
     text_key,
+    unpack_fields,
     unpack_item,
     unpack_regions,
 )
@@ -40,9 +41,26 @@ class LmdbReader(Reader):
         return self._tables["digests"].within(digest_key(digest)).numbers(limit)
 
     def matching(self, where: Filter | None) -> Indices:
+        """With no help from a cache."""
         if where is None:
-            return self._tables["items"].numbers()
-        return self._select(lambda _, packed: where.matches(unpack_item(packed).fields))
+            return self.keys()
+        entries = self._tables["items"].entries()
+        passing = (key for key, packed in entries if where.matches(unpack_fields(packed)))
+        return np.fromiter(map(int.from_bytes, passing), np.int64)
+
+    def keys(self) -> Indices:
+        """All, ascending, with no help from a cache."""
+        if self.header.count == self.header.next_key:
+            return np.arange(self.header.count)
+        return self._tables["items"].numbers()
+
+    def fields(self, keys: Indices) -> list[Metadata | None]:
+        """What filters see under each key, or None if it is not of this snapshot."""
+        table = self._tables["items"]
+        found: Sequence[memoryview | None] = table.numbered(keys)
+        if len(found) != len(keys):
+            found = [table.get(number_key(key)) for key in keys.tolist()]
+        return [None if packed is None else unpack_fields(packed) for packed in found]
 
     def items(self, keys: Indices) -> list[Item]:
         found = self._tables["items"].numbered(keys)
@@ -62,7 +80,3 @@ class LmdbReader(Reader):
     def working_copy(self, key: int) -> bytes | None:
         copy = self._tables["copies"].get(number_key(key))
         return None if copy is None else bytes(copy)
-
-    def _select(self, passes: Callable[[bytes, memoryview], bool]) -> Indices:
-        entries = self._tables["items"].entries()
-        return np.fromiter((int.from_bytes(key) for key, packed in entries if passes(key, packed)), np.int64)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lookalike_server.api import Floats, Indices, unit
+from lookalike_server.api import Floats, Indices, Metric, Reader, unit
 from lookalike_server.storage.matrix import Matrix
 
 _EPSILON = float(np.finfo(np.float32).eps)
@@ -25,7 +25,7 @@ def contenders(matrix: Matrix, rows: Indices, probes: Floats, k: int) -> Iterato
     """For each probe, the keys and exact scores of all the ascending rows that may be among its k closest."""
     probes = np.asarray(probes, np.float64)
     for probe, shortlist in zip(probes, _shortlists(matrix, rows, probes, k), strict=True):
-        yield matrix.keys[shortlist], _exact_scores(matrix, shortlist, probe)
+        yield matrix.keys[shortlist], _scores_of_rows(matrix, shortlist, probe)
 
 
 def _shortlists(matrix: Matrix, rows: Indices, probes: Floats, k: int) -> Iterator[Indices]:
@@ -67,20 +67,37 @@ def _may_be_best(scores: Floats, errors: Floats, k: int) -> Indices:
     return np.flatnonzero(scores + errors >= at_least[-k])
 
 
-def _exact_scores(matrix: Matrix, rows: Indices, probe: Floats) -> Floats:
+def _scores_of_rows(matrix: Matrix, rows: Indices, probe: Floats) -> Floats:
+    metric: Metric = "cosine" if matrix.centre is None else "l2"
+    parts = (
+        matrix.vectors[rows[start : start + _RESCORED_AT_ONCE]] for start in range(0, len(rows), _RESCORED_AT_ONCE)
+    )
+    return np.concatenate([np.empty(0), *(exact_scores(metric, part, probe) for part in parts)])
+
+
+def exact_scores(metric: Metric, vectors: Floats, probe: Floats) -> Floats:
     # einsum, unlike BLAS, gives a row the same last bits wherever it stands.
-    scores = np.empty(len(rows))
-    for start in range(0, len(rows), _RESCORED_AT_ONCE):
-        part = slice(start, start + _RESCORED_AT_ONCE)
-        vectors = matrix.vectors[rows[part]].astype(np.float64)
-        if matrix.centre is None:
-            scores[part] = np.einsum("ij,j->i", vectors, probe)
-        else:
-            vectors -= probe
-            scores[part] = -np.einsum("ij,ij->i", vectors, vectors)
-    if matrix.centre is None:
-        lengths = matrix.lengths[rows] * np.linalg.norm(probe)
-        return np.round(scores / np.where(lengths > 0, lengths, 1), _DIGITS)
-    fractions, exponents = np.frexp(scores)
-    rounded: Floats = np.ldexp(np.round(fractions, _DIGITS), exponents)
+    vectors, probe = vectors.astype(np.float64), np.asarray(probe, np.float64)
+    if metric == "cosine":
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors) * (probe @ probe))
+        cosines: Floats = np.einsum("ij,j->i", vectors, probe) / np.where(lengths > 0, lengths, 1)
+        return cosines.round(_DIGITS)
+    vectors -= probe
+    fractions, exponents = np.frexp(-np.einsum("ij,ij->i", vectors, vectors))
+    rounded: Floats = np.ldexp(fractions.round(_DIGITS), exponents)
     return rounded
+
+
+def best(snapshot: Reader, keys: Indices, scores: Floats, k: int) -> Indices:
+    """The k keys of highest score. Ids are read only to break ties."""
+    order = np.argsort(-scores)
+    order = order[scores[order] >= scores[order[:k][-1]]]
+    keys, scores = keys[order], scores[order]
+    same = np.flatnonzero(scores[1:] == scores[:-1])
+    if len(same):
+        tied = np.union1d(same, same + 1)
+        ids = [item.id for item in snapshot.items(keys[tied])]
+        settled = sorted(zip((-scores[tied]).tolist(), ids, keys[tied].tolist(), strict=True))
+        keys[tied] = [key for _, _, key in settled]
+    closest: Indices = keys[:k]
+    return closest

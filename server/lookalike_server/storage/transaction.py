@@ -1,11 +1,11 @@
 """Writes to one collection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from lookalike_server.api import Arrays, Indices, Item, ModelStamp, Record, Transaction
+from lookalike_server.api import Arrays, Filter, Indices, Item, ModelStamp, Record, Transaction
 from lookalike_server.storage.catalogue import Header
 from lookalike_server.storage.change_log import Entry
 from lookalike_server.storage.codec import (
@@ -24,8 +24,10 @@ from lookalike_server.storage.tables import Tables
 class LmdbTransaction(LmdbReader, Transaction):
     """Keeps `header` up to date. Its owner logs `entries` and saves the header before committing."""
 
-    def __init__(self, tables: Tables, header: Header) -> None:
+    def __init__(self, tables: Tables, header: Header, matching_before: Callable[[Filter | None], Indices]) -> None:
+        """`matching_before` answers for the last commit, since shared caches must not see what may be undone."""
         super().__init__(tables, header)
+        self._matching_before = matching_before
         self._first_revision = header.revision
         self.entries: list[Entry] = []
         self.has_stored = False
@@ -33,6 +35,14 @@ class LmdbTransaction(LmdbReader, Transaction):
     @property
     def has_changed(self) -> bool:
         return self.header.revision != self._first_revision
+
+    def matching(self, where: Filter | None) -> Indices:
+        before = self._matching_before(where)
+        if not self.entries:
+            return before
+        touched = np.unique([key for key, _, _ in self.entries])
+        passing = [fields is not None and (where is None or where.matches(fields)) for fields in self.fields(touched)]
+        return np.sort(np.concatenate([np.setdiff1d(before, touched, assume_unique=True), touched[passing]]))
 
     def put(self, records: Sequence[Record]) -> None:
         if not records:

@@ -1,6 +1,7 @@
 """Vectors, stored in blocks of consecutive keys: alone, one of 1.5 KB would take a page of 4 KB."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -18,24 +19,22 @@ class VectorBlocks:
 
     def __init__(self, table: Table, dimensions: int) -> None:
         self._table = table
-        self._dimensions = dimensions
+        self.dimensions = dimensions
         self._row_bytes = dimensions * FLOAT.itemsize
         self._span = min(max(_BLOCK_BYTES // (self._row_bytes + 1), 1), 256)
 
     def read(self, keys: Indices) -> Floats:
         numbers, slots = np.divmod(np.asarray(keys, np.int64), self._span)
-        distinct, which = np.unique(numbers, return_inverse=True)
-        blocks = self._table.numbered(distinct)
-        if len(blocks) != len(distinct):
+        blocks = self._table.numbered(numbers)
+        if len(blocks) != len(numbers):
             raise KeyError("A key is not of this snapshot.")
-        held = [self._slots(block) for block in blocks]
-        vectors = np.empty((len(keys), self._dimensions), FLOAT)
-        target = vectors.reshape(-1).view(np.uint8).data
         size = self._row_bytes
-        for row, (block, slot) in enumerate(zip(which.tolist(), slots.tolist(), strict=True)):
-            start = held[block].index(slot) * size
-            target[row * size : (row + 1) * size] = blocks[block][start : start + size]
-        return vectors
+        full = self._span * (size + 1)
+        places = slots.tolist()
+        if sum(map(len, blocks)) != full * len(blocks):
+            places = [self._slots(block).index(slot) for block, slot in zip(blocks, places, strict=True)]
+        rows = [block[place * size : (place + 1) * size] for block, place in zip(blocks, places, strict=True)]
+        return np.frombuffer(bytearray().join(rows), FLOAT).reshape(len(rows), self.dimensions)
 
     def batches(self, first_key: int) -> Iterator[tuple[Indices, Floats]]:
         """All keys from `first_key` on, ascending, with their vectors, a few megabytes at a time."""
@@ -49,6 +48,13 @@ class VectorBlocks:
                 pending = []
         if pending:
             yield _join(pending)
+
+    def touch(self, first_key: int, count: int) -> int | None:
+        """Maps the pages of so many blocks into the process. Returns the key to go on from, if there are more."""
+        entries = self._table.entries(number_key(first_key // self._span))
+        # The binding reads a byte of every page of each value that it hands over.
+        number, _ = next(islice(entries, count, None), (None, None))
+        return None if number is None else int.from_bytes(number) * self._span
 
     def append(self, keys: Indices, vectors: Floats) -> None:
         """Stores vectors under ascending keys, all above those that are held."""
@@ -74,7 +80,7 @@ class VectorBlocks:
 
     def _unpack(self, number: int, block: memoryview) -> tuple[Indices, Floats]:
         keys = np.frombuffer(self._slots(block), np.uint8) + np.int64(number * self._span)
-        return keys, np.frombuffer(block, FLOAT, len(keys) * self._dimensions).reshape(len(keys), -1)
+        return keys, np.frombuffer(block, FLOAT, len(keys) * self.dimensions).reshape(len(keys), -1)
 
     def _store(self, number: int, keys: Indices, vectors: Floats) -> None:
         if len(keys):

@@ -1,52 +1,75 @@
 """A snapshot of one collection."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
 from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View
+from lookalike_server.storage.approximate import approximate_nearest
+from lookalike_server.storage.caches import Caches
 from lookalike_server.storage.catalogue import Header
-from lookalike_server.storage.codec import text_key, unpack_arrays, unpack_item
-from lookalike_server.storage.index import VectorIndex
+from lookalike_server.storage.codec import text_key, unpack_arrays
 from lookalike_server.storage.reader import LmdbReader
+from lookalike_server.storage.recent_vectors import RecentVectors
+from lookalike_server.storage.scanning import scan
+from lookalike_server.storage.scoring import best
+from lookalike_server.storage.selection import Selection
 from lookalike_server.storage.tables import Tables
+
+# With no more items than this for each that is wanted, an index saves nothing.
+_FEW_PER_WANTED = 3
+# Reading an item's id costs as much as passing over so many in order.
+_IDS_PER_ITEM = 6
+_IDS_AT_ONCE = 1024
 
 
 class LmdbView(LmdbReader, View):
-    def __init__(self, tables: Tables, header: Header, index: VectorIndex) -> None:
+    def __init__(self, tables: Tables, header: Header, caches: Caches) -> None:
         super().__init__(tables, header)
-        self._index = index
-        # No item meets a filter twice: these keep whole answers, and the verdicts that scans reached.
-        self._matches: dict[Filter | None, Indices] = {}
-        self._verdicts: defaultdict[Filter, dict[bytes, bool]] = defaultdict(dict)
+        self._caches = caches
+        self._index = caches.approximate.serving(header.revision)
+        self._selections: dict[Filter | None, Selection] = {}
+        self._recent = RecentVectors(self.blocks)
 
     def matching(self, where: Filter | None) -> Indices:
-        return self._matching(where).copy()
+        return self._select(where).keys.copy()
 
     def count(self, where: Filter | None) -> int:
-        return self.header.count if where is None else len(self._matching(where))
+        return self.header.count if where is None else self._select(where).count
 
     def vectors(self, keys: Indices) -> Floats:
-        cached = self._index.vectors(keys)
-        return super().vectors(keys) if cached is None else cached
+        cached = self._caches.exact.vectors(keys)
+        return self._recent.read(keys) if cached is None else cached
 
     def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Indices]:
-        if k <= 0 or not self.count(where):
+        count = self.count(where)
+        if k <= 0 or not count:
             return [np.empty(0, np.int64) for _ in probes]
-        among = None if where is None else self._matching(where)
-        return self._index.nearest(self, probes, k, among, exact=exact)
+        caches = self._caches
+        among = None if where is None else self._select(where)
+        is_large = self._index is not None or caches.approximate.wants_index(self.header)
+        if is_large and not exact and count > _FEW_PER_WANTED * k:
+            self._index = caches.approximate.for_search(self, self._index)
+            if self._index is not None:
+                caches.exact.free()
+                return approximate_nearest(self._index, self, probes, k, among, lambda: self._select(None))
+        keys = None if among is None else among.keys
+        if is_large:
+            return [best(self, *found, k) for found in scan(self, probes, k, keys)]
+        return caches.exact.nearest(self, probes, k, keys)
 
     def sample(self, size: int, seed: int) -> Indices:
-        keys = self._matching(None)
+        keys = self._select(None).keys
         return np.random.default_rng(seed).choice(keys, min(size, len(keys)), replace=False)
 
     def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
         # A key with a zero byte added is the least that sorts after it.
         start = b"" if after is None else text_key(after) + b"\0"
-        keys = (key.tobytes() for _, key in self._tables["ids"].entries(start))
-        passing = (key for key in keys if where is None or self._passes(where, key))
-        return np.fromiter(map(int.from_bytes, islice(passing, limit)), np.int64)
+        keys = (int.from_bytes(key) for _, key in self._tables["ids"].entries(start))
+        if where is None:
+            return np.fromiter(islice(keys, limit), np.int64)
+        return np.fromiter(islice(self._in_order(self._select(where), start, keys, limit), limit), np.int64)
 
     def changes(self, since: int) -> list[Change] | None:
         if not self.log.reaches(since):
@@ -56,21 +79,19 @@ class LmdbView(LmdbReader, View):
     def model(self, name: str) -> Arrays:
         return unpack_arrays(self._tables["models"][text_key(name)])
 
-    def _matching(self, where: Filter | None) -> Indices:
-        if where not in self._matches:
-            if where is not None and where in self._verdicts:
-                self._matches[where] = self._select(lambda key, _: self._passes(where, key))
-                del self._verdicts[where]
-            else:
-                self._matches[where] = super().matching(where)
-        return self._matches[where]
+    def _select(self, where: Filter | None) -> Selection:
+        if where not in self._selections:
+            self._selections[where] = self._caches.filters.select(self, where)
+        return self._selections[where]
 
-    def _passes(self, where: Filter, key: bytes) -> bool:
-        if (matches := self._matches.get(where)) is not None:
-            number = int.from_bytes(key)
-            row = matches.searchsorted(number)
-            return bool(row < len(matches) and matches[row] == number)
-        verdicts = self._verdicts[where]
-        if key not in verdicts:
-            verdicts[key] = where.matches(unpack_item(self._tables["items"][key]).fields)
-        return verdicts[key]
+    def _in_order(self, selection: Selection, start: bytes, keys: Iterator[int], limit: int) -> Iterator[int]:
+        """The selected among `keys`, which are those of all ids from `start` on. If they are few, it sorts them."""
+        if _IDS_PER_ITEM * selection.count**2 <= min(limit, selection.count) * self.header.count:
+            named = []
+            for first in range(0, selection.count, _IDS_AT_ONCE):
+                part = selection.keys[first : first + _IDS_AT_ONCE]
+                named += list(zip([text_key(item.id) for item in self.items(part)], part.tolist(), strict=True))
+            yield from (key for name, key in sorted(named) if name >= start)
+        else:
+            while len(part := np.fromiter(islice(keys, _IDS_AT_ONCE), np.int64)):
+                yield from part[selection.holds(part)].tolist()

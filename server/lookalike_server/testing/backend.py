@@ -4,8 +4,9 @@ import hashlib
 import math
 import random
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import ClassVar
@@ -34,6 +35,7 @@ from lookalike_server.api import (
     Record,
     RefusalError,
     Regions,
+    Transaction,
     Value,
     View,
 )
@@ -84,6 +86,13 @@ def put(backend: Backend, records: Sequence[Record], name: str = NAME) -> None:
 def delete(backend: Backend, ids: Sequence[str], name: str = NAME) -> None:
     with backend.write(name) as transaction:
         transaction.delete(keys_of(transaction, ids))
+
+
+def wait_until_ready(backend: Backend, name: str = NAME) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not all(backend.refresh(info) for info in backend.collections() if info.name == name):
+        assert time.monotonic() < deadline, "The backend's background work does not end."
+        time.sleep(0.005)
 
 
 def keys_of(reader: Reader, ids: Sequence[str]) -> Indices:
@@ -263,6 +272,48 @@ class BackendContract:
             assert changes is None or {change.id for change in changes} == {"old", "new"}
         assert backend.create("staged", SPEC).uid not in (old.uid, info.uid)
 
+    def test_a_switch_takes_the_last_writes_and_holds_off_other_writers(self, backend: Backend) -> None:
+        put(backend, [record("early")])
+        uid = backend.create("staged", SPEC).uid
+        with ThreadPoolExecutor(1) as pool:
+            racing = []
+
+            def finish(transaction: Transaction) -> None:
+                racing.append(pool.submit(put, backend, [record("late")]))
+                assert not wait(racing, timeout=0.2).done
+                with backend.view(NAME) as view:
+                    transaction.put([record(id_) for id_ in ids_of(view, view.scan(None, 9, None))])
+
+            backend.switch(NAME, "staged", finish)
+            racing[0].result(_PATIENCE_S)
+        with backend.view(NAME) as view:
+            assert view.info.uid == uid
+            assert nearest_ids(view, [1, 0], 9) == ["early", "late"]
+
+    def test_a_switch_whose_finish_raises_changes_nothing(self, backend: Backend) -> None:
+        def finish(transaction: Transaction) -> None:
+            transaction.put([record("a")])
+            raise KeyError
+
+        backend.create("staged", SPEC)
+        before = backend.collections()
+        for name in NAME, "free":
+            with pytest.raises(KeyError):
+                backend.switch(name, "staged", finish, new=name == "free")
+        assert backend.collections() == before
+
+    def test_a_switch_to_a_new_name_needs_it_free(self, backend: Backend) -> None:
+        uid = backend.create("staged", SPEC).uid
+        put(backend, [record("a")], "staged")
+        with pytest.raises(RefusalError) as caught:
+            backend.switch(NAME, "staged", new=True)
+        assert caught.value.reason == Reason.COLLECTION_EXISTS
+        backend.switch("free", "staged", new=True)
+        assert [(info.name, info.uid == uid, info.count) for info in backend.collections()] == [
+            ("free", True, 1),
+            (NAME, False, 0),
+        ]
+
     # Items
 
     def test_records_come_back_whole_in_the_order_asked(self, backend: Backend) -> None:
@@ -382,7 +433,7 @@ class BackendContract:
             assert changed == {(keys[name], id_) for name, new in new_ids.items() for id_ in (name, new)}
 
     def test_filters_see_the_facts_of_pictures(self, backend: Backend) -> None:
-        put(backend, [_picture("a", 1), record("b")])
+        put(backend, [_picture("a", 1), replace(_picture("b", 2), item=record("b").item)])
         with backend.view(NAME) as view:
             assert view.matching(Exists("picture.width")).tolist() == [view.find(["a"])["a"]]
 
@@ -485,6 +536,27 @@ class BackendContract:
             answers = [set(keys.tolist()) for keys in view.nearest(_vectors(2, 8, seed=1), 100, where)]
             assert [len(keys) for keys in answers] == [min(100, passing)] * 2
             assert set.union(*answers) <= set(view.matching(where).tolist())
+
+    @pytest.mark.parametrize("metric", ["cosine", "l2"])
+    def test_a_search_that_may_be_approximate_keeps_to_its_snapshot(self, backend: Backend, metric: Metric) -> None:
+        records = _numbered(_vectors(900, 8))
+        backend.create("search", replace(SPEC, metric=metric))
+        put(backend, records[:800], "search")
+        wait_until_ready(backend, "search")
+        with backend.view("search") as before:
+            put(backend, records[800:], "search")
+            delete(backend, [each.item.id for each in records[:50]], "search")
+            with backend.view("search") as after:
+                for view, held in ((after, records[50:]), (before, records[:800])):
+                    for where in (None, Not(Compare("n", "$gte", 400))):
+                        passing = [each for each in held if where is None or where.matches(each.item.fields)]
+                        probes = np.array([each.features.vector for each in records[::30]])
+                        for probe, keys in zip(probes, view.nearest(probes, 10, where), strict=True):
+                            found = ids_of(view, keys)
+                            assert found[0] == literal_nearest(passing, probe, 1, metric)[0]
+                            chosen = [each for each in passing if each.item.id in found]
+                            assert found == literal_nearest(chosen, probe, 10, metric)
+                            assert len(found) == 10
 
     # Sampling, scanning and changes
 
