@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     PositiveInt,
     SecretStr,
+    StringConstraints,
     ValidationError,
     field_validator,
     model_validator,
@@ -88,6 +89,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=50051, ge=0, le=65535)
     http_port: int = Field(default=8080, ge=0, le=65535)
+    http_hosts: tuple[Annotated[str, StringConstraints(to_lower=True, pattern=r"^[\w.-]+$")], ...] = ()
     api_key: SecretStr | None = None
     api_keys: tuple[ApiKey, ...] = ()
     tls_cert: Path | None = None

@@ -27,6 +27,7 @@ class Collection(google.protobuf.message.Message):
     KEEP_COPIES_FIELD_NUMBER: builtins.int
     PROBLEM_FIELD_NUMBER: builtins.int
     READY_FIELD_NUMBER: builtins.int
+    READS_TEXT_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     preset: builtins.str
@@ -45,6 +46,8 @@ class Collection(google.protobuf.message.Message):
     """Why this server cannot extract features for it. Empty if it can."""
     ready: builtins.bool
     """False while background work on it is pending. It can be searched either way."""
+    reads_text: builtins.bool
+    """Whether it can be searched with a text. This may be false until its models are loaded: see `load_models`."""
     def __init__(
         self,
         *,
@@ -57,8 +60,9 @@ class Collection(google.protobuf.message.Message):
         keep_copies: builtins.bool = ...,
         problem: builtins.str = ...,
         ready: builtins.bool = ...,
+        reads_text: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "keep_copies", b"keep_copies", "name", b"name", "preset", b"preset", "problem", b"problem", "ready", b"ready", "revision", b"revision"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "keep_copies", b"keep_copies", "name", b"name", "preset", b"preset", "problem", b"problem", "reads_text", b"reads_text", "ready", b"ready", "revision", b"revision"]) -> None: ...
 
 global___Collection = Collection
 
@@ -120,14 +124,18 @@ class GetCollectionRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     NAME_FIELD_NUMBER: builtins.int
+    LOAD_MODELS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
+    load_models: builtins.bool
+    """If true, its models are loaded now instead of at their first use."""
     def __init__(
         self,
         *,
         name: builtins.str = ...,
+        load_models: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["load_models", b"load_models", "name", b"name"]) -> None: ...
 
 global___GetCollectionRequest = GetCollectionRequest
 

@@ -45,6 +45,7 @@ class Plugin(google.protobuf.message.Message):
     DESCRIPTION_FIELD_NUMBER: builtins.int
     SOURCE_FIELD_NUMBER: builtins.int
     OPTIONS_FIELD_NUMBER: builtins.int
+    SERVES_FIELD_NUMBER: builtins.int
     kind: builtins.str
     """One of extractor, measure, ranker, preset and backend."""
     name: builtins.str
@@ -57,6 +58,10 @@ class Plugin(google.protobuf.message.Message):
     def options(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PluginOption]:
         """Empty if it has none."""
 
+    @property
+    def serves(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For a ranker, the kinds of query that it serves: `like`, `all_of` or both."""
+
     def __init__(
         self,
         *,
@@ -65,8 +70,9 @@ class Plugin(google.protobuf.message.Message):
         description: builtins.str = ...,
         source: builtins.str = ...,
         options: collections.abc.Iterable[global___PluginOption] | None = ...,
+        serves: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["description", b"description", "kind", b"kind", "name", b"name", "options", b"options", "source", b"source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["description", b"description", "kind", b"kind", "name", b"name", "options", b"options", "serves", b"serves", "source", b"source"]) -> None: ...
 
 global___Plugin = Plugin
 

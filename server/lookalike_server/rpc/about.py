@@ -4,7 +4,7 @@ import json
 
 from lookalike.v1 import server_pb2 as pb
 from lookalike.v1.server_pb2_grpc import ServerServiceServicer
-from lookalike_server.api import Plugin, Preset
+from lookalike_server.api import Plugin, Preset, Ranker
 from lookalike_server.engine.registry import summary
 from lookalike_server.rpc.service import Service
 
@@ -28,4 +28,7 @@ def _plugin_message(kind: str, plugin: type[Plugin] | Preset, source: str) -> pb
         return pb.Plugin(kind=kind, name=plugin.name, description=plugin.description, source=source)
     schemas = plugin.Options.model_json_schema()["properties"]
     options = [pb.PluginOption(name=name, schema=json.dumps(schema)) for name, schema in schemas.items()]
-    return pb.Plugin(kind=kind, name=plugin.name, description=summary(plugin), source=source, options=options)
+    serves = plugin.serves if issubclass(plugin, Ranker) else ()
+    return pb.Plugin(
+        kind=kind, name=plugin.name, description=summary(plugin), source=source, options=options, serves=serves
+    )

@@ -25,6 +25,8 @@ class CollectionService(Service, CollectionServiceServicer):
 
     async def GetCollection(self, request: pb.GetCollectionRequest, context: object) -> pb.GetCollectionResponse:
         info = await self._run(self._engine.catalogue.get, request.name)
+        if request.load_models:
+            await self._run(lambda: self._engine._presets.pipeline_of(info).load())
         return pb.GetCollectionResponse(collection=self._message(info))
 
     async def ListCollections(self, request: pb.ListCollectionsRequest, context: object) -> pb.ListCollectionsResponse:
@@ -51,6 +53,7 @@ class CollectionService(Service, CollectionServiceServicer):
         return pb.DeleteCollectionResponse()
 
     def _message(self, info: CollectionInfo) -> pb.Collection:
+        problem = self._engine.catalogue.problem(info)
         return pb.Collection(
             name=info.name,
             preset=info.spec.preset,
@@ -59,6 +62,7 @@ class CollectionService(Service, CollectionServiceServicer):
             count=info.count,
             revision=info.revision,
             keep_copies=info.spec.keep_copies,
-            problem=self._engine.catalogue.problem(info),
+            problem=problem,
+            reads_text=not problem and self._engine._presets.pipeline_of(info).reads_text,
             ready=all([self._engine.models.refresh(info), self._engine._backend.refresh(info)]),
         )

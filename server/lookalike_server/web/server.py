@@ -7,14 +7,44 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.rpc.server import Api
 from lookalike_server.settings import Settings
+from lookalike_server.web.assets import page_routes
+from lookalike_server.web.guards import HEADERS, check_host, check_site
+from lookalike_server.web.json_api import json_handler
+from lookalike_server.web.replies import failure, failure_for
+from lookalike_server.web.thumbnails import thumbnail_handler
 
 
 def application(api: Api) -> web.Application:
+    settings = api.engine.settings
+    unary = {method.name: method for method in api.methods if not method.streams}
+
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.path != "/healthz":
+                check_host(request, settings)
+            # Any site may link to the page.
+            if request.path != "/":
+                check_site(request, settings)
+            if api.gate.stopping and request.path.startswith("/v1/"):
+                raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
+            return await handler(request)
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+            message = f"The API is GET /v1/thumbnail, and POST /v1/ with one of: {', '.join(unary)}."
+            return failure(error.status, Reason.INVALID_ARGUMENT, message)
+        except Exception as error:
+            return failure_for(error)
+
+    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(HEADERS)
+        response.headers.setdefault("Cache-Control", "no-store")
+
     async def health(request: web.Request) -> web.Response:
         return web.Response(status=503, text="stopping\n") if api.gate.stopping else web.Response(text="ok\n")
 
@@ -29,8 +59,12 @@ def application(api: Api) -> web.Application:
             body=await asyncio.to_thread(api.gate.metrics.text), headers={"Content-Type": CONTENT_TYPE_LATEST}
         )
 
-    app = web.Application()
-    app.add_routes([web.get("/healthz", health), web.get("/metrics", metrics)])
+    app = web.Application(middlewares=[guarded])
+    app.on_response_prepare.append(add_headers)
+    app.add_routes([web.get("/healthz", health), web.get("/metrics", metrics), *page_routes()])
+    app.router.add_get("/v1/thumbnail", thumbnail_handler(api.gate, unary["GetItems"]))
+    for name, method in unary.items():
+        app.router.add_post(f"/v1/{name}", json_handler(api.gate, method, settings.limits.request_bytes))
     return app
 
 
@@ -44,7 +78,12 @@ async def serving_http(api: Api, settings: Settings) -> AsyncIterator[int]:
     chosen = "http_port" in settings.model_fields_set
     ports = [settings.http_port] if chosen else [settings.http_port, 0] if settings.port else [0]
     runner = web.AppRunner(
-        application(api), access_log=None, handler_cancellation=True, shutdown_timeout=settings.grace_seconds
+        application(api),
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=settings.grace_seconds,
+        # A thumbnail's URL holds an id and a collection's name, at three characters to a byte.
+        max_line_size=3 * settings.limits.id_bytes + 2048,
     )
     await runner.setup()
     try:

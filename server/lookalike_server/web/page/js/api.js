@@ -1,0 +1,42 @@
+// Calls the server. URLs are relative, so that a proxy can serve the page under any path.
+
+import { askForKey, storedKey } from "./key.js";
+
+const BUSY_TRIES = 4;
+
+async function request(url, options) {
+  for (let busy = 0; ; ) {
+    const key = storedKey();
+    const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+    const response = await fetch(url, { ...options, headers }).catch((error) => {
+      throw error.name === "AbortError" ? error : new Error("The server cannot be reached. Is it still running?");
+    });
+    if (response.ok) return response;
+    // A proxy's failures are not JSON.
+    const failure = await response.json().catch(() => ({ message: `The server answered ${response.status}.` }));
+    if (failure.reason === "UNAUTHENTICATED" && (key !== storedKey() || (await askForKey({ refused: !!key })))) continue;
+    if (failure.reason !== "OVERLOADED" || ++busy === BUSY_TRIES) {
+      throw Object.assign(new Error(failure.message), { reason: failure.reason });
+    }
+    await new Promise((resolve) => setTimeout(resolve, 500 * 2 ** busy));
+  }
+}
+
+export async function call(method, message = {}, signal = undefined) {
+  const headers = { "Content-Type": "application/json" };
+  return (await request(`v1/${method}`, { method: "POST", headers, body: JSON.stringify(message), signal })).json();
+}
+
+export async function fetchThumbnail(collection, id) {
+  return (await request(`v1/thumbnail?${new URLSearchParams({ collection, id })}`, { priority: "low" })).blob();
+}
+
+/** Gives a function that makes a signal and aborts the one before, so that only the newest answer is shown. */
+export function newestOnly() {
+  let controller;
+  return () => {
+    controller?.abort();
+    controller = new AbortController();
+    return controller.signal;
+  };
+}
