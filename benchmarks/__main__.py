@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import busy, indexing, markdown, quality, search
+from benchmarks import archive, busy, indexing, markdown, quality, search
 from benchmarks.peers import GRAPH_PEERS, PEERS
 from benchmarks.serving import serving
 from benchmarks.workload import Workload
@@ -25,6 +25,7 @@ NEEDS = {
     "search": [VECTORS],
     "busy": [VECTORS, "corel10k"],
     "indexing": ["corel1k"],
+    "archive": ["corel10k"],
     "precision": ["corel10k"],
     "quality": [VECTORS, "miml"],
 }
@@ -45,6 +46,7 @@ def parse() -> argparse.Namespace:
     flag("--busy-seconds", type=float, default=15, help="busy: how long to search, idle and then busy")
     flag("--photos", type=count, default=1000, help="indexing: small photos; busy: photos stored beforehand")
     flag("--camera-photos", type=count, default=128, help="indexing: 12-megapixel photos")
+    flag("--preset", default="classic", help="archive: the features")
     flag("--precision-photos", type=count, default=3000, help="precision: photos of Corel-10K")
     flag("--miml-photos", type=count, default=2000, help="quality: photos of MIML")
     flag("--distractors", type=count, default=100_000, help="quality: vectors to hide MIML among")
@@ -100,6 +102,8 @@ def main() -> None:
         at_each_size(flags, data)
     if "indexing" in flags.parts:
         indexing.speed(data / "corel1k", flags.photos, flags.camera_photos, flags.seed)
+    if "archive" in flags.parts:
+        archive.run(data / "corel10k", flags.preset)
     if "precision" in flags.parts:
         indexing.precision(data / "corel10k", flags.precision_photos, flags.seed)
     if "quality" in flags.parts:

@@ -27,7 +27,7 @@ class Knn(Ranker):
         positives = query.positives
         if len(positives) == 1 and not len(query.negatives):
             # Past the pool the engine goes on by similarity, which is the same order.
-            return [Probe(positives[0], 128 if query.measure.follows_metric else 256)]
+            return [Probe(positives[0], 32 if query.measure.follows_metric else 256)]
         pool = _POOL // 2 if query.measure.needs_regions else _POOL
         probes = [Probe(centre(query, self.options.negative_weight), pool)]
         if query.mode == "all_of":

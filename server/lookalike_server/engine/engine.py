@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from threadpoolctl import threadpool_limits
 
+from lookalike_server.api import CollectionInfo
 from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import Catalogue
 from lookalike_server.engine.duplicates import Duplicates
@@ -36,21 +37,25 @@ class Engine:
         # Work is spread over the cores a request or a picture at a time; BLAS threads on top would only contend.
         self._blas_threads = threadpool_limits(1)
         self._extraction_pool = background_pool(settings.workers, "extract")
-        self._presets = Presets(self.registry, self.stopping)
+        self.presets = Presets(self.registry, self.stopping)
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
-        self.catalogue = Catalogue(self._backend, self.registry, self._presets, settings.default_preset)
+        self.catalogue = Catalogue(self._backend, self.registry, self.presets, settings.default_preset)
         self.items = Items(self._backend, limits)
         self.exports = Exports(self._backend)
-        self.imports = Imports(self._backend, self._presets, limits)
+        self.imports = Imports(self._backend, self.presets, limits)
         self.rebuilds = Rebuilds(
-            self._backend, self.catalogue, self._presets, self._extraction_pool, settings.workers, self.stopping
+            self._backend, self.catalogue, self.presets, self._extraction_pool, settings.workers, self.stopping
         )
         self.duplicates = Duplicates(self._backend, limits)
         self.models = Models(self._backend, self.registry)
-        self.searcher = Searcher(self._backend, self.registry, self._presets, self.models, self._decoder, limits)
+        self.searcher = Searcher(self._backend, self.registry, self.presets, self.models, self._decoder, limits)
 
     def ingest(self) -> Ingest:
-        return Ingest(self._backend, self._presets, self._decoder, self._extraction_pool, self.limits, self.stopping)
+        return Ingest(self._backend, self.presets, self._decoder, self._extraction_pool, self.limits, self.stopping)
+
+    def refresh(self, collection: CollectionInfo) -> bool:
+        """Starts whatever fitting and indexing is due, and says whether there was none."""
+        return all([self.models.refresh(collection), self._backend.refresh(collection)])
 
     def close(self) -> None:
         self._extraction_pool.shutdown(cancel_futures=True)

@@ -21,19 +21,19 @@ class CollectionService(Service, CollectionServiceServicer):
             exist_ok=request.exist_ok,
             keep_copies=not request.discard_copies,
         )
-        return pb.CreateCollectionResponse(collection=self._message(info))
+        return pb.CreateCollectionResponse(collection=await self._run(self._message, info))
 
     async def GetCollection(self, request: pb.GetCollectionRequest, context: object) -> pb.GetCollectionResponse:
         info = await self._run(self._engine.catalogue.get, request.name)
         if request.load_models:
-            await self._run(lambda: self._engine._presets.pipeline_of(info).load())
-        return pb.GetCollectionResponse(collection=self._message(info))
+            await self._run(lambda: self._engine.presets.pipeline_of(info).load())
+        return pb.GetCollectionResponse(collection=await self._run(self._message, info))
 
     async def ListCollections(self, request: pb.ListCollectionsRequest, context: object) -> pb.ListCollectionsResponse:
-        collections = await self._run(self._engine.catalogue.list)
-        return pb.ListCollectionsResponse(
-            collections=[self._message(info) for info in collections if caller.get().sees(info.name)]
-        )
+        def describe() -> list[pb.Collection]:
+            return [self._message(info) for info in self._engine.catalogue.list() if caller.get().sees(info.name)]
+
+        return pb.ListCollectionsResponse(collections=await self._run(describe))
 
     async def RebuildCollection(
         self, request: pb.RebuildCollectionRequest, context: object
@@ -63,6 +63,6 @@ class CollectionService(Service, CollectionServiceServicer):
             revision=info.revision,
             keep_copies=info.spec.keep_copies,
             problem=problem,
-            reads_text=not problem and self._engine._presets.pipeline_of(info).reads_text,
-            ready=all([self._engine.models.refresh(info), self._engine._backend.refresh(info)]),
+            reads_text=not problem and self._engine.presets.pipeline_of(info).reads_text,
+            ready=self._engine.refresh(info),
         )

@@ -63,11 +63,16 @@ class Retriever:
 
     def _from_index(self, probes: Sequence[Probe], counts: Sequence[int]) -> list[Indices]:
         vectors = np.stack([probe.features.vector for probe in probes]).astype(np.float32)
-        found = self.view.nearest(vectors, max(counts) + len(self.set_aside), self.where, exact=self.exact)
-        return [self._eligible(keys)[:count] for keys, count in zip(found, counts, strict=True)]
+        found: dict[int, Indices] = {}
+        # An approximate search costs by how many it must find, so probes go together only with their equals.
+        for count in set(counts):
+            places = [place for place, wanted in enumerate(counts) if wanted == count]
+            nearest = self.view.nearest(vectors[places], count + len(self.set_aside), self.where, exact=self.exact)
+            found |= {place: self._eligible(keys)[:count] for place, keys in zip(places, nearest, strict=True)}
+        return [found[place] for place in range(len(probes))]
 
     def _eligible(self, keys: Indices) -> Indices:
-        return keys[~np.isin(keys, self.set_aside)]
+        return keys[~np.isin(keys, self.set_aside)] if len(self.set_aside) else keys
 
     def _closest(self, probe: Probe, keys: Indices) -> Indices:
         similarities = self.similarities(FeatureBatch.of([probe.features]), keys)[0]
