@@ -154,7 +154,8 @@ def _finished(content: _Content) -> Record | RefusalError | None:
         # That is no fault of the item's, so the whole batch is left for the caller to send again.
         if refusal.reason == Reason.UNAVAILABLE:
             raise
-        return refusal
+        # Its frames hold the file, and a cycle would keep them until the next full collection of garbage.
+        return refusal.with_traceback(None)
 
 
 def _check_same_contents(before: CollectionInfo, now: CollectionInfo) -> None:

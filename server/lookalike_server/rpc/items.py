@@ -35,11 +35,12 @@ class ItemService(Service, ItemServiceServicer):
         self, request_iterator: AsyncIterator[pb.AddItemsStreamRequest], context: object
     ) -> AsyncIterator[pb.AddItemsStreamResponse]:
         with closing(self._engine.ingest()) as ingest:
-            begun = (
-                await self._run(_begin, ingest, request.collection, request.items) async for request in request_iterator
-            )
+
+            async def begin(request: pb.AddItemsStreamRequest) -> PendingBatch:
+                return await self._run(_begin, ingest, request.collection, request.items)
+
             # A batch may be one large photo, so keeping every core busy takes a batch for each.
-            async with read_ahead(begun, self._engine.settings.workers + 1) as batches:
+            async with read_ahead(request_iterator, begin, self._engine.settings.workers + 1) as batches:
                 async for batch in batches:
                     yield pb.AddItemsStreamResponse(results=await self._commit(ingest, batch))
 

@@ -34,13 +34,12 @@ class SearchService(Service, SearchServiceServicer):
 
         running: set[asyncio.Task[pb.SearchStreamResponse]] = set()
 
-        def start(request: pb.SearchStreamRequest) -> asyncio.Task[pb.SearchStreamResponse]:
+        async def start(request: pb.SearchStreamRequest) -> asyncio.Task[pb.SearchStreamResponse]:
             running.add(task := asyncio.create_task(result(request)))
             return task
 
-        started = (start(request) async for request in request_iterator)
         try:
-            async with read_ahead(started, self._engine.settings.workers) as results:
+            async with read_ahead(request_iterator, start, self._engine.settings.workers) as results:
                 async for task in results:
                     response = await task
                     running.discard(task)

@@ -1,5 +1,6 @@
 """The gRPC server, with health and reflection."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import groupby
@@ -14,7 +15,7 @@ from lookalike_server.rpc.about import ServerService
 from lookalike_server.rpc.collections import CollectionService
 from lookalike_server.rpc.duplicates import DuplicateService
 from lookalike_server.rpc.gate import Gate
-from lookalike_server.rpc.handlers import grpc_handler
+from lookalike_server.rpc.handlers import grpc_handler, is_worth_logging
 from lookalike_server.rpc.items import ItemService
 from lookalike_server.rpc.methods import methods_of
 from lookalike_server.rpc.search import SearchService
@@ -63,6 +64,7 @@ async def listening(api: Api, private: str | None, public: str | None) -> AsyncI
         ("grpc.server.max_pending_requests", 100_000),
         ("grpc.server.max_pending_requests_hard_limit", 100_000),
     ]
+    logging.getLogger("grpc._cython.cygrpc").addFilter(is_worth_logging)
     server = grpc.aio.server(options=options)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

@@ -1,21 +1,27 @@
 """Lets a stream's next messages be worked on while an earlier one is answered."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+R = TypeVar("R")
 T = TypeVar("T")
 
 
 @asynccontextmanager
-async def read_ahead(source: AsyncIterator[T], depth: int) -> AsyncIterator[AsyncIterator[T]]:
-    """Gives what `source` gives, and raises what it raises, in order, keeping up to `depth` values ahead."""
+async def read_ahead(
+    requests: AsyncIterator[R], start: Callable[[R], Awaitable[T]], depth: int
+) -> AsyncIterator[AsyncIterator[T]]:
+    """Gives what `start` gives for each request, and raises what either raises, in order, up to `depth` ahead."""
     queue: asyncio.Queue[tuple[T] | Exception | None] = asyncio.Queue(depth)
 
     async def fill() -> None:
         try:
-            async for value in source:
+            async for request in requests:
+                value = await start(request)
+                # An idle stream must not keep its last request, whose bytes no longer count against a limit.
+                del request
                 await queue.put((value,))
         except Exception as error:
             await queue.put(error)
