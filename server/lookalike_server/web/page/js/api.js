@@ -4,7 +4,7 @@ import { askForKey, storedKey } from "./key.js";
 
 const BUSY_TRIES = 4;
 
-async function request(url, options) {
+async function request(url, options, { mayAsk }) {
   for (let busy = 0; ; ) {
     const key = storedKey();
     const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
@@ -14,7 +14,9 @@ async function request(url, options) {
     if (response.ok) return response;
     // A proxy's failures are not JSON.
     const failure = await response.json().catch(() => ({ message: `The server answered ${response.status}.` }));
-    if (failure.reason === "UNAUTHENTICATED" && (key !== storedKey() || (await askForKey({ refused: !!key })))) continue;
+    if (failure.reason === "UNAUTHENTICATED") {
+      if (key !== storedKey() || (mayAsk && (await askForKey({ refused: !!key })))) continue;
+    }
     if (failure.reason !== "OVERLOADED" || ++busy === BUSY_TRIES) {
       throw Object.assign(new Error(failure.message), { reason: failure.reason });
     }
@@ -24,11 +26,13 @@ async function request(url, options) {
 
 export async function call(method, message = {}, signal = undefined) {
   const headers = { "Content-Type": "application/json" };
-  return (await request(`v1/${method}`, { method: "POST", headers, body: JSON.stringify(message), signal })).json();
+  const options = { method: "POST", headers, body: JSON.stringify(message), signal };
+  return (await request(`v1/${method}`, options, { mayAsk: true })).json();
 }
 
 export async function fetchThumbnail(collection, id) {
-  return (await request(`v1/thumbnail?${new URLSearchParams({ collection, id })}`, { priority: "low" })).blob();
+  const url = `v1/thumbnail?${new URLSearchParams({ collection, id })}`;
+  return (await request(url, { priority: "low" }, { mayAsk: false })).blob();
 }
 
 /** Gives a function that makes a signal and aborts the one before, so that only the newest answer is shown. */

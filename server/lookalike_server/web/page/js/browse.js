@@ -30,7 +30,7 @@ async function loadMore() {
     noteFields(page.items);
     grid.show(items);
     more.hidden = !after;
-    if (total && items.length) caption.textContent = `${counted(total.count, "picture")}. Click one to search with it.`;
+    if (total && items.length) caption.textContent = `${counted(total.count, "picture")}. Click one to add it to the search.`;
     if (items.length || after) notices.replaceChildren();
     else if (chosen.where) notices.replaceChildren(notice("search", "Nothing passes the filter", "Remove a condition to see more."));
     else notices.replaceChildren(invitation("This collection is empty"));

@@ -43,7 +43,7 @@ async function loadMore() {
     pageToken = page.nextPageToken;
     more.hidden = !pageToken;
     const groups = list.children.length;
-    if (groups) caption.textContent = `${counted(groups, "group")}${pageToken ? " so far" : ""}, each with its best picture first.`;
+    if (groups) caption.textContent = `${counted(groups, "group")}${pageToken ? " so far" : ""} of duplicates. The best picture comes first.`;
     notices.replaceChildren(groups || pageToken ? "" : notice("right", "No duplicates", "No two are the same file, or copies of one picture."));
   } catch (error) {
     if (!signal.aborted) notices.replaceChildren(failed(error, restart));

@@ -19,13 +19,19 @@ export class Grid {
     watch(["pointed"], () => this.#tiles.forEach((each, id) => each.classList.toggle("pointed", id === state.pointed)));
   }
 
-  show(items, badge = () => "") {
+  /** Hits are numbered from 1 if `ranked`, and the numbers of those that are `own` stand out. */
+  show(items, { ranked = false, own = () => false } = {}) {
     const focused = [...this.element.children].findIndex((each) => each.contains(document.activeElement));
     const before = new Map(this.ofHits ? [...this.#tiles.values()].map((each) => [each, [each.offsetLeft, each.offsetTop]]) : []);
     this.#tiles = new Map(items.map((item) => [item.id, this.#tiles.get(item.id) ?? tile(item, { isHit: this.ofHits })]));
     const tiles = [...this.#tiles.values()];
-    this.element.replaceChildren(...tiles);
-    tiles.forEach((each, place) => ($(".badge", each).textContent = badge(items[place], place)));
+    const present = [...this.element.children];
+    if (present.every((each, place) => each === tiles[place])) this.element.append(...tiles.slice(present.length));
+    else this.element.replaceChildren(...tiles);
+    for (const [place, each] of ranked ? tiles.entries() : []) {
+      $(".badge", each).textContent = place + 1;
+      $(".badge", each).classList.toggle("own", own(items[place]));
+    }
     if (this.ofHits) tiles.forEach(showMark);
     if (!calm.matches) for (const each of tiles) if (before.has(each)) glide(each, before.get(each));
     // The focus keeps its place, and so falls on the next picture to judge.

@@ -59,5 +59,6 @@ watch(["pointed"], () => {
   peek.hidden = !point || !plot.matches(":hover");
   if (!point) return;
   ring.setAttribute("transform", `translate(${x(point)} ${y(point)})`);
+  peek.classList.toggle("above", point.a + point.b < 1);
   if (!peek.hidden) peek.replaceChildren(thumbnail(point.hit.id));
 });

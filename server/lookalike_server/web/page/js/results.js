@@ -14,7 +14,7 @@ import { leaning, pointsOf } from "./tradeoff.js";
 const PAGE = 40;
 const SUGGESTIONS = 6;
 // The ends of the fronts rank last, so the plot needs all of a ranker's candidates.
-const PLOTTED = 1500;
+const PLOTTED = 1200;
 
 const [section, more, slider] = [$("#results"), $("#results .more"), $("#balance")];
 const columns = [$("#first"), $("#second")].map((element) => ({ element, grid: new Grid($(".grid", element), { ofHits: true }) }));
@@ -65,18 +65,19 @@ function show() {
   suggestions.show(first?.suggestions ?? []);
   $("#tradeoff").hidden = !first?.points.length;
   drawPlot(first?.points ?? [], ids[0], balance);
-  slider.ariaValueText = $("#leaning").textContent = ["Like A", "Mostly A", "Both", "Mostly B", "Like B"][
-    2 + Math.sign(balance - 0.5) * (balance % 1 ? 1 : 2)
-  ];
+  const words = { 0: "Like A", 0.5: "Like both", 1: "Like B" }[balance] ?? (balance < 0.5 ? "Mostly A" : "Mostly B");
+  slider.ariaValueText = $("#leaning").textContent = words;
 }
 
 /** `others` holds the ids in the other column, if there is one. */
 function showColumn({ element, grid }, answer, hits, others) {
   element.hidden = !answer && grid !== columns[0].grid;
-  const own = (hit) => others && !others.has(hit.id);
-  grid.show(hits, (hit, place) => `${place + 1}${own(hit) ? " · only here" : ""}`);
-  const caption = hits.length ? ["Ranked by ", h("strong", {}, answer.ranker)] : [];
-  if (hits.length) caption.push(others ? `. ${hits.filter(own).length} of ${hits.length} are only here.` : ". Mark hits right or wrong to improve it.");
+  const own = (hit) => others?.has(hit.id) === false;
+  grid.show(hits, { ranked: true, own });
+  const remark = others
+    ? [" ", h("span", { class: "badge own" }, `${hits.filter(own).length} only here`)]
+    : [". Mark hits to improve it."];
+  const caption = hits.length ? ["Ranked by ", h("strong", {}, answer.ranker), ...remark] : [];
   $(".caption", element).replaceChildren(...caption);
   const nothing = () => notice("search", "No hits", "No other picture passes the filter and your marks.");
   $(".notice-place", element).replaceChildren(...(!answer || hits.length ? [] : [answer.error ? failed(answer.error, search) : nothing()]));

@@ -32,7 +32,7 @@ export function tile(item, { isHit }) {
       "data-id": id,
       onpointerenter: () => update({ pointed: id }),
       onpointerleave: () => update({ pointed: null }),
-      onfocusin: () => update({ pointed: id }),
+      onfocusin: (event) => event.target.matches(":focus-visible") && update({ pointed: id }),
       onfocusout: () => update({ pointed: null }),
       onkeydown: (event) => event.ctrlKey || event.metaKey || event.altKey || event.repeat || keys[event.key.toLowerCase()]?.(),
     },
