@@ -215,3 +215,18 @@ def test_items_without_pictures_are_searched_by_name_and_fit_a_phone(page, serve
     page.get_by_text("00002").click()
     shows(vectors.search(like=Id("00002")))
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
+
+
+def test_a_dropped_folder_adds_the_pictures_in_and_below_it(page, server, expect, tmp_path):
+    (tmp_path / "below").mkdir()
+    for seed, name in enumerate(["a.png", "below/a.png", "below/B.PNG", ".hidden.png", "notes.txt"]):
+        (tmp_path / name).write_bytes(png(seed))
+    folder = server.create_collection("folder")
+    page.goto(f"{server.url}/#collection=folder")
+    expect(page.get_by_text("This collection is empty")).to_be_visible()
+    drag = {"x": 600, "y": 400, "data": {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}}
+    devtools = page.context.new_cdp_session(page)
+    for step in "dragEnter", "dragOver", "dragOver", "drop":
+        devtools.send("Input.dispatchDragEvent", {"type": step, **drag})
+    expect(page.locator("#adding")).to_contain_text("Added 3 photos")
+    assert sorted(item.id.rpartition("/")[2] for item in folder.items()) == ["B.PNG", "a.png", "a.png"]
