@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import archive, busy, indexing, markdown, quality, search
+from benchmarks import archive, busy, cluster, indexing, markdown, quality, search
 from benchmarks.peers import GRAPH_PEERS, PEERS
 from benchmarks.serving import serving
 from benchmarks.workload import Workload
@@ -26,6 +26,7 @@ NEEDS = {
     "busy": [VECTORS, "corel10k"],
     "indexing": ["corel1k"],
     "archive": ["corel10k"],
+    "dask": ["corel1k"],
     "precision": ["corel10k"],
     "quality": [VECTORS, "miml"],
 }
@@ -44,7 +45,7 @@ def parse() -> argparse.Namespace:
     flag("--graph-limit", type=count, default=100_000, help="search: the most items for the peers that build HNSW")
     flag("--force-index", action="store_true", help="search and busy: use the approximate index at every size")
     flag("--busy-seconds", type=float, default=15, help="busy: how long to search, idle and then busy")
-    flag("--photos", type=count, default=1000, help="indexing: small photos; busy: photos stored beforehand")
+    flag("--photos", type=count, default=1000, help="indexing, dask: small photos; busy: photos stored beforehand")
     flag("--camera-photos", type=count, default=128, help="indexing: 12-megapixel photos")
     flag("--preset", default="classic", help="archive: the features")
     flag("--precision-photos", type=count, default=3000, help="precision: photos of Corel-10K")
@@ -104,6 +105,8 @@ def main() -> None:
         indexing.speed(data / "corel1k", flags.photos, flags.camera_photos, flags.seed)
     if "archive" in flags.parts:
         archive.run(data / "corel10k", flags.preset)
+    if "dask" in flags.parts:
+        cluster.run(data / "corel1k", flags.photos, flags.seed)
     if "precision" in flags.parts:
         indexing.precision(data / "corel10k", flags.precision_photos, flags.seed)
     if "quality" in flags.parts:

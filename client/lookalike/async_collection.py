@@ -14,7 +14,7 @@ from lookalike.duplicates import DuplicateGroup, list_duplicates
 from lookalike.errors import UnavailableError, invalid
 from lookalike.examples import Ids, id_list
 from lookalike.exporting import export_pages
-from lookalike.folder_sync import Confirm, FolderSync
+from lookalike.folder_sync import Confirm, FolderSync, Sender
 from lookalike.hits import Hits
 from lookalike.importing import Records, import_records
 from lookalike.items import Item, StoredItem
@@ -66,11 +66,13 @@ class AsyncCollection:
         confirm: Confirm = False,
         dry_run: bool = False,
         progress: Progress | None = None,
+        send: Sender | None = None,
     ) -> AddReport:
         """Brings the collection into step with one or more folders. The pictures' absolute paths are their ids.
 
         Unchanged files are not read, and moved ones keep their items. `metadata` is a table that describes the files.
         `prune` drops the items whose files are gone; a large share needs `confirm`. `dry_run` only reports.
+        `send` takes the place of uploading the new files, as `lookalike_server.cluster.dask_workers` does.
         """
         await self.info()
         several = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
@@ -79,7 +81,7 @@ class AsyncCollection:
         if dry_run:
             return sync.foresee()
         sync.ask_about_losses(confirm)
-        return await sync.apply(progress)
+        return await sync.apply(progress, send)
 
     async def get(self, ids: Ids, *, with_vectors: bool = False, with_copies: bool = False) -> list[StoredItem]:
         """The items in the order asked for. Ids that do not exist are left out."""

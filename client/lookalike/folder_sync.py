@@ -1,7 +1,7 @@
 """Brings a collection into step with folders. All is worked out before anything is written."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from lookalike.async_collection import AsyncCollection
 
 Confirm = bool | Callable[[str], bool]
+# Stores items in the named collection, and counts them in the report. One without an image only brings metadata.
+Sender = Callable[[Connection, str, Iterable[Item], AddReport, Progress | None], Awaitable[object]]
 
 _PER_CALL = 2000
 
@@ -149,7 +151,7 @@ class FolderSync:
                     "pass confirm=True or --yes.",
                 )
 
-    async def apply(self, progress: Progress | None) -> AddReport:
+    async def apply(self, progress: Progress | None, send: Sender | None) -> AddReport:
         report, name = self.report, self.collection.name
         for moves in self._move_batches():
             request = pb.MoveItemsRequest(collection=name, moves=moves)
@@ -160,7 +162,8 @@ class FolderSync:
         failed = (await self.collection.add(arrivals)).failed if arrivals else []
         report.failed += failed
         report.moved = len(self._moves.sources) - len(self._edited) - len(failed)
-        await add_items(self.connection, name, self._items(), report, progress, lasting=True)
+        send = send or partial(add_items, lasting=True)
+        await send(self.connection, name, self._items(), report, progress)
         await self._prune()
         return report
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from lookalike.pictures import unreadable
 from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import note, plain
 from lookalike_server.cli.table_flags import add_table_flags, note_unmatched, table_from
+from lookalike_server.cluster import dask_workers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--yes", action="store_true", help="prune without asking, even a large share")
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
     parser.add_argument("--json", action="store_true", help="print the whole report as JSON")
+    parser.add_argument("--dask", metavar="SCHEDULER", help="have this Dask cluster's workers read and extract")
     add_table_flags(parser)
     add_server_flags(parser)
 
@@ -33,7 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
     table, name = table_from(arguments), arguments.collection
     may_be_gone = arguments.prune and (arguments.yes or arguments.dry_run)
     check_paths([*([] if may_be_gone else arguments.paths), *([arguments.metadata] if table else [])])
-    with connected(arguments, creating=not arguments.dry_run) as client:
+    workers = nullcontext() if arguments.dask is None or arguments.dry_run else dask_workers(arguments.dask)
+    with workers as send, connected(arguments, creating=not arguments.dry_run) as client:
         collection = client.collection(name) if arguments.dry_run else open_or_create(client, name, arguments.preset)
         report = add_with_progress(
             collection,
@@ -42,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
             prune=arguments.prune,
             confirm=arguments.yes or _ask,
             dry_run=arguments.dry_run,
+            send=send,
         )
     if arguments.json:
         lists = {"failed": list(map(asdict, report.failed)), "unmatched": list(map(asdict, report.unmatched))}
