@@ -41,7 +41,7 @@ $(BIN)/python:
 .venv/.run: EXTRAS = heif
 .venv/.test: EXTRAS = heif,test
 .venv/.lint: EXTRAS = heif,test,lint
-.venv/.slow: EXTRAS = heif,test,torch,peers,browser
+.venv/.slow: EXTRAS = heif,test,torch,dask,peers,browser
 .venv/.bench: EXTRAS = bench
 .venv/.bench .venv/.run .venv/.test .venv/.lint .venv/.slow: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[$(EXTRAS)]'
