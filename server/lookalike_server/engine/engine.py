@@ -1,5 +1,6 @@
 """Puts the engine's parts together."""
 
+import re
 import threading
 from collections.abc import Sequence
 
@@ -30,9 +31,9 @@ class Engine:
         self.stopping = threading.Event()
         self.limits = limits = settings.limits
         self.registry = Registry(plugins, settings.presets)
-        self._backend = instantiate(
-            self.registry.backends, settings.backend_url.partition(":")[0], settings.backend_options
-        )
+        # Errors quote the name, so it must stop short of any password, even in text that is no URL.
+        scheme = re.split(r"[:=@]", settings.backend_url)[0]
+        self._backend = instantiate(self.registry.backends, scheme, settings.backend_options)
         self._backend.open(settings.backend_url)
         # Work is spread over the cores a request or a picture at a time; BLAS threads on top would only contend.
         self._blas_threads = threadpool_limits(1)

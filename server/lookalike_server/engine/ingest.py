@@ -111,6 +111,9 @@ class Ingest:
             if new.vector is not None:
                 return self._vector_record(new.vector, reader.info, pipeline)
         except RefusalError as refusal:
+            # The backend's failure, not the item's.
+            if refusal.reason == Reason.UNAVAILABLE:
+                raise
             return refusal
         return None
 

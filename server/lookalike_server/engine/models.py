@@ -112,7 +112,9 @@ class Models:
                 arrays = self._load(view, model, _stamp(info)).arrays
             try:
                 with self._backend.write(info.name) as transaction:
-                    if transaction.info.uid == info.uid:
+                    # Another server may have fitted it meanwhile, to the same items or later ones.
+                    stored = transaction.info.models.get(model.name)
+                    if transaction.info.uid == info.uid and (stored is None or stored.turnover < info.turnover):
                         transaction.put_model(model.name, arrays, _stamp(info))
             except RefusalError as refusal:
                 # On a full disk searches go on, with the model in memory.
