@@ -1,6 +1,7 @@
 """SearchService."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from lookalike.values import write_fields
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.search import request as engine
 from lookalike_server.engine.wording import invalid
+from lookalike_server.rpc.load import SMALL_BYTES
 from lookalike_server.rpc.messages import failure_message, fields_from, picture_message
 from lookalike_server.rpc.service import Service
 from lookalike_server.rpc.streams import read_ahead
@@ -32,18 +34,31 @@ class SearchService(Service, SearchServiceServicer):
                     raise
                 return pb.SearchStreamResponse(failure=failure_message(refusal))
 
-        running: set[asyncio.Task[pb.SearchStreamResponse]] = set()
+        running: set[asyncio.Task[pb.SearchStreamResponse | None]] = set()
+        unanswered: deque[pb.SearchStreamRequest] = deque()
+        has_large_replies = False
 
-        async def start(request: pb.SearchStreamRequest) -> asyncio.Task[pb.SearchStreamResponse]:
-            running.add(task := asyncio.create_task(result(request)))
+        async def early(request: pb.SearchStreamRequest) -> pb.SearchStreamResponse | None:
+            """A reply that waits for its turn counts against no limit, so large ones are made only in their turn."""
+            nonlocal has_large_replies
+            if not has_large_replies and (response := await result(request)).ByteSize() <= SMALL_BYTES:
+                return response
+            has_large_replies = True
+            return None
+
+        async def start(request: pb.SearchStreamRequest) -> asyncio.Task[pb.SearchStreamResponse | None]:
+            unanswered.append(request)
+            running.add(task := asyncio.create_task(early(request)))
             return task
 
         try:
             async with read_ahead(request_iterator, start, self._engine.settings.workers) as results:
                 async for task in results:
-                    response = await task
+                    response = await task or await result(unanswered[0])
+                    unanswered.popleft()
                     running.discard(task)
                     yield response
+                    del response
         finally:
             for task in running:
                 if not task.cancel() and not task.cancelled():
@@ -66,6 +81,7 @@ class SearchService(Service, SearchServiceServicer):
             del request
             response, search = await self._run(self._answer, search)
             yield pb.SessionResponse(answer=response)
+            del response
 
     def _answer(self, search: engine.Search) -> tuple[pb.SearchResponse, engine.Search]:
         answer, search = self._engine.searcher.search(search)
