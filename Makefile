@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run test test-slow bench lint protos check-protos
+.PHONY: run test test-slow stress bench lint protos check-protos
 
 # IMAGES is read from the environment by the shell, so that any folder name stays one word.
 run: .venv/.run
@@ -13,6 +13,9 @@ test: .venv/.test
 
 test-slow: .venv/.slow
 	$(BIN)/pytest -m slow $(ARGS)
+
+stress: .venv/.test
+	$(BIN)/pytest tests/stress -m stress --capture=no --verbose $(ARGS)
 
 # Without PostgreSQL the benchmark goes on, and says that it was not measured.
 bench: .venv/.bench
