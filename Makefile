@@ -11,7 +11,9 @@ run: .venv/.run
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
 
+# Without PostgreSQL its tests are skipped, or fail if CI=true.
 test-slow: .venv/.slow
+	@scripts/install_postgres.sh >&2 || true
 	$(BIN)/pytest -m slow $(ARGS)
 
 stress: .venv/.test
@@ -43,8 +45,8 @@ $(BIN)/python:
 
 .venv/.run: EXTRAS = heif
 .venv/.test: EXTRAS = heif,test
-.venv/.lint: EXTRAS = heif,test,lint
-.venv/.slow: EXTRAS = heif,test,torch,dask,peers,browser
+.venv/.lint: EXTRAS = heif,test,lint,postgres
+.venv/.slow: EXTRAS = heif,test,torch,dask,peers,browser,postgres
 .venv/.bench: EXTRAS = bench
 .venv/.bench .venv/.run .venv/.test .venv/.lint .venv/.slow: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[$(EXTRAS)]'

@@ -18,37 +18,63 @@ class PostgresUnavailableError(Exception):
     pass
 
 
+class Postgres:
+    """It listens only on a socket in a private folder, so it needs no password."""
+
+    def __init__(self, folder, settings):
+        self.data, self._log = Path(folder, "data"), Path(folder, "log")
+        settings = {**settings, "listen_addresses": "", "unix_socket_directories": folder, "port": 5432}
+        self._flags = [f"--{name}={value}" for name, value in settings.items()]
+        self._popen = {"cwd": folder, **_owner_of(folder)}
+        self._place = f"host={quote(folder)}&port=5432"
+        self.url = self.url_of("postgres")
+        initdb = [PROGRAMS / "initdb", self.data, "--username=postgres", "--auth=trust", "--no-locale", "--no-sync"]
+        try:
+            failed = self._spawn([*initdb, "--encoding=UTF8"]).wait()
+        except PermissionError:
+            raise PostgresUnavailableError(f"PostgreSQL's user may not run the programs in {PROGRAMS}.") from None
+        if failed:
+            raise PostgresUnavailableError(f"initdb failed: {self._log.read_text()}")
+
+    def url_of(self, database, user="postgres"):
+        return f"postgresql://{user}@/{database}?{self._place}"
+
+    def start(self):
+        self._server = self._spawn([PROGRAMS / "postgres", "-D", self.data, *self._flags])
+        deadline = time.monotonic() + _START_SECONDS
+        while subprocess.run([PROGRAMS / "pg_isready", "--quiet", "--dbname", self.url]).returncode:
+            if self._server.poll() is not None or time.monotonic() > deadline:
+                raise PostgresUnavailableError(f"PostgreSQL did not start: {self._log.read_text()}")
+            time.sleep(0.05)
+
+    def crash(self):
+        """Stops at once, with no checkpoint, so the next start must recover."""
+        self._server.send_signal(signal.SIGQUIT)
+        self._server.wait()
+
+    def _spawn(self, command):
+        with self._log.open("a") as output:
+            return subprocess.Popen(command, stdout=output, stderr=output, **self._popen)
+
+
 @contextmanager
-def running_postgres(**settings):
-    """Gives the URL of an empty database. It listens only on a socket in a private folder, so it needs no password."""
+def postgres_server(**settings):
     if not (PROGRAMS / "postgres").exists():
         raise PostgresUnavailableError("PostgreSQL is not installed. Run scripts/install_postgres.sh.")
     with tempfile.TemporaryDirectory(prefix="pg") as folder:
-        data, log = Path(folder, "data"), Path(folder, "log")
-        settings = {**settings, "listen_addresses": "", "unix_socket_directories": folder, "port": 5432}
-        flags = [f"--{name}={value}" for name, value in settings.items()]
-        url = f"postgresql://postgres@/postgres?host={quote(folder)}&port=5432"
-        with log.open("w") as output:
-            popen = {"cwd": folder, "stdout": output, "stderr": output, **_owner_of(folder)}
-            initdb = [PROGRAMS / "initdb", data, "--username=postgres", "--auth=trust", "--no-locale", "--no-sync"]
-            try:
-                failed = subprocess.run([*initdb, "--encoding=UTF8"], **popen).returncode
-            except PermissionError:
-                raise PostgresUnavailableError(f"PostgreSQL's user may not run the programs in {PROGRAMS}.") from None
-            if failed:
-                raise PostgresUnavailableError(f"initdb failed: {log.read_text()}")
-            server = subprocess.Popen([PROGRAMS / "postgres", "-D", data, *flags], **popen)
+        server = Postgres(folder, settings)
         try:
-            deadline = time.monotonic() + _START_SECONDS
-            while subprocess.run([PROGRAMS / "pg_isready", "--quiet", "--dbname", url]).returncode:
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise PostgresUnavailableError(f"PostgreSQL did not start: {log.read_text()}")
-                time.sleep(0.05)
-            yield url
+            server.start()
+            yield server
         finally:
-            # Stops at once, with no checkpoint: the data is thrown away.
-            server.send_signal(signal.SIGQUIT)
-            server.wait()
+            server.crash()
+
+
+@contextmanager
+def running_postgres(**settings):
+    """Gives the URL of an empty database."""
+    with postgres_server(**settings) as server:
+        yield server.url
 
 
 def _owner_of(folder):

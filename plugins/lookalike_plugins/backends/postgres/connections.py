@@ -1,0 +1,161 @@
+"""Connects to the database, and lends connections for one transaction each."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from pgvector.psycopg import register_vector
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from lookalike_plugins.backends.postgres import schema
+from lookalike_plugins.backends.postgres.session import Row, Session, refusing, unavailable
+from lookalike_server.api import Reason, RefusalError, checkpoint
+
+BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+
+# The URL can change these. They find out a database that has vanished without closing its connections.
+_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+    "fallback_application_name": "lookalike",
+}
+# The keepalives free the locks of a server that has vanished.
+_SETTINGS = """
+    SET jit = off; SET work_mem = '32MB'; SET random_page_cost = 1.1; SET max_parallel_workers_per_gather = 0;
+    SET ivfflat.iterative_scan = relaxed_order;
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config('search_path', 'lookalike,' || extnamespace::regnamespace, false)
+    FROM pg_extension WHERE extname = 'vector'
+"""
+# Turns bound the connections, so the pool need not.
+_POOL_SIZE = 4096
+_IDLE_SECONDS = 60
+# The pool's pauses double until it gives up. It starts again with the next call, so this bounds the time to recover.
+_RECONNECT_SECONDS = 1
+
+
+class Connections:
+    """A thread takes a turn for its first connection only, so a view inside a write never waits for another's.
+
+    Writers wait for one another, so they have turns of their own and cannot starve searches.
+    """
+
+    def __init__(self, url: str, turns: int, wait_seconds: float) -> None:
+        self._arguments = {**_DEFAULTS, **_parsed(url), "autocommit": True, "prepare_threshold": None}
+        self._wait_seconds = wait_seconds
+        self._turns = {begin: threading.Semaphore(turns) for begin in (BEGIN_READ, BEGIN_WRITE)}
+        self._held: Counter[int] = Counter()
+        self._lock = threading.Lock()
+        with self._connect() as connection:
+            schema.prepare(Session(connection))
+        self._pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
+            kwargs=self._arguments,
+            min_size=1,
+            max_size=_POOL_SIZE,
+            name="lookalike",
+            configure=_configure,
+            max_idle=_IDLE_SECONDS,
+            reconnect_timeout=_RECONNECT_SECONDS,
+            open=True,
+        )
+
+    def close(self) -> None:
+        self._pool.close()
+
+    @contextmanager
+    def transaction(self, begin: str, first: str = "") -> Iterator[tuple[Session, list[Row]]]:
+        """Commits unless it raises. Also gives the rows of `first`, which shares a round trip with `begin`."""
+        with self._turn(begin):
+            session, rows = self._begin(f"{begin}; {first}")
+            try:
+                yield session, rows
+                if begin == BEGIN_WRITE:
+                    # COMMIT would roll back without a word.
+                    if session.connection.info.transaction_status != TransactionStatus.INTRANS:
+                        raise unavailable("the write was interrupted")
+                    session.script("COMMIT")
+            finally:
+                self._give_back(session)
+
+    @contextmanager
+    def apart(self) -> Iterator[Session]:
+        """A connection for long work, which takes no turn."""
+        with self._connect() as connection:
+            with refusing():
+                _configure(connection)
+            yield Session(connection)
+
+    def _connect(self) -> psycopg.Connection[Row]:
+        try:
+            return psycopg.connect(**self._arguments)
+        except psycopg.Error as error:
+            cause = " ".join(str(error).split())
+            raise RefusalError(Reason.UNAVAILABLE, f"Cannot connect to PostgreSQL: {cause}") from None
+
+    @contextmanager
+    def _turn(self, begin: str) -> Iterator[None]:
+        thread = threading.get_ident()
+        is_first = thread not in self._held
+        while is_first and not self._turns[begin].acquire(timeout=0.1):
+            checkpoint()
+        with self._lock:
+            self._held[thread] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._held -= Counter([thread])
+            if is_first:
+                self._turns[begin].release()
+
+    def _begin(self, statements: str) -> tuple[Session, list[Row]]:
+        """Passes over connections that broke while idle, as all do at a restart."""
+        deadline = time.monotonic() + self._wait_seconds
+        while (left := deadline - time.monotonic()) > 0:
+            checkpoint()
+            try:
+                session = Session(self._pool.getconn(min(left, _RECONNECT_SECONDS)))
+            except PoolTimeout:
+                continue
+            try:
+                return session, session.script(statements)
+            except BaseException as error:
+                was_broken = isinstance(error, RefusalError) and session.connection.broken
+                self._give_back(session)
+                if not was_broken:
+                    raise
+        raise unavailable("it takes no connection")
+
+    def _give_back(self, session: Session) -> None:
+        with suppress(psycopg.Error):
+            session.connection.rollback()
+        self._pool.putconn(session.connection)
+
+
+def _configure(connection: psycopg.Connection[Row]) -> None:
+    connection.execute(_SETTINGS)
+    register_vector(connection)
+
+
+def _parsed(url: str) -> dict[str, Any]:
+    """libpq quotes what it cannot parse, and takes part of a password with @ or / for a host, which errors name."""
+    authority, _, rest = url.partition("://")[2].partition("/")
+    if authority.count("@") <= 1 and "@" not in rest.partition("?")[0]:
+        with suppress(psycopg.Error, UnicodeError):
+            return conninfo_to_dict(url)
+    raise RefusalError(
+        Reason.INVALID_ARGUMENT,
+        "The backend's URL cannot be read. Write postgresql://user:password@host:port/database, with any of "
+        "@ / ? % and spaces in its parts percent-encoded.",
+    )

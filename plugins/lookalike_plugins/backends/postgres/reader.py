@@ -1,0 +1,84 @@
+"""What views and transactions both read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lookalike_plugins.backends.postgres import terms
+from lookalike_plugins.backends.postgres.cache import Cache
+from lookalike_plugins.backends.postgres.catalogue import Header
+from lookalike_plugins.backends.postgres.codec import place_of, unpack_item, unpack_regions, unpack_vectors
+from lookalike_plugins.backends.postgres.session import Session, key_list
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Reader, RegionBatch
+
+# A search asks for the same few items several times.
+_RECENT_ITEMS = 2048
+
+
+class PostgresReader(Reader):
+    def __init__(self, session: Session, name: str, header: Header, cache: Cache) -> None:
+        self._session = session
+        self._name = name
+        self.header = header
+        self._number = header.number
+        self._cache = cache
+        # Keys from here on belong to a write that may be undone, and then they are given out again.
+        self._first_uncommitted = header.next_key
+        self._recent: dict[int, Item] = {}
+
+    @property
+    def info(self) -> CollectionInfo:
+        return self.header.info(self._name)
+
+    def find(self, ids: Sequence[str]) -> dict[str, int]:
+        if not ids:
+            return {}
+        places = {place_of(item_id): item_id for item_id in ids}
+        query = f"SELECT place, key FROM items_{self._number} WHERE place = ANY(%b::bytea[])"
+        keys = dict(self._session.run(query, list(places)))
+        return {item_id: keys[place] for place, item_id in places.items() if place in keys}
+
+    def find_digest(self, digest: bytes, limit: int) -> Indices:
+        query = f"SELECT key FROM items_{self._number} WHERE digest = %b ORDER BY key LIMIT %s"
+        return np.sort(self._session.keys(query, digest, limit))
+
+    def matching(self, where: Filter | None) -> Indices:
+        condition, values = terms.condition(where, self._number)
+        return np.sort(self._session.keys(f"SELECT key FROM items_{self._number} item WHERE {condition}", *values))
+
+    def items(self, keys: Indices) -> list[Item]:
+        wanted = keys.tolist()
+        found = {key: self._recent[key] for key in wanted if key in self._recent}
+        if missing := set(wanted).difference(found):
+            found |= {key: unpack_item(item) for key, item in self._column("items", "item", missing).items()}
+            if len(self._recent) + len(found) > _RECENT_ITEMS:
+                self._recent = {}
+            self._recent |= found
+        return [found[key] for key in wanted]
+
+    def vectors(self, keys: Indices) -> Floats:
+        return unpack_vectors(self._features("vector", keys), self.header.dimensions)
+
+    def regions(self, keys: Indices) -> RegionBatch | None:
+        if not self.header.region_dimensions:
+            return None
+        pictures = self._features("regions", keys)
+        return unpack_regions(pictures, self.header.region_dimensions) if all(pictures) else None
+
+    def working_copy(self, key: int) -> bytes | None:
+        ((copy,),) = self._session.run(f"SELECT copy FROM features_{self._number} WHERE key = %s", int(key))
+        return None if copy is None else bytes(copy)
+
+    def _features(self, column: str, keys: Indices, *, keep: bool = True) -> list[bytes]:
+        shelf, wanted = f"{self.header.uid} {column}", keys.tolist()
+        found = self._cache.get(shelf, wanted)
+        if missing := set(wanted).difference(found):
+            fresh = self._column("features", f"coalesce({column}, '')", missing)
+            if keep:
+                self._cache.put(shelf, {key: each for key, each in fresh.items() if key < self._first_uncommitted})
+            found |= fresh
+        return [found[key] for key in wanted]
+
+    def _column(self, table: str, column: str, keys: set[int]) -> dict[int, bytes]:
+        query = f"SELECT key, {column} FROM {table}_{self._number} WHERE key = ANY(%s::bigint[])"
+        return dict(self._session.run(query, key_list(keys)))

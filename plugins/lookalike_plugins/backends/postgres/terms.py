@@ -1,0 +1,98 @@
+"""Fields as terms, and filters as conditions on them.
+
+A term is a hash of a field's name, a byte for the kind of value, and the value in bytes that sort as it does. So
+every test is an equality or a range of bytes, which no collation or cast can bend. A list has a term for each element,
+and one for itself. B-trees take only so many bytes, so a term is stored as a head and a tail.
+"""
+
+import hashlib
+import struct
+from collections.abc import Iterator
+
+from lookalike_plugins.backends.postgres.codec import pack
+from lookalike_server.api import Filter, Metadata, Value
+from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
+
+_HEAD = 256
+# The planner tries every way to join the tests, which takes too long for more than a few.
+_MOST_JOINED = 6
+
+
+def rows_of(key: int, fields: Metadata) -> Iterator[tuple[int, bytes, bytes]]:
+    for name, value in fields.items():
+        prefix = _prefix(name)
+        for encoded in {_encoded(each) for each in [value, *(value if isinstance(value, list) else ())]}:
+            term = prefix + encoded
+            yield key, term[:_HEAD], term[_HEAD:]
+
+
+def condition(where: Filter | None, number: int) -> tuple[str, list[object]]:
+    """SQL that holds for the rows of a table `item` whose `key` passes, and its parameters."""
+    if where is None:
+        return "true", []
+    writer = _Writer(number)
+    text = writer.clause(where)
+    return (text if writer.tests <= _MOST_JOINED else f"({text}) IS TRUE"), writer.values
+
+
+def _prefix(field: str) -> bytes:
+    return hashlib.blake2b(field.encode(), digest_size=16).digest()
+
+
+def _encoded(value: Value) -> bytes:
+    if isinstance(value, list):
+        return b"l" + hashlib.sha256(pack([_encoded(element) for element in value])).digest()
+    if isinstance(value, str):
+        return b"t" + value.encode()
+    if isinstance(value, bool):
+        return b"b" + bytes([value])
+    # The nearest double, then how far a large integer is from it. Adding 0 turns −0 into 0.
+    nearest = float(value) + 0.0
+    (bits,) = struct.unpack(">Q", struct.pack(">d", nearest))
+    rest = value - int(nearest) if isinstance(value, int) else 0
+    return b"n" + struct.pack(">QH", bits ^ (2**64 - 1 if nearest < 0 else 2**63), rest + 2**15)
+
+
+class _Writer:
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self.values: list[object] = []
+        self.tests = 0
+
+    def clause(self, where: Filter) -> str:
+        match where:
+            case And():
+                return f"({' AND '.join(map(self.clause, where.clauses)) or 'true'})"
+            case Or():
+                return f"({' OR '.join(map(self.clause, where.clauses)) or 'false'})"
+            case Not():
+                return f"(NOT {self.clause(where.clause)})"
+            case Exists():
+                return self._within(_prefix(where.field), _prefix(where.field) + b"\xff")
+            case In():
+                prefix = _prefix(where.field)
+                return self._among([prefix + _encoded(value) for value in where.values])
+            case Compare():
+                prefix, bound = _prefix(where.field), _encoded(where.bound)
+                # With a zero byte added, a term is the least that sorts after it.
+                edge = prefix + bound + (b"\0" if where.operator in ("$gt", "$lte") else b"")
+                if where.operator in ("$gt", "$gte"):
+                    return self._within(edge, prefix + bytes([bound[0] + 1]))
+                return self._within(prefix + bound[:1], edge)
+
+    def _among(self, terms: list[bytes]) -> str:
+        if all(len(term) < _HEAD for term in terms):
+            return self._test("head = ANY(%b::bytea[])", terms)
+        heads = [term[:_HEAD] for term in terms]
+        return self._test("head = ANY(%b::bytea[]) AND head || tail = ANY(%b::bytea[])", heads, terms)
+
+    def _within(self, start: bytes, stop: bytes) -> str:
+        if max(len(start), len(stop)) <= _HEAD:
+            return self._test("head >= %b AND head < %b", start, stop)
+        test = "head BETWEEN %b AND %b AND head || tail >= %b AND head || tail < %b"
+        return self._test(test, start[:_HEAD], stop[:_HEAD], start, stop)
+
+    def _test(self, test: str, *values: object) -> str:
+        self.values += values
+        self.tests += 1
+        return f"EXISTS (SELECT FROM terms_{self._number} term WHERE term.key = item.key AND {test})"

@@ -1,0 +1,142 @@
+"""Writes to one collection, whose row is locked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lookalike_plugins.backends.postgres import catalogue, change_log, terms
+from lookalike_plugins.backends.postgres.cache import Cache
+from lookalike_plugins.backends.postgres.catalogue import Header
+from lookalike_plugins.backends.postgres.codec import FLOAT, pack, pack_arrays, pack_regions, place_of
+from lookalike_plugins.backends.postgres.index import Index
+from lookalike_plugins.backends.postgres.reader import PostgresReader
+from lookalike_plugins.backends.postgres.session import Session, key_list
+from lookalike_server.api import Arrays, Filter, Indices, Item, ModelStamp, Record, Transaction
+
+_AT_ONCE = 1024
+
+
+class PostgresTransaction(PostgresReader, Transaction):
+    """Updates come one by one, so they are gathered and sent together. Its owner calls `finish` before committing."""
+
+    def __init__(self, session: Session, name: str, header: Header, cache: Cache) -> None:
+        super().__init__(session, name, header, cache)
+        self._first_revision = header.revision
+        self._entries: list[tuple[int, str]] = []
+        self._updated: dict[int, Item] = {}
+
+    def finish(self) -> None:
+        self._send_updates()
+        if self._entries:
+            change_log.append(self._session, self.header, self._entries)
+        if self.header.revision != self._first_revision:
+            catalogue.save(self._session, self._name, self.header)
+
+    def matching(self, where: Filter | None) -> Indices:
+        self._send_updates()
+        return super().matching(where)
+
+    def items(self, keys: Indices) -> list[Item]:
+        return [self._updated.get(key, item) for key, item in zip(keys.tolist(), super().items(keys), strict=True)]
+
+    def put(self, records: Sequence[Record]) -> None:
+        if not records:
+            return
+        header, number = self.header, self._number
+        vectors = np.array([record.features.vector for record in records], FLOAT)
+        self._fix_dimensions(records, vectors.shape[1])
+        self.delete(np.fromiter(self.find([record.item.id for record in records]).values(), np.int64))
+
+        keys = range(header.next_key, header.next_key + len(records))
+        items = {key: record.item for key, record in zip(keys, records, strict=True)}
+        rows = ((key, place_of(item.id), item.digest, pack(item)) for key, item in items.items())
+        self._session.copy(f"items_{number}", ["int8", "bytea", "bytea", "bytea"], rows)
+        features = (
+            (key, vector.tobytes(), pack_regions(record.features.regions), record.working_copy)
+            for key, vector, record in zip(keys, vectors, records, strict=True)
+        )
+        self._session.copy(f"features_{number}", ["int8", "bytea", "bytea", "bytea"], features)
+        self._add_terms(items)
+        if header.index:
+            Index.of(self._session, header, self._cache).add(np.array(keys), vectors)
+
+        header.next_key = keys.stop
+        header.count += len(records)
+        header.turnover += len(records)
+        self._note([(key, item.id) for key, item in items.items()])
+
+    def update(self, key: int, item: Item) -> None:
+        (old,) = self.items(np.array([key]))
+        self._updated[int(key)] = replace(old, metadata=item.metadata, version=item.version)
+        self._note([(int(key), old.id)])
+        if len(self._updated) >= _AT_ONCE:
+            self._send_updates()
+
+    def rename(self, ids: Mapping[int, str]) -> None:
+        self._send_updates()
+        renamed = {}
+        for key, item in zip(map(int, ids), self.items(np.fromiter(ids, np.int64)), strict=True):
+            renamed[key] = replace(item, id=ids[key])
+            self._note([(key, item.id), (key, ids[key])])
+        self._rewrite(renamed)
+
+    def delete(self, keys: Indices) -> None:
+        header = self.header
+        tables = [f"{table}_{self._number}" for table in ("items", "features", "terms")]
+        tables += [f"index_{header.index.number}"] if header.index else []
+        for start in range(0, len(keys), _AT_ONCE):
+            self._send_updates()
+            part = keys[start : start + _AT_ONCE]
+            self._note([(key, item.id) for key, item in zip(part.tolist(), self.items(part), strict=True)])
+            for table in tables:
+                self._session.run(f"DELETE FROM {table} WHERE key = ANY(%s::bigint[])", key_list(part.tolist()))
+        header.count -= len(keys)
+        header.turnover += len(keys)
+
+    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None:
+        self._session.run(
+            "INSERT INTO arrays VALUES (%s, %b, %b) ON CONFLICT (owner, name) DO UPDATE SET content = excluded.content",
+            self._number,
+            place_of(name),
+            pack_arrays(arrays),
+        )
+        self.header.models[name] = stamp
+        self._note([])
+
+    def _send_updates(self) -> None:
+        updated, self._updated = self._updated, {}
+        if updated:
+            self._rewrite(updated)
+            self._session.run(f"DELETE FROM terms_{self._number} WHERE key = ANY(%s::bigint[])", key_list(updated))
+            self._add_terms(updated)
+
+    def _rewrite(self, items: Mapping[int, Item]) -> None:
+        self._session.run(
+            f"UPDATE items_{self._number} stored SET place = fresh.place, item = fresh.item "
+            "FROM unnest(%s::bigint[], %b::bytea[], %b::bytea[]) AS fresh (key, place, item) "
+            "WHERE stored.key = fresh.key",
+            key_list(items),
+            [place_of(item.id) for item in items.values()],
+            [pack(item) for item in items.values()],
+        )
+        self._recent |= {key: item for key, item in items.items() if key in self._recent}
+
+    def _add_terms(self, items: Mapping[int, Item]) -> None:
+        rows = (row for key, item in items.items() for row in terms.rows_of(key, item.fields))
+        self._session.copy(f"terms_{self._number}", ["int8", "bytea", "bytea"], rows)
+
+    def _fix_dimensions(self, records: Sequence[Record], dimensions: int) -> None:
+        """Stored vectors do not carry their length, so one of another length would spoil those read with it."""
+        header = self.header
+        regions = [record.features.regions for record in records]
+        region_lengths = {each.vectors.shape[1] for each in regions if each is not None}
+        region_lengths |= {header.region_dimensions} - {0}
+        if header.dimensions not in (0, dimensions) or len(region_lengths) > 1:
+            raise ValueError("The vectors of a collection must have one length, as must its regions'.")
+        header.dimensions = dimensions
+        header.region_dimensions = max(region_lengths, default=0)
+
+    def _note(self, entries: list[tuple[int, str]]) -> None:
+        self._entries += entries
+        self.header.revision = self._first_revision + 1

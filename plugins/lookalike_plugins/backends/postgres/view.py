@@ -1,0 +1,117 @@
+"""A snapshot of one collection: a read-only transaction at REPEATABLE READ."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+
+from lookalike_plugins.backends.postgres import change_log, terms
+from lookalike_plugins.backends.postgres.cache import Cache
+from lookalike_plugins.backends.postgres.catalogue import Header
+from lookalike_plugins.backends.postgres.codec import FLOAT, place_of, unpack_vectors
+from lookalike_plugins.backends.postgres.index import Index
+from lookalike_plugins.backends.postgres.reader import PostgresReader
+from lookalike_plugins.backends.postgres.scoring import Block, best, leading
+from lookalike_plugins.backends.postgres.session import Session
+from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View, checkpoint
+
+# With no more items than this for each that is wanted, an index saves nothing.
+_FEW_PER_WANTED = 3
+_BLOCK_BYTES = 2**23
+# One collection's vectors may take this share of the cache.
+_CACHE_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class _Whole:
+    """All of a collection's vectors, as they were at one turnover."""
+
+    turnover: int
+    block: Block
+
+    @property
+    def nbytes(self) -> int:
+        return self.block.nbytes
+
+
+class PostgresView(PostgresReader, View):
+    def __init__(self, session: Session, name: str, header: Header, cache: Cache, effort: float) -> None:
+        super().__init__(session, name, header, cache)
+        self._effort = effort
+
+    def count(self, where: Filter | None) -> int:
+        if where is None:
+            return self.header.count
+        condition, values = terms.condition(where, self._number)
+        return int(
+            self._session.run(f"SELECT count(*) FROM items_{self._number} item WHERE {condition}", *values)[0][0]
+        )
+
+    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Indices]:
+        header = self.header
+        if k <= 0 or not header.count:
+            return [np.empty(0, np.int64) for _ in probes]
+        if exact or header.index is None or header.count <= _FEW_PER_WANTED * k:
+            return self._closest(probes, k, self._all_blocks(where))
+        index = Index.of(self._session, header, self._cache)
+        shortlists = index.shortlists(probes, k, terms.condition(where, self._number), header.count, self._effort)
+        # Whatever the index lacks, a reply is short only of items. A zero probe is as close to one item as to any.
+        is_sound = np.array([len(keys) >= k for keys in shortlists], bool) & probes.any(axis=1)
+        scanned = iter(() if is_sound.all() else self._closest(probes[~is_sound], k, self._all_blocks(where)))
+        return [
+            self._closest(probe[None], k, self._blocks(keys))[0] if sound else next(scanned)
+            for probe, keys, sound in zip(probes, shortlists, is_sound, strict=True)
+        ]
+
+    def sample(self, size: int, seed: int) -> Indices:
+        keys = self.matching(None)
+        return np.random.default_rng(seed).choice(keys, min(size, len(keys)), replace=False)
+
+    def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
+        condition, values = terms.condition(where, self._number)
+        # With a zero byte added, a place is the least that sorts after it.
+        start = b"" if after is None else place_of(after) + b"\0"
+        query = f"SELECT key FROM items_{self._number} item WHERE place >= %b AND {condition} ORDER BY place LIMIT %s"
+        return np.array([key for (key,) in self._session.run(query, start, *values, limit)], np.int64)
+
+    def changes(self, since: int) -> list[Change] | None:
+        return change_log.read(self._session, self.header, since)
+
+    def model(self, name: str) -> Arrays:
+        query = "SELECT content FROM arrays WHERE owner = %s AND name = %b"
+        return safetensors.numpy.load(self._session.run(query, self._number, place_of(name))[0][0])
+
+    def _closest(self, probes: Floats, k: int, blocks: Iterator[Block]) -> list[Indices]:
+        leaders: list[tuple[Indices, Floats]] = [(np.empty(0, np.int64), np.empty(0))] * len(probes)
+        for block in blocks:
+            checkpoint()
+            for place, (keys, scores) in enumerate(leaders):
+                new_keys, new_scores = block.contenders(self.header.spec.metric, probes[place], k)
+                leaders[place] = leading(np.concatenate([keys, new_keys]), np.concatenate([scores, new_scores]), k)
+        return [best(self, keys, scores, k) for keys, scores in leaders]
+
+    def _all_blocks(self, where: Filter | None) -> Iterator[Block]:
+        """A small collection is kept as one block, until its features change."""
+        header = self.header
+        if where is not None or not self._fits_cache(header.count):
+            yield from self._blocks(self.matching(where))
+            return
+        shelf = header.uid, "all"
+        whole = self._cache.get(shelf, [0]).get(0)
+        if whole is None or whole.turnover != header.turnover:
+            keys = self.matching(None)
+            whole = _Whole(header.turnover, Block.of(keys, self.vectors(keys)))
+            self._cache.put(shelf, {0: whole})
+        yield whole.block
+
+    def _blocks(self, keys: Indices) -> Iterator[Block]:
+        # A long scan would push all else out of the cache.
+        keep, dimensions = self._fits_cache(len(keys)), self.header.dimensions
+        step = max(1, _BLOCK_BYTES // max(dimensions * FLOAT.itemsize, 512))
+        for start in range(0, len(keys), step):
+            part = keys[start : start + step]
+            yield Block.of(part, unpack_vectors(self._features("vector", part, keep=keep), dimensions))
+
+    def _fits_cache(self, count: int) -> bool:
+        return count * self.header.dimensions * FLOAT.itemsize <= _CACHE_SHARE * self._cache.most_bytes
