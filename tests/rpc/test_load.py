@@ -92,3 +92,14 @@ def test_a_client_moves_on_to_the_next_address(client, vectors, tmp_path):
     fill(vectors, 3)
     with Client([f"unix:{tmp_path}/none", client.address], patience=0) as either:
         assert either.collection(vectors.name).delete("00000") == 1
+
+
+def test_streams_that_send_nothing_keep_nobody_out(client, vectors):
+    fill(vectors, 3)
+    speak = threading.Event()
+    with grpc.insecure_channel(client.address) as channel, Client(client.address, patience=0) as hasty:
+        silent = [search_pb2_grpc.SearchServiceStub(channel).Session(iter(speak.wait, True)) for _ in range(30)]
+        with hasty.collection(vectors.name).session(like=Id("00000")) as session:
+            assert len(session.hits) == 2
+        speak.set()
+        assert [list(stream) for stream in silent] == [[]] * 30

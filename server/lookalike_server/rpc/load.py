@@ -1,6 +1,8 @@
 """Bounds how many calls are open, and the memory that their messages take."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -27,6 +29,7 @@ class Load:
         self.open = self.bytes = 0
         self._setting, self._most_open, self._most_bytes = setting, most_open, most_bytes
         self._turns = asyncio.Semaphore(_READERS)
+        self._last_large = -math.inf
         self._freed = asyncio.Event()
 
     def enter(self) -> None:
@@ -39,7 +42,10 @@ class Load:
 
     def check_room(self, size: int) -> None:
         """One message alone always fits."""
-        if size > SMALL_BYTES and self.bytes > SMALL_BYTES * self.open and self.bytes + size > self._most_bytes:
+        if size <= SMALL_BYTES:
+            return
+        self._last_large = time.monotonic()
+        if self.bytes > SMALL_BYTES * self.open and self.bytes + size > self._most_bytes:
             raise overloaded("large messages fill its memory", "bytes_in_flight")
 
     def charge(self, size: int) -> None:
@@ -56,7 +62,10 @@ class Load:
             async with asyncio.timeout(None if patient else _MOST_WAIT_SECONDS):
                 await self._turns.acquire()
         except TimeoutError:
-            raise overloaded("large messages are arriving", "bytes_in_flight") from None
+            if time.monotonic() - self._last_large < _MOST_WAIT_SECONDS:
+                raise overloaded("large messages are arriving", "bytes_in_flight") from None
+            # Those ahead are only silent.
+            return await receive()
         turn = [self._turns]
         timer = None
 
