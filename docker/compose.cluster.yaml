@@ -46,7 +46,7 @@ services:
       POSTGRES_USER: lookalike
       POSTGRES_PASSWORD: *password
     command: [postgres, -c, "shared_buffers=${SHARED_BUFFERS:-1GB}", -c, maintenance_work_mem=1GB]
-    # A parallel index build takes maintenance_work_mem from here.
+    # Parallel queries and index builds need more than Docker's 64 MB.
     shm_size: 2gb
     volumes:
       - database:/var/lib/postgresql/data
