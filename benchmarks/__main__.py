@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import archive, busy, cluster, indexing, markdown, quality, search
+from benchmarks import archive, busy, cluster, indexing, markdown, postgres, quality, search
 from benchmarks.peers import GRAPH_PEERS, PEERS
 from benchmarks.serving import serving
 from benchmarks.workload import Workload
@@ -29,6 +29,7 @@ NEEDS = {
     "dask": ["corel1k"],
     "precision": ["corel10k"],
     "quality": [VECTORS, "miml"],
+    "postgres": [VECTORS],
 }
 
 
@@ -40,10 +41,12 @@ def parse() -> argparse.Namespace:
     flag("--parts", nargs="+", choices=NEEDS, default=["search", "busy", "indexing"], help="what to measure")
     flag("--seed", type=int, default=0, help="chooses the items and the queries")
     flag("--sizes", nargs="+", type=count, default=[10_000, 100_000, 1_000_000], help="search; busy uses the largest")
-    flag("--queries", type=count, default=300, help="search and quality: for each case")
+    flag("--queries", type=count, default=300, help="search, quality and postgres (up to 100): for each case")
     flag("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="search: name none to skip them")
     flag("--graph-limit", type=count, default=100_000, help="search: the most items for the peers that build HNSW")
-    flag("--force-index", action="store_true", help="search and busy: use the approximate index at every size")
+    flag(
+        "--force-index", action="store_true", help="search, busy and postgres: use the approximate index at every size"
+    )
     flag("--busy-seconds", type=float, default=15, help="busy: how long to search, idle and then busy")
     flag("--photos", type=count, default=1000, help="indexing, dask: small photos; busy: photos stored beforehand")
     flag("--camera-photos", type=count, default=128, help="indexing: 12-megapixel photos")
@@ -51,6 +54,7 @@ def parse() -> argparse.Namespace:
     flag("--precision-photos", type=count, default=3000, help="precision: photos of Corel-10K")
     flag("--miml-photos", type=count, default=2000, help="quality: photos of MIML")
     flag("--distractors", type=count, default=100_000, help="quality: vectors to hide MIML among")
+    flag("--postgres-size", type=count, default=100_000, help="postgres: items to search, on it and on LMDB")
     return parser.parse_args()
 
 
@@ -111,6 +115,8 @@ def main() -> None:
         indexing.precision(data / "corel10k", flags.precision_photos, flags.seed)
     if "quality" in flags.parts:
         quality.run(data / VECTORS, data / "miml", flags.queries, flags.miml_photos, flags.distractors, flags.seed)
+    if "postgres" in flags.parts:
+        postgres.run(data / VECTORS, flags.postgres_size, flags.queries, flags.seed, flags.force_index)
     print(f"Took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
 
 

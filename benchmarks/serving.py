@@ -21,8 +21,9 @@ _SAMPLE_SECONDS = 0.05
 class Server:
     """`peak_mb` is the most anonymous memory seen since the start, which leaves out the page cache."""
 
-    def __init__(self, folder: Path, force_index: bool) -> None:
+    def __init__(self, folder: Path, force_index: bool, backend: str | None = None) -> None:
         self._folder = folder
+        self._store = ["--backend", backend] if backend else ["--data", str(folder / "data")]
         # The user's own settings could name their real store.
         self._environment = {
             name: value
@@ -34,7 +35,7 @@ class Server:
 
     def start(self) -> None:
         log = self._folder / "log"
-        command = [Path(sys.executable).with_name("lookalike"), "serve", "--data", self._folder / "data", "--port", "0"]
+        command = [Path(sys.executable).with_name("lookalike"), "serve", *self._store, "--port", "0"]
         with log.open("w") as output:
             self._process = subprocess.Popen(command, env=self._environment, stdout=output, stderr=output)
         self.peak_mb = 0.0
@@ -60,9 +61,9 @@ class Server:
 
 
 @contextmanager
-def serving(force_index: bool = False) -> Iterator[Server]:
+def serving(force_index: bool = False, backend: str | None = None) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="lookalike-bench-") as folder:
-        server = Server(Path(folder), force_index)
+        server = Server(Path(folder), force_index, backend)
         try:
             server.start()
             yield server

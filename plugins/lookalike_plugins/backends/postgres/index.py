@@ -14,14 +14,13 @@ from pgvector import HalfVector
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.codec import pack_arrays
-from lookalike_plugins.backends.postgres.session import Session, Statement
+from lookalike_plugins.backends.postgres.session import Session, Statement, key_list
 from lookalike_server.api import Floats, Indices, Metric, unit
 
 MOST_DIMENSIONS = 4000
 _LARGEST_HALF = 65_504
 # A search reads this many items for each that it wants, on top of its share of the lists.
 _READ_PER_WANTED, _LEAST_READ = 4, 1000
-# Under a filter the scan goes on until it has enough that pass. Asking for more makes it look farther.
 _FILTERED_FACTOR, _FILTERED_EXTRA = 2, 400
 _FOLDED_FACTOR = 4
 
@@ -54,12 +53,13 @@ class Projection:
 
     @property
     def dimensions(self) -> int:
-        return math.ceil(len(self.centre) / self.folds)
+        """pgvector compares no fewer than 2 by inner product."""
+        return max(2, math.ceil(len(self.centre) / self.folds))
 
     def apply(self, metric: Metric, vectors: Floats) -> list[HalfVector]:
         """Longer vectors are cut in parts and summed, with random signs: a count sketch, which keeps distances."""
         scaled = ((unit(vectors) if metric == "cosine" else vectors) - self.centre) * self.scales
-        if self.folds > 1:
+        if self.dimensions != len(self.centre):
             padded = np.pad(scaled, [(0, 0), (0, self.folds * self.dimensions - len(self.centre))])
             scaled = padded.reshape(len(vectors), self.folds, -1).sum(axis=1)
         return [HalfVector(row) for row in scaled.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)]
@@ -103,23 +103,41 @@ class Index:
         points = self.projection.apply(self.metric, vectors)
         self.session.copy(f"index_{self.number}", ["int8", "halfvec"], zip(keys.tolist(), points, strict=True))
 
-    def shortlists(self, probes: Floats, k: int, passing: Statement, count: int, effort: float) -> list[Indices]:
-        """For each probe, rather more than k keys that pass and are likely to hold its k closest of `count`."""
-        condition, values = passing
-        size = (k + k // 16 + 16) * (_FOLDED_FACTOR if self.projection.folds > 1 else 1)
+    def shortlist_size(self, k: int) -> int:
+        """Enough to hold the k closest, though half precision and folding misplace some."""
+        return (k + k // 16 + 16) * (_FOLDED_FACTOR if self.projection.folds > 1 else 1)
+
+    def sort(self, probes: Floats, size: int, keys: Indices) -> list[Indices]:
+        """For each probe, the closest `size` of these keys, in no set order."""
+        among = "key = ANY(%s::bigint[])", [key_list(keys.tolist())]
+        # Adding 0 keeps the planner from the lists.
+        return self.session.keys_of_each(self._queries(probes, size, among, " + 0"))
+
+    def scan(self, probes: Floats, size: int, passing: Statement, count: int, effort: float) -> list[Indices]:
+        """For each probe, at least `size` keys that pass, from the nearest lists of an index of `count` items."""
         read = max(_READ_PER_WANTED * size, _LEAST_READ)
-        lists = math.ceil(effort * (math.sqrt(self.lists) + read * self.lists / count))
-        if values:
-            size = max(size, math.ceil(effort * (_FILTERED_FACTOR * size + _FILTERED_EXTRA)))
-        distance = "<#>" if self.metric == "cosine" else "<->"
-        query = f"SELECT key FROM index_{self.number} item WHERE {condition} ORDER BY point {distance} %b LIMIT {size}"
-        # The planner thinks distances cheap, and would sort the whole table. It does well to sort what a filter leaves.
-        setup = "SELECT set_config('ivfflat.probes', %s, true), set_config('enable_sort', %s, true)"
-        return self.session.keys_of_each(
-            (setup, [str(min(lists, self.lists)), "on" if values else "off"]),
-            [(query, [*values, point]) for point in self.projection.apply(self.metric, probes)],
-            "SET LOCAL enable_sort = on",
-        )
+        lists = min(self.lists, math.ceil(effort * (math.sqrt(self.lists) + read * self.lists / count)))
+        size = filtered_size(size, effort) if passing[1] else size
+        # The planner thinks distances cheap, and would sort the whole table.
+        setup = "SELECT set_config('ivfflat.probes', %s, true), set_config('enable_sort', 'off', true)", [str(lists)]
+        queries = self._queries(probes, size, passing)
+        return self.session.keys_of_each(queries, before=[setup], after=[("SET LOCAL enable_sort = on", [])])
+
+    def _queries(self, probes: Floats, size: int, passing: Statement, suffix: str = "") -> list[Statement]:
+        condition, values = passing
+        distance = f"(point {'<#>' if self.metric == 'cosine' else '<->'} %b){suffix}"
+        query = f"SELECT key FROM index_{self.number} item WHERE {condition} ORDER BY {distance} LIMIT {size}"
+        return [(query, [*values, point]) for point in self.projection.apply(self.metric, probes)]
+
+
+def filtered_size(size: int, effort: float) -> int:
+    """Under a filter a scan goes on only until enough pass. Asking for more makes it look farther."""
+    return max(size, math.ceil(effort * (_FILTERED_FACTOR * size + _FILTERED_EXTRA)))
+
+
+def most_to_sort(size: int, count: int, effort: float) -> int:
+    """If m of `count` pass, sorting reads m rows, and a scan count ÷ m for each that it returns."""
+    return max(size, math.isqrt(filtered_size(size, effort) * count))
 
 
 def lists_for(count: int, dimensions: int, memory_bytes: int) -> int:

@@ -76,14 +76,15 @@ class Session:
         """The query's column `key`, in no set order."""
         return _unpacked(self.run(_packed(query), *values))
 
-    def keys_of_each(self, setup: Statement, queries: Sequence[Statement], undo: str) -> list[Indices]:
-        """As `keys`, for several queries between two other statements, all in one round trip."""
+    def keys_of_each(
+        self, queries: Sequence[Statement], before: Sequence[Statement] = (), after: Sequence[Statement] = ()
+    ) -> list[Indices]:
+        """As `keys`, for several queries between other statements, all in one round trip."""
+        statements = [*before, *((_packed(query), values) for query, values in queries), *after]
         with refusing():
             with self.connection.pipeline():
-                self.connection.execute(*setup)
-                cursors = [self.connection.execute(_packed(query), values, binary=True) for query, values in queries]
-                self.connection.execute(undo)
-            return [_unpacked(cursor.fetchall()) for cursor in cursors]
+                cursors = [self.connection.execute(*statement, binary=True) for statement in statements]
+            return [_unpacked(cursor.fetchall()) for cursor in cursors[len(before) : len(before) + len(queries)]]
 
     def copy(self, table: str, types: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         with refusing(), self.connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:

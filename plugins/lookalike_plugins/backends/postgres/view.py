@@ -10,7 +10,7 @@ from lookalike_plugins.backends.postgres import change_log, terms
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.codec import FLOAT, place_of, unpack_vectors
-from lookalike_plugins.backends.postgres.index import Index
+from lookalike_plugins.backends.postgres.index import Index, most_to_sort
 from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.scoring import Block, best, leading
 from lookalike_plugins.backends.postgres.session import Session
@@ -54,10 +54,9 @@ class PostgresView(PostgresReader, View):
             return [np.empty(0, np.int64) for _ in probes]
         if exact or header.index is None or header.count <= _FEW_PER_WANTED * k:
             return self._closest(probes, k, self._all_blocks(where))
-        index = Index.of(self._session, header, self._cache)
-        shortlists = index.shortlists(probes, k, terms.condition(where, self._number), header.count, self._effort)
+        shortlists, least = self._shortlists(probes, k, where)
         # Whatever the index lacks, a reply is short only of items. A zero probe is as close to one item as to any.
-        is_sound = np.array([len(keys) >= k for keys in shortlists], bool) & probes.any(axis=1)
+        is_sound = np.array([len(keys) >= least for keys in shortlists], bool) & probes.any(axis=1)
         scanned = iter(() if is_sound.all() else self._closest(probes[~is_sound], k, self._all_blocks(where)))
         return [
             self._closest(probe[None], k, self._blocks(keys))[0] if sound else next(scanned)
@@ -81,6 +80,20 @@ class PostgresView(PostgresReader, View):
     def model(self, name: str) -> Arrays:
         query = "SELECT content FROM arrays WHERE owner = %s AND name = %b"
         return safetensors.numpy.load(self._session.run(query, self._number, place_of(name))[0][0])
+
+    def _shortlists(self, probes: Floats, k: int, where: Filter | None) -> tuple[list[Indices], int]:
+        """For each probe, keys that are likely to hold its k closest. Also how many a full reply has."""
+        index, count = Index.of(self._session, self.header, self._cache), self.header.count
+        size, (condition, values) = index.shortlist_size(k), terms.condition(where, self._number)
+        if where is not None:
+            # The planner would read every list for a filter that few pass.
+            most = most_to_sort(size, count, self._effort)
+            query = f"SELECT key FROM items_{self._number} item WHERE {condition} LIMIT {most + 1}"
+            if len(keys := self._session.keys(query, *values)) <= size:
+                return [keys] * len(probes), min(k, len(keys))
+            if len(keys) <= most:
+                return index.sort(probes, size, keys), k
+        return index.scan(probes, size, (condition, values), count, self._effort), k
 
     def _closest(self, probes: Floats, k: int, blocks: Iterator[Block]) -> list[Indices]:
         leaders: list[tuple[Indices, Floats]] = [(np.empty(0, np.int64), np.empty(0))] * len(probes)
