@@ -10,7 +10,7 @@ from lookalike.blocking import run as wait
 from lookalike.v1 import duplicates_pb2 as pb
 from lookalike_server import embedded
 from lookalike_server.cli.main import run
-from lookalike_server.engine import copies
+from lookalike_server.engine.copies import matching as copies
 from tests.support.making import encoded, ids, picture, refused
 
 

@@ -5,9 +5,13 @@ import re
 from tests.support.processes import ROOT
 
 
+def _path(page):
+    return ROOT / ("README.md" if page == "README" else f"docs/{page}.md")
+
+
 def blocks(page, language="python"):
     """Each block of docs/PAGE.md in this language, with the number of its first line."""
-    text = (ROOT / f"docs/{page}.md").read_text()
+    text = _path(page).read_text()
     found = re.finditer(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
     return [(text.count("\n", 0, block.start(1)) + 1, block[1]) for block in found]
 
@@ -24,5 +28,5 @@ def run_page(page, replace=None, **names):
         found = [(line, code.replace(old, new)) for line, code in found]
     for line, code in found:
         # Padded, so that a traceback shows the page's own lines.
-        exec(compile("\n" * (line - 1) + code, str(ROOT / f"docs/{page}.md"), "exec"), names)
+        exec(compile("\n" * (line - 1) + code, str(_path(page)), "exec"), names)
     return names

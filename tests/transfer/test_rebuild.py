@@ -10,7 +10,7 @@ from PIL import Image
 
 from lookalike import Client, Id, Item, UnavailableError
 from lookalike_server import embedded
-from lookalike_server.engine import rebuilding
+from lookalike_server.engine.transfer import rebuilding
 from lookalike_server.storage import change_log
 from lookalike_server.storage.backend import LmdbBackend
 from tests.support.making import fill, ids, png, refused

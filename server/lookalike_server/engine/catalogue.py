@@ -5,7 +5,7 @@ import re
 from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.registry import Registry
-from lookalike_server.engine.staging import drop_if_there, is_staged, staged_name, staged_names
+from lookalike_server.engine.transfer.staging import drop_if_there, is_staged, staged_name, staged_names
 from lookalike_server.engine.wording import invalid, quoted
 
 _NAME = re.compile(r"[^\W_][\w .-]{0,127}")

@@ -9,16 +9,16 @@ from threadpoolctl import threadpool_limits
 from lookalike_server.api import CollectionInfo
 from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import Catalogue
-from lookalike_server.engine.duplicates import Duplicates
-from lookalike_server.engine.exporting import Exports
-from lookalike_server.engine.importing import Imports
+from lookalike_server.engine.copies.duplicates import Duplicates
 from lookalike_server.engine.ingest import Ingest
 from lookalike_server.engine.items import Items
 from lookalike_server.engine.models import Models
 from lookalike_server.engine.presets import Presets
-from lookalike_server.engine.rebuilding import Rebuilds
 from lookalike_server.engine.registry import Registry, instantiate
 from lookalike_server.engine.search.searcher import Searcher
+from lookalike_server.engine.transfer.exporting import Exports
+from lookalike_server.engine.transfer.importing import Imports
+from lookalike_server.engine.transfer.rebuilding import Rebuilds
 from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.settings import Settings
 

@@ -5,7 +5,7 @@ import asyncio
 from lookalike.v1 import collections_pb2 as pb
 from lookalike.v1.collections_pb2_grpc import CollectionServiceServicer
 from lookalike_server.api import CollectionInfo
-from lookalike_server.engine.rebuilding import Step
+from lookalike_server.engine.transfer.rebuilding import Step
 from lookalike_server.rpc.access import caller
 from lookalike_server.rpc.service import Service
 

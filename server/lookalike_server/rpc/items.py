@@ -7,7 +7,7 @@ from contextlib import closing
 from lookalike.v1 import common_pb2 as common
 from lookalike.v1 import items_pb2 as pb
 from lookalike.v1.items_pb2_grpc import ItemServiceServicer
-from lookalike_server.api import RefusalError, over_limit
+from lookalike_server.api import RefusalError
 from lookalike_server.engine.ingest import Ingest, NewItem, PendingBatch
 from lookalike_server.engine.items import Fetched, Move, Selection
 from lookalike_server.engine.upsert import Outcome
@@ -20,9 +20,6 @@ _OUTCOMES = {
     Outcome.UPDATED: pb.OUTCOME_UPDATED,
     Outcome.UNCHANGED: pb.OUTCOME_UNCHANGED,
 }
-_DEFAULT_PAGE = 1000
-# Within the 4 MiB that gRPC clients accept unless told otherwise.
-_PAGE_BYTES = 3 << 20
 
 
 class ItemService(Service, ItemServiceServicer):
@@ -72,11 +69,8 @@ class ItemService(Service, ItemServiceServicer):
         return await self._run(self._page, request)
 
     def _page(self, request: pb.ListItemsRequest) -> pb.ListItemsResponse:
-        limits = self._engine.limits
-        if request.limit > limits.hits:
-            raise over_limit(f"`limit` is {request.limit:,}", "hits", limits.hits)
-        limit = request.limit or _DEFAULT_PAGE
-        page, room = pb.ListItemsResponse(), min(_PAGE_BYTES, limits.reply_bytes)
+        limit = self._page_size(request.limit)
+        page, room = pb.ListItemsResponse(), self._page_bytes
         with closing(
             self._engine.items.scan(request.collection, request.where, request.after, limit + 1, request.prefix)
         ) as items:

@@ -24,6 +24,16 @@ class Service:
         """The engine blocks, so it is called off the event loop."""
         return await self._workers.run(partial(work, *args, **kwargs))
 
+    @property
+    def _page_bytes(self) -> int:
+        """Within the 4 MiB that gRPC clients accept unless told otherwise."""
+        return min(3 << 20, self._engine.limits.reply_bytes)
+
+    def _page_size(self, asked: int) -> int:
+        if asked > self._engine.limits.hits:
+            raise over_limit(f"`limit` is {asked:,}", "hits", self._engine.limits.hits)
+        return asked or 1000
+
     def _within_reply_limit(self, messages: Iterable[M]) -> list[M]:
         limit, size, kept = self._engine.limits.reply_bytes, 0, []
         for message in messages:

@@ -4,15 +4,13 @@ from lookalike.v1 import items_pb2
 from lookalike.v1 import transfer_pb2 as pb
 from lookalike.v1.transfer_pb2_grpc import TransferServiceServicer
 from lookalike_server.api import Record, RefusalError
-from lookalike_server.engine.importing import Arrival
+from lookalike_server.engine.transfer.importing import Arrival
 from lookalike_server.engine.upsert import Outcome
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.messages import failure_message
 from lookalike_server.rpc.records import record_from, record_message, spec_from, spec_message
 from lookalike_server.rpc.service import Service
 
-# Within the 4 MiB that gRPC clients accept unless told otherwise.
-_PAGE_BYTES = 3 << 20
 _PAGE_IDS = 10_000
 _FRAMING_BYTES = 8
 
@@ -22,7 +20,7 @@ class TransferService(Service, TransferServiceServicer):
         return await self._run(self._page, request)
 
     def _page(self, request: pb.ExportRequest) -> pb.ExportResponse:
-        page, room = pb.ExportResponse(), min(request.page_bytes or _PAGE_BYTES, self._engine.limits.reply_bytes)
+        page, room = pb.ExportResponse(), min(request.page_bytes or self._page_bytes, self._engine.limits.reply_bytes)
 
         def take(item_id: str, record: Record | None) -> bool:
             nonlocal room

@@ -7,7 +7,7 @@ import numpy as np
 
 from lookalike_server.api import Indices, Query, Ranker, View
 from lookalike_server.api.filters import identity
-from lookalike_server.engine.copies import CopyCollapser
+from lookalike_server.engine.copies.matching import CopyCollapser
 from lookalike_server.engine.search.copies_first import with_copies_first
 from lookalike_server.engine.search.examples import resolve
 from lookalike_server.engine.search.explanation import explained

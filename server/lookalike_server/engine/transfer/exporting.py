@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from lookalike_server.api import Backend, CollectionInfo, Record
 from lookalike_server.engine.catalogue import checked_name
-from lookalike_server.engine.following import Cursor, Walk, read_token, records_of, write_token
+from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, records_of, write_token
 
 _READ_AT_ONCE = 64
 _TOKEN = TypeAdapter(Cursor)

@@ -7,8 +7,8 @@ import numpy as np
 from PIL.Image import Image
 
 from lookalike_server.api import Floats, Indices, Item, PictureInfo, View
-from lookalike_server.engine.copy_detail import detail_gap
-from lookalike_server.engine.copy_index import RADIUS, GrowingIndex, sketch
+from lookalike_server.engine.copies.detail import detail_gap
+from lookalike_server.engine.copies.index import RADIUS, GrowingIndex, sketch
 from lookalike_server.extraction.decoding import open_working_copy
 from lookalike_server.extraction.signature import LUMA_BYTES, SIGNATURE_BYTES
 

@@ -3,16 +3,16 @@
 import hashlib
 import re
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from cachetools import TTLCache
 
-from lookalike_server.api import Backend, Filter, Indices, Item, Reason, RefusalError, View
+from lookalike_server.api import Backend, Filter, Indices, Item, View
 from lookalike_server.engine.catalogue import checked_name
-from lookalike_server.engine.copies import CopyCollapser, signatures
-from lookalike_server.engine.copy_index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
+from lookalike_server.engine.copies.index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
+from lookalike_server.engine.copies.matching import CopyCollapser, signatures
 from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
@@ -22,8 +22,6 @@ _LOSSLESS = {"PNG", "TIFF", "BMP"}
 _KEPT_LISTINGS, _KEPT_SECONDS = 4, 3600
 _TOKEN = re.compile(r"([0-9a-f]{16})-([0-9]{1,12})-([0-9]{1,12})")
 _IDS_AT_ONCE = 256
-
-Stopped = Callable[[], bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +46,12 @@ class Entry:
     token: str
 
 
-def find_groups(view: View, where: Filter | None, stopped: Stopped) -> list[Group]:
+def find_groups(view: View, where: Filter | None) -> list[Group]:
     """The groups of two or more, in order of their best items' ids."""
-    keys = _suspects_best_first(view, view.matching(where), stopped)
+    keys = _suspects_best_first(view, view.matching(where))
     collapser = CopyCollapser(view)
     files_by_first: dict[int, dict[bytes, list[tuple[str, int]]]] = {}
-    for chunk, items in _read(view, keys, stopped):
+    for chunk, items in _read(view, keys):
         for key, item in zip(chunk.tolist(), items, strict=True):
             files = files_by_first.setdefault(collapser.first_of(item, key), {})
             files.setdefault(item.digest, []).append((item.id, key))
@@ -64,12 +62,12 @@ def find_groups(view: View, where: Filter | None, stopped: Stopped) -> list[Grou
     return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
 
 
-def _suspects_best_first(view: View, keys: Indices, stopped: Stopped) -> Indices:
+def _suspects_best_first(view: View, keys: Indices) -> Indices:
     """Those that share a digest or nearly a sketch with another. It keeps about 100 bytes an item, not the items."""
     hashes, merits = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
     sketches, signed = np.empty((len(keys), SKETCH_LENGTH), np.float32), np.zeros(len(keys), bool)
     start = 0
-    for _, items in _read(view, keys, stopped):
+    for _, items in _read(view, keys):
         end = start + len(items)
         hashes[start:end], merits[start:end] = [hash(item.digest) for item in items], list(map(_merit, items))
         places, rows = signatures([item.picture for item in items])
@@ -88,10 +86,8 @@ def _merit(item: Item) -> int:
     return 2 * picture.width * picture.height + (picture.format in _LOSSLESS) if picture else 0
 
 
-def _read(view: View, keys: Indices, stopped: Stopped) -> Iterator[tuple[Indices, list[Item]]]:
+def _read(view: View, keys: Indices) -> Iterator[tuple[Indices, list[Item]]]:
     for chunk in chunks(keys):
-        if stopped():
-            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
         yield chunk, view.items(chunk)
 
 
@@ -104,7 +100,7 @@ class Duplicates:
         self._listings: TTLCache[tuple[str, str], list[Group]] = TTLCache(_KEPT_LISTINGS, _KEPT_SECONDS)
         self._lock = threading.Lock()
 
-    def entries(self, collection: str, where: str, token: str, stopped: Stopped) -> Generator[Entry]:
+    def entries(self, collection: str, where: str, token: str) -> Generator[Entry]:
         """Every group's items from `token` on, less those that were deleted or replaced since the listing was made."""
         passing = parse_where(where, self._limits)
         parsed = _TOKEN.fullmatch(token)
@@ -118,7 +114,7 @@ class Duplicates:
             if groups is None:
                 if name != current:
                     raise invalid("The collection has changed, and this list of duplicates has expired. Start again.")
-                groups = find_groups(view, passing, stopped)
+                groups = find_groups(view, passing)
             with self._lock:
                 self._listings[view.info.uid, name] = groups
             for number in range(first, len(groups)):

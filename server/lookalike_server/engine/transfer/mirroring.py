@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from lookalike_server.api import Features, Item, Reader, Record, Transaction
-from lookalike_server.engine.following import features_under
 from lookalike_server.engine.items import key_array, same_metadata
+from lookalike_server.engine.transfer.following import features_under
 
 
 def _keyed_items(reader: Reader, ids: Sequence[str]) -> dict[str, tuple[int, Item]]:

@@ -24,11 +24,11 @@ from lookalike_server.api import (
     View,
 )
 from lookalike_server.engine.catalogue import Catalogue
-from lookalike_server.engine.following import Cursor, Walk, read_token, write_token
-from lookalike_server.engine.mirroring import features_by_digest, lacking, mirror
 from lookalike_server.engine.presets import Presets, can_be_rebuilt, holds_own_vectors
-from lookalike_server.engine.record_checks import Shape
-from lookalike_server.engine.staging import drop_if_there, is_missing, look_up, staged_name
+from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, write_token
+from lookalike_server.engine.transfer.mirroring import features_by_digest, lacking, mirror
+from lookalike_server.engine.transfer.record_checks import Shape
+from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.extraction.decoding import open_working_copy
 from lookalike_server.extraction.pipeline import Pipeline

@@ -1,0 +1,1 @@
+"""Recognises identical files, and resized or re-encoded copies."""

@@ -1,0 +1,1 @@
+"""Moves whole collections: export, import and rebuild."""

@@ -1,0 +1,90 @@
+"""The code in the manual runs. The how-to pages and the tutorial have tests of their own."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from lookalike_plugins.rankers.knn import Knn
+from lookalike_server import embedded
+from lookalike_server.cli.main import build_parser
+from lookalike_server.cli.scenes import THEMES, draw_scene
+from lookalike_server.settings import Settings
+from tests.support.pages import blocks, run_page
+from tests.support.processes import ROOT
+
+# npm keeps its settings and cache in the real home folder.
+REAL_ENVIRONMENT = dict(os.environ)
+PAGES = ["README", *sorted(page.stem for page in (ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in (
+        ("HOME", tmp_path),
+        ("LOOKALIKE_CACHE", tmp_path / "cache"),
+        ("LOOKALIKE_DEFAULT_PRESET", "classic"),
+    ):
+        monkeypatch.setenv(name, str(value))
+    for theme in THEMES:
+        (tmp_path / "Pictures" / theme).mkdir(parents=True)
+        for number in range(3):
+            draw_scene([theme], number).save(tmp_path / f"Pictures/{theme}/{number}.jpg")
+    shutil.copy("Pictures/sea/0.jpg", "beach.jpg")
+    shutil.copy("Pictures/forest/0.jpg", "forest.jpg")
+    return tmp_path
+
+
+def test_the_readme_and_the_pages_that_go_on_from_it(home, capsys):
+    with embedded(home / "data") as source, embedded(home / "other") as target:
+        run_page("README", {"127.0.0.1:50051": source.address})
+        assert "Pictures/sea/0.jpg" in capsys.readouterr().out
+        photos = source.collection("photos")
+        run_page("backup", source=source, target=target)
+        assert target.collection("photos").count() == 12
+        photos.add_folder(home / "beach.jpg")
+        photos.update(everything=True, set={"year": 2020})
+        run_page("duplicates", photos=photos)
+        assert photos.count() == 12
+
+
+def test_the_sdk_page(home):
+    assert len(run_page("sdk")["both"]) == 13
+
+
+def test_the_evaluation_page(home):
+    class Mine(Knn):
+        name = "mine"
+
+    assert run_page("evaluation", {"photos/": "Pictures"}, Mine=Mine)["gain"].mean == 0
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_parse_and_settings_load(page, tmp_path):
+    for _, script in blocks(page, "sh") + blocks(page, "console"):
+        for line in re.findall(r"^(?:\$ |\.venv/bin/)?lookalike (.*)", script.replace("\\\n", " "), re.MULTILINE):
+            assert build_parser().parse_args(shlex.split(re.split(r" [|>&]", line)[0], comments=True)).command
+    for _, text in blocks(page, "toml"):
+        if "[project" not in text:
+            (tmp_path / "settings.toml").write_text(text)
+            assert Settings.load(tmp_path / "settings.toml") != Settings.load()
+
+
+@pytest.mark.slow
+def test_the_call_from_node(home, client, photos):
+    subprocess.run(
+        ["npm", "install", "--silent", "--prefix", home, "@grpc/grpc-js", "@grpc/proto-loader"],
+        check=True,
+        env=REAL_ENVIRONMENT,
+    )
+    photos.add_folder(home / "Pictures")
+    shutil.copytree(ROOT / "protos", "protos")
+    script = (
+        blocks("grpc", "js")[0][1].replace("127.0.0.1:50051", client.address).replace('"photos"', f'"{photos.name}"')
+    )
+    said = subprocess.run(["node", "-e", script], capture_output=True, text=True, check=True).stdout
+    assert said.startswith(f"{home}/Pictures/sea/0.jpg 1")
