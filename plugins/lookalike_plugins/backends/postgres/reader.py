@@ -35,7 +35,7 @@ class PostgresReader(Reader):
             return {}
         places = {place_of(item_id): item_id for item_id in ids}
         query = f"SELECT place, key FROM items_{self._number} WHERE place = ANY(%b::bytea[])"
-        keys = dict(self._session.run(query, list(places)))
+        keys: dict[bytes, int] = dict(self._session.run(query, list(places)))
         return {item_id: keys[place] for place, item_id in places.items() if place in keys}
 
     def find_digest(self, digest: bytes, limit: int) -> Indices:
