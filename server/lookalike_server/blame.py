@@ -22,7 +22,7 @@ def blaming(kind: str, name: str) -> Iterator[None]:
         yield
     except RefusalError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         _log.exception("The %s '%s' failed", kind, name)
         raise plugin_fault(kind, name, f"raised {type(error).__name__}; the server's log has the details") from error
 

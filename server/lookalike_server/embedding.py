@@ -10,10 +10,10 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from lookalike import Client
 from lookalike.errors import error_for
@@ -28,12 +28,37 @@ _log = logging.getLogger(__name__)
 ADDRESS_FILE = "lookalike.address"
 
 
-@contextmanager
-def embedded(data: str | os.PathLike[str], plugins: Sequence[object] = (), **settings: Any) -> Iterator[Client]:
-    """Starts the real server on the folder `data`, at a private address, and gives a client for it.
+def embedded(
+    data: str | os.PathLike[str], plugins: Sequence[object] = (), **settings: Any
+) -> AbstractContextManager[Client]:
+    """In a `with`, starts the real server on the folder `data`, at a private address, and gives a client for it.
 
     `plugins` holds modules or objects with hooks, plugin classes and presets. Any setting can be passed by name.
     """
+    return _NotYetEntered(_embedded(data, plugins, settings))
+
+
+class _NotYetEntered(AbstractContextManager[Client]):
+    """Says what to do when it is mistaken for the client, as is easy in a notebook."""
+
+    def __init__(self, context: AbstractContextManager[Client]) -> None:
+        self._context = context
+
+    def __enter__(self) -> Client:
+        return self._context.__enter__()
+
+    def __exit__(self, *failure: Any) -> bool | None:
+        return self._context.__exit__(*failure)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"`{name}` is not here, as the server has not started. Write `with embedded(...) as client:`, or across "
+            "cells `stack = contextlib.ExitStack(); client = stack.enter_context(embedded(...))`, then `stack.close()`."
+        )
+
+
+@contextmanager
+def _embedded(data: str | os.PathLike[str], plugins: Sequence[object], settings: dict[str, Any]) -> Iterator[Client]:
     with _as_sdk_errors():
         loaded = Settings.load(data=Path(data), **settings)
     with running(loaded, plugins, private=True) as addresses, client_for(addresses.local, loaded) as client:

@@ -1,11 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from lookalike import Id, Item, ServerError
 from lookalike_server import embedded
-from lookalike_server.api import Extractor, Features, Measure, Ranker, Ranking, hookimpl
+from lookalike_server.api import Extractor, Features, Measure, Ranker, Ranking
 from tests.support.making import fill, ids, png, refused
 from tests.support.processes import install
 
@@ -18,27 +16,39 @@ def test_built_ins_come_through_entry_points_with_their_options(client):
     assert client.plugins().problems == []
 
 
-def test_broken_plugins_are_named_and_skipped(tmp_path, monkeypatch):
-    class Impostor(Ranker):
-        name = "knn"
+BROKEN = {
+    "import no_such_module": "no_such_module",
+    "raise SystemExit(3)": "SystemExit",
+    "def lookalike_rankers(): return []": "@hookimpl",
+    "@hookimpl\ndef lookalike_ranker(): return []": "lookalike_ranker",
+    "@hookimpl\ndef lookalike_measures(): 1 / 0": "ZeroDivisionError",
+    "@hookimpl\ndef lookalike_rankers(): return Knn": "return a list",
+    "class R(Knn): pass": "'knn' is taken",
+    "class R(Ranker): name = 'r'": "does not define rank",
+    "class R(Knn): name, serves = 'r', None": "R.serves",
+    "class R(Knn): name, serves = 'r', 'like'": "R.serves",
+    "class R(Knn):\n name = 'r'\n class Options: k = 1": "R.Options",
+    "class R(Knn):\n name = 'r'\n class Options(Knn.Options, arbitrary_types_allowed=True): k: Knn": "in JSON",
+}
 
-        def rank(self, query, candidates):
-            raise AssertionError
 
-    class Unfinished(Ranker):
-        name = "unfinished"
-
-    install(tmp_path / "site", "absent", "no_such_module")
+def test_broken_packages_are_named_and_skipped(tmp_path, monkeypatch):
+    head = "from lookalike_server.api import *\nfrom lookalike_plugins.rankers.knn import Knn\n"
+    for number, code in enumerate(BROKEN):
+        hook = "\n@hookimpl\ndef lookalike_rankers(): return [R]" if code.startswith("class") else ""
+        install(tmp_path / "site", f"broken{number:02}", f"broken{number:02}")
+        (tmp_path / f"site/broken{number:02}.py").write_text(head + code + hook)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    misspelt = SimpleNamespace(lookalike_ranker=hookimpl(lambda: []))
-    raising = SimpleNamespace(lookalike_measures=hookimpl(lambda: 1 / 0))
-    with embedded(tmp_path / "data", plugins=[Impostor, Unfinished, misspelt, raising]) as client:
+    with embedded(tmp_path / "data") as client:
         collection = client.create_collection("c", "vectors")
         fill(collection, 2)
         assert ids(collection.search(like=Id("00000"), ranker="knn")) == ["00001"]
+        with refused("UNKNOWN_PLUGIN", "were skipped"):
+            collection.search(like=Id("00000"), ranker="r")
         problems = client.plugins().problems
-    causes = ["no_such_module", "'knn' is taken", "does not define rank", "lookalike_ranker", "ZeroDivisionError"]
-    assert all(cause in problem for cause, problem in zip(causes, problems, strict=True))
+    for number, (cause, problem) in enumerate(zip(BROKEN.values(), problems, strict=True)):
+        assert f"broken{number:02}" in problem
+        assert cause in problem
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,9 @@ class Extractor(Plugin, ABC):
     reads_text: bool = False
     """Whether it defines `extract_text`. If that depends on the model, `load` may set it."""
 
+    loads_quickly: ClassVar[bool] = False
+    """Set it if `load` reads no large model. Otherwise `lookalike plugins check` loads it only when it is named."""
+
     def load(self) -> None:
         """Does slow set-up, such as reading a model. Called once, before the first `extract`."""
 

@@ -56,8 +56,8 @@ class FittedModel:
     def _encoded(self, items: FeatureBatch) -> Floats:
         with blaming("model", self._model.name):
             rows = np.asarray(self._model.encode(self.arrays, items))
-            if len(rows) != len(items):
-                raise plugin_fault("model", self._model.name, "did not encode one row for each item")
+            if len(rows) != len(items) or not np.isfinite(rows).all():
+                raise plugin_fault("model", self._model.name, "did not encode one finite row for each item")
         return rows
 
     def _remember(self, keys: list[int], rows: Floats) -> None:

@@ -19,7 +19,8 @@ from lookalike_server.api import (
     RefusalError,
 )
 from lookalike_server.engine.catalogue import checked_name
-from lookalike_server.engine.presets import Presets
+from lookalike_server.engine.lengths import Lengths
+from lookalike_server.engine.presets import Presets, holds_own_vectors
 from lookalike_server.engine.upsert import Outcome, Prepared, upsert
 from lookalike_server.engine.validation import check_id, check_metadata, check_version, unpack_vector
 from lookalike_server.engine.wording import invalid, replaced_meanwhile
@@ -93,6 +94,9 @@ class Ingest:
         prepared = [Prepared(new.id, _finished(content), new.metadata, new.version) for new, content in batch.items]
         with self._backend.write(batch.collection.name) as transaction:
             _check_same_contents(batch.collection, transaction.info)
+            if not holds_own_vectors(transaction.info.spec):
+                lengths = Lengths(transaction)
+                prepared = [_of_fitting_length(new, lengths) for new in prepared]
             return upsert(transaction, prepared, self._limits)
 
     def close(self) -> None:
@@ -159,6 +163,15 @@ def _finished(content: _Content) -> Record | RefusalError | None:
             raise
         # Its frames hold the file, and a cycle would keep them until the next full collection of garbage.
         return refusal.with_traceback(None)
+
+
+def _of_fitting_length(new: Prepared, lengths: Lengths) -> Prepared:
+    try:
+        if isinstance(new.content, Record):
+            lengths.check(new.content.features)
+    except RefusalError as refusal:
+        return replace(new, content=refusal)
+    return new
 
 
 def _check_same_contents(before: CollectionInfo, now: CollectionInfo) -> None:

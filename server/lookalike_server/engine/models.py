@@ -9,7 +9,9 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from lookalike_server.api import Backend, CollectionInfo, Model, ModelStamp, Reason, RefusalError, View
+from lookalike_server.api import Backend, CollectionInfo, Model, ModelStamp, Ranker, Reason, RefusalError, View
+from lookalike_server.blame import blaming, plugin_fault
+from lookalike_server.code_digest import stamped
 from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.fitted import FittedModel, fit
 from lookalike_server.engine.registry import Registry
@@ -22,6 +24,18 @@ _REFIT_SHARE = 0.1
 _ALWAYS_FRESH = 500
 
 _Identity = tuple[str, str, ModelStamp]
+
+
+def models_of(ranker: Ranker) -> list[Model]:
+    with blaming("ranker", ranker.name):
+        models = list(ranker.models())
+    if not all(isinstance(model, Model) and isinstance(getattr(model, "name", None), str) for model in models):
+        raise plugin_fault("ranker", ranker.name, "must give instances of Model, each with a `name`, from `models`")
+    return models
+
+
+def _stored_name(model: Model) -> str:
+    return stamped(model.name, type(model))
 
 
 def _stamp(collection: CollectionInfo) -> ModelStamp:
@@ -53,22 +67,22 @@ class Models:
 
     @staticmethod
     def must_fit(collection: CollectionInfo, models: Sequence[Model]) -> bool:
-        return any(_usable_stamp(collection, model.name) is None for model in models)
+        return any(_usable_stamp(collection, _stored_name(model)) is None for model in models)
 
     def prepare(self, collection: CollectionInfo, models: Sequence[Model]) -> None:
         """Fits and stores what cannot be used as it is. Done ahead of a search, whose revision then holds."""
         for model in models:
-            self._known[model.name] = model
+            self._known[_stored_name(model)] = model
             if not collection.count:
                 continue
-            if (stamp := _usable_stamp(collection, model.name)) is None:
+            if (stamp := _usable_stamp(collection, _stored_name(model))) is None:
                 self._refit(collection, model)
             elif _is_stale(collection, stamp):
                 self._queue(collection, model)
 
     def fitted(self, view: View, model: Model) -> FittedModel:
         """The stored model or, if this snapshot has none that will do, one fitted to it."""
-        stamp = _usable_stamp(view.info, model.name)
+        stamp = _usable_stamp(view.info, _stored_name(model))
         return self._load(view, model, stamp or _stamp(view.info))
 
     def refresh(self, collection: CollectionInfo) -> bool:
@@ -85,37 +99,37 @@ class Models:
         known = {}
         for ranker in self._registry.rankers.plugins.values():
             # A ranker that cannot even do this is reported when it is used.
-            with suppress(Exception):
-                known.update({model.name: model for model in ranker().models()})
+            with suppress(Exception, SystemExit):
+                known.update({_stored_name(model): model for model in ranker().models()})
         return known
 
     def _load(self, view: View, model: Model, stamp: ModelStamp) -> FittedModel:
-        identity = view.info.uid, model.name, stamp
+        identity = view.info.uid, _stored_name(model), stamp
         with self._lock:
             fitted = self._in_memory.get(identity)
         if fitted is None:
-            stored = view.info.models.get(model.name) == stamp
-            fitted = FittedModel(model, view.model(model.name) if stored else fit(model, view))
+            stored = view.info.models.get(_stored_name(model)) == stamp
+            fitted = FittedModel(model, view.model(_stored_name(model)) if stored else fit(model, view))
             with self._lock:
                 self._in_memory[identity] = fitted
         return fitted
 
     def _refit(self, collection: CollectionInfo, model: Model) -> None:
         with self._lock:
-            turn = self._fitting.setdefault((collection.uid, model.name), threading.Semaphore())
+            turn = self._fitting.setdefault((collection.uid, _stored_name(model)), threading.Semaphore())
         with turn:
             with self._backend.view(collection.name) as view:
                 info = view.info
-                stamp = _usable_stamp(info, model.name)
+                stamp = _usable_stamp(info, _stored_name(model))
                 if not info.count or (stamp and not _is_stale(info, stamp)):
                     return
                 arrays = self._load(view, model, _stamp(info)).arrays
             try:
                 with self._backend.write(info.name) as transaction:
                     # Another server may have fitted it meanwhile, to the same items or later ones.
-                    stored = transaction.info.models.get(model.name)
+                    stored = transaction.info.models.get(_stored_name(model))
                     if transaction.info.uid == info.uid and (stored is None or stored.turnover < info.turnover):
-                        transaction.put_model(model.name, arrays, _stamp(info))
+                        transaction.put_model(_stored_name(model), arrays, _stamp(info))
             except RefusalError as refusal:
                 # On a full disk searches go on, with the model in memory.
                 if refusal.reason != Reason.STORAGE_FULL:
@@ -125,10 +139,10 @@ class Models:
     def _queue(self, collection: CollectionInfo, model: Model) -> bool:
         """False if fitting the collection as it is now has already failed."""
         with self._lock:
-            if (collection.uid, model.name, _stamp(collection)) in self._given_up:
+            if (collection.uid, _stored_name(model), _stamp(collection)) in self._given_up:
                 return False
-            if (collection.uid, model.name) not in self._queued:
-                self._queued.add((collection.uid, model.name))
+            if (collection.uid, _stored_name(model)) not in self._queued:
+                self._queued.add((collection.uid, _stored_name(model)))
                 self._background.submit(self._refit_in_background, collection, model)
         return True
 
@@ -136,12 +150,12 @@ class Models:
         try:
             self._refit(collection, model)
         except Exception as error:
-            _log.warning("Could not fit the model '%s' of '%s' again: %s", model.name, collection.name, error)
+            _log.warning("Could not fit the model '%s' of '%s' again: %s", _stored_name(model), collection.name, error)
             self._give_up(collection, model)
         finally:
             with self._lock:
-                self._queued.discard((collection.uid, model.name))
+                self._queued.discard((collection.uid, _stored_name(model)))
 
     def _give_up(self, collection: CollectionInfo, model: Model) -> None:
         with self._lock:
-            self._given_up[collection.uid, model.name, _stamp(collection)] = None
+            self._given_up[collection.uid, _stored_name(model), _stamp(collection)] = None

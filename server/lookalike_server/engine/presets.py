@@ -4,6 +4,7 @@ import shlex
 import threading
 
 from lookalike_server.api import CollectionInfo, CollectionSpec, Part, Preset, Reason, RefusalError
+from lookalike_server.blame import blaming
 from lookalike_server.engine.registry import Registry, instantiate
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.pipeline import Pipeline, SharedExtractor
@@ -44,7 +45,8 @@ class Presets:
 
     def _shared(self, part: Part) -> SharedExtractor:
         extractor = instantiate(self._registry.extractors, part.extractor, part.options)
-        identity = extractor.name, extractor.options.model_dump_json()
+        with blaming("extractor", extractor.name):
+            identity = extractor.name, extractor.options.model_dump_json()
         return self._extractors.setdefault(identity, SharedExtractor(extractor, self._stopping))
 
     def preset_of(self, collection: CollectionInfo) -> Preset:

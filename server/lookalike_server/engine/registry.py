@@ -1,12 +1,13 @@
 """Finds the installed plugins. One that is broken is named and skipped."""
 
 import inspect
+import json
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import entry_points
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 import pluggy
 from pydantic import ValidationError
@@ -15,6 +16,8 @@ from lookalike_server.api import (
     Backend,
     Extractor,
     Measure,
+    Metric,
+    Mode,
     Part,
     Plugin,
     Preset,
@@ -23,8 +26,8 @@ from lookalike_server.api import (
     RefusalError,
 )
 from lookalike_server.api.hooks import Hooks
-from lookalike_server.blame import blaming, describe_invalid
-from lookalike_server.engine.wording import quoted
+from lookalike_server.blame import blaming, describe_invalid, plugin_fault
+from lookalike_server.engine.wording import invalid, quoted
 
 _log = logging.getLogger(__name__)
 _PATH = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[/\\][^'"(),:\n]+""")
@@ -35,7 +38,8 @@ P = TypeVar("P", bound=Plugin)
 class Shelf(Generic[T]):
     """The plugins of one kind, by name."""
 
-    def __init__(self, kind: str, contract: type) -> None:
+    def __init__(self, kind: str, contract: type, problems: Sequence[str]) -> None:
+        self._problems = problems
         self.kind = kind
         self.contract = contract
         self.plugins: dict[str, T] = {}
@@ -43,9 +47,10 @@ class Shelf(Generic[T]):
 
     def __getitem__(self, name: str) -> T:
         if name not in self.plugins:
+            skipped = " Some plugins were skipped; `lookalike plugins` says why." if self._problems else ""
             raise RefusalError(
                 Reason.UNKNOWN_PLUGIN,
-                f"There is no {self.kind} {quoted(name)}. Installed: {', '.join(sorted(self.plugins))}.",
+                f"There is no {self.kind} {quoted(name)}. Installed: {', '.join(sorted(self.plugins))}.{skipped}",
             )
         return self.plugins[name]
 
@@ -54,30 +59,40 @@ class Shelf(Generic[T]):
             if not isinstance(plugin, Preset):
                 raise TypeError(f"{plugin!r} is not a Preset")
         elif not (isinstance(plugin, type) and issubclass(plugin, self.contract)):
-            raise TypeError(f"{plugin!r} is not a subclass of {self.contract.__name__}; hand over the class itself")
+            if isinstance(plugin, self.contract):
+                raise TypeError(f"it is an instance; hand over the class {type(plugin).__name__}, without parentheses")
+            raise TypeError(f"{plugin!r} is not a subclass of {self.contract.__name__}")
         elif inspect.isabstract(plugin):
             missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
             raise TypeError(f"{plugin.__name__} does not define {missing}")
+        else:
+            _check_declarations(plugin)
         self._shelve(plugin, source)
 
     def _shelve(self, plugin: Any, source: str) -> None:
         name = getattr(plugin, "name", None)
-        if not name or not isinstance(name, str):
+        if not name or not isinstance(name, str) or not name.isprintable():
             raise TypeError(f"{plugin!r} has no `name`")
+        if self.plugins.get(name) == plugin:
+            return
         if name in self.plugins or name == "auto":
             raise ValueError(f"the {self.kind} name '{name}' is taken by {self.sources.get(name, 'the server')}")
         self.plugins[name], self.sources[name] = plugin, source
 
 
 class Registry:
-    """`extra` holds modules or objects with hooks, plugin classes and presets."""
+    """`extra` holds modules or objects with hooks, plugin classes and presets.
+
+    A fault in one of those is raised, not skipped: its author could otherwise measure another of the same name.
+    """
 
     def __init__(self, extra: Sequence[object], presets: Mapping[str, Mapping[str, Any]]) -> None:
-        self.extractors: Shelf[type[Extractor]] = Shelf("extractor", Extractor)
-        self.measures: Shelf[type[Measure]] = Shelf("measure", Measure)
-        self.rankers: Shelf[type[Ranker]] = Shelf("ranker", Ranker)
-        self.presets: Shelf[Preset] = Shelf("preset", Preset)
-        self.backends: Shelf[type[Backend]] = Shelf("backend", Backend)
+        self.problems: list[str] = []
+        self.extractors: Shelf[type[Extractor]] = Shelf("extractor", Extractor, self.problems)
+        self.measures: Shelf[type[Measure]] = Shelf("measure", Measure, self.problems)
+        self.rankers: Shelf[type[Ranker]] = Shelf("ranker", Ranker, self.problems)
+        self.presets: Shelf[Preset] = Shelf("preset", Preset, self.problems)
+        self.backends: Shelf[type[Backend]] = Shelf("backend", Backend, self.problems)
         self.shelves: list[Shelf[Any]] = [
             self.extractors,
             self.measures,
@@ -85,17 +100,18 @@ class Registry:
             self.presets,
             self.backends,
         ]
-        self.problems: list[str] = []
 
         # Built-ins go first, so that no other package can take one of their names.
         points = entry_points(group="lookalike")
         for point in sorted(points, key=lambda p: (getattr(p.dist, "name", "") != "lookalike", p.value)):
             with self._skipping(point.value):
-                self._call_hooks(point.load(), point.value)
+                for shelf, plugin in self._offered_by_hooks(point.load()):
+                    with self._skipping(point.value):
+                        shelf.add(plugin, point.value)
+        if isinstance(extra, str) or not isinstance(extra, Iterable):
+            raise invalid("`plugins` takes a list, such as plugins=[MyRanker].")
         for plugin in extra:
-            source = getattr(plugin, "__name__", type(plugin).__name__)
-            with self._skipping(source):
-                self._add_given(plugin, source)
+            self._add_given(plugin)
         for name, fields in presets.items():
             with self._skipping(f"presets.{name}"):
                 self.presets.add(Preset.model_validate({**fields, "name": name}), "settings")
@@ -104,37 +120,70 @@ class Registry:
                 alone = Preset(name=name, description=summary(extractor), parts=(Part(extractor=name),))
                 self.presets.add(alone, self.extractors.sources[name])
 
-    def _add_given(self, plugin: object, source: str) -> None:
-        for shelf in self.shelves:
-            if issubclass(plugin if isinstance(plugin, type) else type(plugin), shelf.contract):
+    def _add_given(self, given: object) -> None:
+        source = getattr(given, "__name__", type(given).__name__)
+        kind = given if isinstance(given, type) else type(given)
+        try:
+            itself = [(shelf, given) for shelf in self.shelves if issubclass(kind, shelf.contract)]
+            for shelf, plugin in itself or self._offered_by_hooks(given):
                 shelf.add(plugin, source)
-                return
-        self._call_hooks(plugin, source)
+        except (Exception, SystemExit) as error:
+            raise invalid(f"Cannot use '{source}' of `plugins`: {_cause(error)}.") from error
 
-    def _call_hooks(self, plugin: object, source: str) -> None:
+    def _offered_by_hooks(self, holder: object) -> Iterator[tuple[Shelf[Any], object]]:
         # A manager for each, since pluggy stops at the first failure and does not say whose it was.
         manager = pluggy.PluginManager("lookalike")
         manager.add_hookspecs(Hooks)
-        manager.register(plugin, source)
+        manager.register(holder, getattr(holder, "__name__", type(holder).__name__))
         manager.check_pending()
-        if not manager.get_hookcallers(plugin):
-            raise TypeError("it has no function marked with @hookimpl")
+        if not manager.get_hookcallers(holder):
+            raise TypeError(
+                "it is not a plugin class, a Preset, or a module or object that has functions marked with @hookimpl"
+            )
         for shelf in self.shelves:
-            for offered in getattr(manager.hook, f"lookalike_{shelf.kind}s")():
-                for one in offered:
-                    with self._skipping(source):
-                        shelf.add(one, source)
+            hook = f"lookalike_{shelf.kind}s"
+            answers = getattr(manager.hook, hook)()
+            if hasattr(holder, hook) and not (answers and isinstance(answers[0], Iterable)):
+                raise TypeError(f"{hook} must be marked with @hookimpl and return a list")
+            for offered in answers:
+                yield from ((shelf, plugin) for plugin in offered)
 
     @contextmanager
     def _skipping(self, source: str) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
-            problem = f"Skipped a plugin of '{source}': {type(error).__name__}: {cause}"
+            problem = f"Skipped a plugin of '{source}': {_cause(error)}"
             _log.warning("%s", problem)
             # Clients can list these.
             self.problems.append(_PATH.sub("<path>", problem))
+
+
+def _cause(error: BaseException) -> str:
+    text = describe_invalid(error) if isinstance(error, ValidationError) else str(error)
+    return f"{type(error).__name__}: {text.encode(errors='backslashreplace').decode()}"
+
+
+def _check_declarations(plugin: type[Any]) -> None:
+    """These are read when plugins are listed or chosen, where a mistake would fail the calls for all of them."""
+    who = plugin.__name__
+    if not (isinstance(plugin.Options, type) and issubclass(plugin.Options, Plugin.Options)):
+        raise TypeError(f"{who}.Options must be a subclass of its base class's Options")
+    try:
+        option_schemas(plugin)
+    except Exception as error:
+        raise TypeError(f"{who}.Options cannot be described in JSON: {error}") from error
+    if issubclass(plugin, Extractor) and not isinstance(plugin.version, str):
+        raise TypeError(f'{who}.version must be a string, such as "2"')
+    if issubclass(plugin, Measure) and plugin.metric not in get_args(Metric):
+        raise TypeError(f"{who}.metric must be one of {get_args(Metric)}")
+    if issubclass(plugin, Ranker) and not (plugin.serves and all(mode in get_args(Mode) for mode in plugin.serves)):
+        raise TypeError(f"{who}.serves must be a tuple of one or both of {get_args(Mode)}")
+
+
+def option_schemas(plugin: type[Plugin]) -> dict[str, str]:
+    """Each option's JSON schema."""
+    return {name: json.dumps(schema) for name, schema in plugin.Options.model_json_schema()["properties"].items()}
 
 
 def summary(plugin: type[Plugin]) -> str:
@@ -143,13 +192,15 @@ def summary(plugin: type[Plugin]) -> str:
 
 def instantiate(shelf: Shelf[type[P]], name: str, options: Mapping[str, Any]) -> P:
     plugin = shelf[name]
-    try:
-        checked = plugin.Options.model_validate(options)
-    except ValidationError as error:
-        known = ", ".join(plugin.Options.model_fields) or "none"
-        raise RefusalError(
-            Reason.INVALID_ARGUMENT,
-            f"Invalid options for the {shelf.kind} '{name}': {describe_invalid(error)}. Its options: {known}.",
-        ) from None
     with blaming(shelf.kind, name):
-        return plugin(checked)
+        try:
+            checked = plugin.Options.model_validate(options)
+        except ValidationError as error:
+            known = ", ".join(plugin.Options.model_fields) or "none"
+            raise invalid(
+                f"Invalid options for the {shelf.kind} '{name}': {describe_invalid(error)}. Its options: {known}."
+            ) from None
+        made = plugin(checked)
+    if not hasattr(made, "options"):
+        raise plugin_fault(shelf.kind, name, "must call `super().__init__(options)`")
+    return made

@@ -11,7 +11,11 @@ from PIL.Image import Image
 
 from lookalike_server.api import Extractor, Features, Floats, Reason, RefusalError, Regions
 from lookalike_server.blame import blaming, plugin_fault
+from lookalike_server.code_digest import stamped
 from lookalike_server.extraction.decoding import DECODING_VERSION
+
+# Sums of squares must fit in float32.
+_LARGEST = 1e15
 
 
 class SharedExtractor:
@@ -47,7 +51,8 @@ class SharedExtractor:
     def extract(self, picture: Image) -> Features:
         self.load()
         with blaming("extractor", self.extractor.name):
-            features = self.extractor.extract(picture)
+            # A copy, or one that changes the picture would spoil the other parts and the working copy.
+            features = self.extractor.extract(picture.copy())
             if not isinstance(features, Features):
                 raise plugin_fault("extractor", self.extractor.name, "did not return Features")
             return Features(self._checked("a vector", features.vector, None), self._checked_regions(features))
@@ -76,6 +81,8 @@ class SharedExtractor:
             raise plugin_fault("extractor", self.extractor.name, f"returned {what} of the wrong shape, {array.shape}")
         if not np.isfinite(array).all():
             raise plugin_fault("extractor", self.extractor.name, f"returned {what} with NaN or infinity")
+        if np.abs(array).max() > _LARGEST:
+            raise plugin_fault("extractor", self.extractor.name, f"returned {what} with values beyond ±1e15")
         return array
 
 
@@ -93,7 +100,7 @@ class Pipeline:
         extractors = [
             {
                 "name": part.extractor.name,
-                "version": part.extractor.version,
+                "version": stamped(part.extractor.version, type(part.extractor)),
                 "options": part.extractor.options.model_dump(mode="json"),
                 "weight": weight,
             }

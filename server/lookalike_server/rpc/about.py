@@ -1,11 +1,9 @@
 """ServerService."""
 
-import json
-
 from lookalike.v1 import server_pb2 as pb
 from lookalike.v1.server_pb2_grpc import ServerServiceServicer
 from lookalike_server.api import Plugin, Preset, Ranker
-from lookalike_server.engine.registry import summary
+from lookalike_server.engine.registry import option_schemas, summary
 from lookalike_server.rpc.service import Service
 
 
@@ -26,8 +24,7 @@ class ServerService(Service, ServerServiceServicer):
 def _plugin_message(kind: str, plugin: type[Plugin] | Preset, source: str) -> pb.Plugin:
     if isinstance(plugin, Preset):
         return pb.Plugin(kind=kind, name=plugin.name, description=plugin.description, source=source)
-    schemas = plugin.Options.model_json_schema()["properties"]
-    options = [pb.PluginOption(name=name, schema=json.dumps(schema)) for name, schema in schemas.items()]
+    options = [pb.PluginOption(name=name, schema=schema) for name, schema in option_schemas(plugin).items()]
     serves = plugin.serves if issubclass(plugin, Ranker) else ()
     return pb.Plugin(
         kind=kind, name=plugin.name, description=summary(plugin), source=source, options=options, serves=serves

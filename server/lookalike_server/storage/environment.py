@@ -92,7 +92,7 @@ def _lock(folder: Path) -> filelock.BaseFileLock:
         raise RefusalError(
             Reason.FOLDER_LOCKED,
             f"Another Lookalike server is using the data folder {folder}. "
-            "Connect to that server, stop it, or choose another folder.",
+            "Connect to that server, stop it (in a notebook, close the earlier `embedded`), or choose another folder.",
         ) from None
     return lock
 

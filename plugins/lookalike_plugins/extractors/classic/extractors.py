@@ -13,6 +13,7 @@ from lookalike_server.api import Extractor, Features, Floats, unit
 class _Calibrated(Extractor):
     # Raise it with any change to a descriptor or to the calibration file.
     version = "1"
+    loads_quickly = True
 
     class Options(Extractor.Options):
         calibrated: bool = Field(

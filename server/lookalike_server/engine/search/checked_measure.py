@@ -25,4 +25,7 @@ class CheckedMeasure(Measure):
 
     def distances(self, similarities: Floats) -> Floats:
         with blaming("measure", self.name):
-            return self._measure.distances(similarities)
+            distances = np.asarray(self._measure.distances(similarities))
+            if distances.shape != np.shape(similarities) or np.isnan(distances).any():
+                raise plugin_fault("measure", self.name, "did not return one distance for each similarity")
+        return distances

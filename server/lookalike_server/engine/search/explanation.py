@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lookalike_server.api import FeatureBatch, Floats, Query, Ranker, Regions, unit
-from lookalike_server.blame import blaming
+from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.search.request import Box, Hit, Match
 from lookalike_server.engine.search.retrieval import Retriever
@@ -22,6 +22,11 @@ def explained(
         regions = retriever.view.regions(keys) if pictured else None
         with blaming("ranker", ranker.name):
             chosen = ranker.best_regions(query, retriever.features(keys))
+            if chosen is not None and regions is not None:
+                chosen = np.asarray(chosen)
+                fits = chosen.shape == (len(examples), len(keys)) and chosen.dtype.kind in "iu"
+                if not fits or (chosen < 0).any() or (chosen >= regions.counts).any():
+                    raise plugin_fault("ranker", ranker.name, "did not give a region's number for each example and hit")
         for number, column in enumerate(retriever.similarities(query.examples, keys).T.tolist()):
             boxes: dict[int, Box] = {}
             if regions is not None:

@@ -1,6 +1,7 @@
 """Chooses the ranker and the measure, runs the ranker, and checks what it returns."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lookalike_server.api import (
     Preset,
     Query,
     Ranker,
+    Ranking,
     Reason,
     RefusalError,
     View,
@@ -52,6 +54,8 @@ def choose_ranker(search: Search, preset: Preset, registry: Registry) -> Ranker:
 
 
 def choose_measure(search: Search, preset: Preset, ranker: Ranker, registry: Registry, has_regions: bool) -> Measure:
+    if ranker.measure and ranker.measure not in registry.measures.plugins:
+        raise plugin_fault("ranker", ranker.name, f"needs the measure '{ranker.measure}', which is not installed")
     preferred = ranker.measure and (has_regions or not registry.measures[ranker.measure].needs_regions)
     name = search.measure or (preferred and ranker.measure) or preset.measure
     return CheckedMeasure(instantiate(registry.measures, name, {}))
@@ -72,13 +76,14 @@ def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
     with blaming("ranker", ranker.name):
         probes = list(ranker.probes(query))
         if not all(
-            p.count > 0
+            isinstance(p.count, Integral)
+            and p.count > 0
             and p.features.vector.shape == query.examples.vectors.shape[1:]
             and np.isfinite(p.features.vector).all()
             for p in probes
         ):
             raise plugin_fault(
-                "ranker", ranker.name, "gave a probe without a positive count and a finite vector of the right length"
+                "ranker", ranker.name, "gave a probe without a whole count above 0 and a finite vector that fits"
             )
     keys = np.unique(np.concatenate([key_array([]), *retriever.nearest(probes)]))
     if not len(keys):
@@ -87,9 +92,13 @@ def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
     candidates = retriever.features(keys)
     with blaming("ranker", ranker.name):
         ranking = ranker.rank(query, candidates)
+        if not isinstance(ranking, Ranking):
+            raise plugin_fault("ranker", ranker.name, "did not return a Ranking")
         scores = _checked(ranker, ranking.scores, len(keys))
         scores = _tied_for_equal_content(scores, candidates, retriever.view)
         suggested = None if ranking.suggestions is None else keys[ranking.suggestions]
+        if suggested is not None and suggested.ndim != 1:
+            raise plugin_fault("ranker", ranker.name, "gave suggestions that are not a list of candidates' places")
         if query.mode == "like":
             return Scored(keys, scores, suggested=suggested)
         if ranking.example_scores is not None:

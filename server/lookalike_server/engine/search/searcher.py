@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from lookalike_server.api import Backend, Filter, Indices, Query, Ranker, View
-from lookalike_server.blame import blaming
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.items import key_array
-from lookalike_server.engine.models import Models
+from lookalike_server.engine.models import Models, models_of
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.registry import Registry
 from lookalike_server.engine.search.examples import resolve
@@ -41,8 +40,7 @@ class Searcher:
         preset = self._presets.preset_of(info)
         ranker = choose_ranker(search, preset, self._registry)
         search = self._uploads.read(search, info)
-        with blaming("ranker", ranker.name):
-            models = list(ranker.models())
+        models = models_of(ranker)
         if self._models.must_fit(info, models):
             # A search that will be refused should not wait for a fit first.
             with self._backend.view(search.collection) as view:
