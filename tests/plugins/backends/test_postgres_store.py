@@ -89,6 +89,23 @@ def test_random_filters_mean_what_matches_says(opened):
             assert ids_of(view, view.matching(where)) == expected
 
 
+def test_two_bounds_hold_before_and_after_a_field_gets_a_list(opened):
+    chance, backend = random.Random(1), opened()
+    records = [record(str(n), x=value) for n, value in enumerate([*SCALARS, [], [1]])]
+    backend.create(NAME, SPEC)
+    put(backend, records)
+    for value in 0, [-1e9, 1e9, "", "z"]:
+        records[0] = record("0", x=value)
+        with backend.write(NAME) as transaction:
+            transaction.update(transaction.find(["0"])["0"], records[0].item)
+        with backend.view(NAME) as view:
+            for _ in range(300):
+                sides = chance.choices(["$gt", "$gte", "$lt", "$lte"], k=2)
+                where = And(tuple(Compare("x", side, chance.choice(SCALARS)) for side in sides))
+                expected = [each.item.id for each in records if where.matches(each.item.fields)]
+                assert ids_of(view, view.matching(where)) == expected
+
+
 @pytest.mark.parametrize("metric", ["cosine", "l2"])
 @pytest.mark.parametrize("dimensions", [1, 4000, 4001, 65_536])
 def test_vectors_of_any_length_are_indexed(opened, sql, metric, dimensions):

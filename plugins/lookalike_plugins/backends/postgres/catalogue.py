@@ -22,7 +22,10 @@ class IndexStamp:
 
 @dataclass
 class Header:
-    """The log has the changes after the revision `log_start`. They lie between two positions, counted in bytes."""
+    """The log has the changes after the revision `log_start`. They lie between two positions, counted in bytes.
+
+    `list_bits` has a bit, chosen by hash, for each field that has ever held several values in one item.
+    """
 
     number: int
     uid: str
@@ -36,6 +39,7 @@ class Header:
     log_start: int = 0
     log_first: int = 0
     log_end: int = 0
+    list_bits: int = 0
     models: dict[str, ModelStamp] = field(default_factory=dict)
     index: IndexStamp | None = None
 

@@ -20,7 +20,7 @@ from lookalike_server.api import Floats, Indices, Metric, unit
 MOST_DIMENSIONS = 4000
 _LARGEST_HALF = 65_504
 # A search reads this many items for each that it wants, on top of its share of the lists.
-_READ_PER_WANTED, _LEAST_READ = 4, 1000
+_READ_PER_WANTED, _LEAST_READ = 8, 2000
 _FILTERED_FACTOR, _FILTERED_EXTRA = 2, 400
 _FOLDED_FACTOR = 4
 
@@ -116,7 +116,7 @@ class Index:
     def scan(self, probes: Floats, size: int, passing: Statement, count: int, effort: float) -> list[Indices]:
         """For each probe, at least `size` keys that pass, from the nearest lists of an index of `count` items."""
         read = max(_READ_PER_WANTED * size, _LEAST_READ)
-        lists = min(self.lists, math.ceil(effort * (math.sqrt(self.lists) + read * self.lists / count)))
+        lists = min(self.lists, math.ceil(effort * (2 * math.sqrt(self.lists) + read * self.lists / count)))
         size = filtered_size(size, effort) if passing[1] else size
         # The planner thinks distances cheap, and would sort the whole table.
         setup = "SELECT set_config('ivfflat.probes', %s, true), set_config('enable_sort', 'off', true)", [str(lists)]

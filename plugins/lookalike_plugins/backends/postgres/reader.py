@@ -43,7 +43,7 @@ class PostgresReader(Reader):
         return np.sort(self._session.keys(query, digest, limit))
 
     def matching(self, where: Filter | None) -> Indices:
-        condition, values = terms.condition(where, self._number)
+        condition, values = terms.condition(where, self.header)
         return np.sort(self._session.keys(f"SELECT key FROM items_{self._number} item WHERE {condition}", *values))
 
     def items(self, keys: Indices) -> list[Item]:

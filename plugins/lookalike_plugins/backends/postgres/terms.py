@@ -7,8 +7,9 @@ and one for itself. B-trees take only so many bytes, so a term is stored as a he
 
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.codec import pack
 from lookalike_server.api import Filter, Metadata, Value
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
@@ -26,17 +27,26 @@ def rows_of(key: int, fields: Metadata) -> Iterator[tuple[int, bytes, bytes]]:
             yield key, term[:_HEAD], term[_HEAD:]
 
 
-def condition(where: Filter | None, number: int) -> tuple[str, list[object]]:
+def list_bits(fields: Metadata) -> int:
+    """What these fields add to a header's `list_bits`."""
+    return sum({_bit(name) for name, value in fields.items() if isinstance(value, list) and len(value) > 1})
+
+
+def condition(where: Filter | None, header: Header) -> tuple[str, list[object]]:
     """SQL that holds for the rows of a table `item` whose `key` passes, and its parameters."""
     if where is None:
         return "true", []
-    writer = _Writer(number)
+    writer = _Writer(header)
     text = writer.clause(where)
     return (text if writer.tests <= _MOST_JOINED else f"({text}) IS TRUE"), writer.values
 
 
 def _prefix(field: str) -> bytes:
     return hashlib.blake2b(field.encode(), digest_size=16).digest()
+
+
+def _bit(field: str) -> int:
+    return 1 << _prefix(field)[0]
 
 
 def _encoded(value: Value) -> bytes:
@@ -53,16 +63,24 @@ def _encoded(value: Value) -> bytes:
     return b"n" + struct.pack(">QH", bits ^ (2**64 - 1 if nearest < 0 else 2**63), rest + 2**15)
 
 
+def _range(compare: Compare) -> tuple[bytes, bytes]:
+    """The first term that passes, and the first after it that does not."""
+    prefix, bound = _prefix(compare.field), _encoded(compare.bound)
+    # With a zero byte added, a term is the least that sorts after it.
+    edge = prefix + bound + (b"\0" if compare.operator in ("$gt", "$lte") else b"")
+    return (edge, prefix + bytes([bound[0] + 1])) if compare.operator in ("$gt", "$gte") else (prefix + bound[:1], edge)
+
+
 class _Writer:
-    def __init__(self, number: int) -> None:
-        self._number = number
+    def __init__(self, header: Header) -> None:
+        self._header = header
         self.values: list[object] = []
         self.tests = 0
 
     def clause(self, where: Filter) -> str:
         match where:
             case And():
-                return f"({' AND '.join(map(self.clause, where.clauses)) or 'true'})"
+                return f"({' AND '.join(self._each_of(where.clauses)) or 'true'})"
             case Or():
                 return f"({' OR '.join(map(self.clause, where.clauses)) or 'false'})"
             case Not():
@@ -73,12 +91,18 @@ class _Writer:
                 prefix = _prefix(where.field)
                 return self._among([prefix + _encoded(value) for value in where.values])
             case Compare():
-                prefix, bound = _prefix(where.field), _encoded(where.bound)
-                # With a zero byte added, a term is the least that sorts after it.
-                edge = prefix + bound + (b"\0" if where.operator in ("$gt", "$lte") else b"")
-                if where.operator in ("$gt", "$gte"):
-                    return self._within(edge, prefix + bytes([bound[0] + 1]))
-                return self._within(prefix + bound[:1], edge)
+                return self._within(*_range(where))
+
+    def _each_of(self, clauses: Sequence[Filter]) -> Iterator[str]:
+        """Bounds on one field make one narrow range, unless a list could meet each with another element."""
+        ranges: dict[str, list[tuple[bytes, bytes]]] = {}
+        for clause in clauses:
+            if isinstance(clause, Compare) and not _bit(clause.field) & self._header.list_bits:
+                ranges.setdefault(clause.field, []).append(_range(clause))
+            else:
+                yield self.clause(clause)
+        for bounds in ranges.values():
+            yield self._within(max(start for start, _ in bounds), min(stop for _, stop in bounds))
 
     def _among(self, terms: list[bytes]) -> str:
         if all(len(term) < _HEAD for term in terms):
@@ -95,4 +119,4 @@ class _Writer:
     def _test(self, test: str, *values: object) -> str:
         self.values += values
         self.tests += 1
-        return f"EXISTS (SELECT FROM terms_{self._number} term WHERE term.key = item.key AND {test})"
+        return f"EXISTS (SELECT FROM terms_{self._header.number} term WHERE term.key = item.key AND {test})"

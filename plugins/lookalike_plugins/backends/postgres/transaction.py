@@ -123,6 +123,8 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._recent |= {key: item for key, item in items.items() if key in self._recent}
 
     def _add_terms(self, items: Mapping[int, Item]) -> None:
+        for item in items.values():
+            self.header.list_bits |= terms.list_bits(item.metadata)
         rows = (row for key, item in items.items() for row in terms.rows_of(key, item.fields))
         self._session.copy(f"terms_{self._number}", ["int8", "bytea", "bytea"], rows)
 

@@ -43,7 +43,7 @@ class PostgresView(PostgresReader, View):
     def count(self, where: Filter | None) -> int:
         if where is None:
             return self.header.count
-        condition, values = terms.condition(where, self._number)
+        condition, values = terms.condition(where, self.header)
         return int(
             self._session.run(f"SELECT count(*) FROM items_{self._number} item WHERE {condition}", *values)[0][0]
         )
@@ -68,7 +68,7 @@ class PostgresView(PostgresReader, View):
         return np.random.default_rng(seed).choice(keys, min(size, len(keys)), replace=False)
 
     def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
-        condition, values = terms.condition(where, self._number)
+        condition, values = terms.condition(where, self.header)
         # With a zero byte added, a place is the least that sorts after it.
         start = b"" if after is None else place_of(after) + b"\0"
         query = f"SELECT key FROM items_{self._number} item WHERE place >= %b AND {condition} ORDER BY place LIMIT %s"
@@ -84,7 +84,7 @@ class PostgresView(PostgresReader, View):
     def _shortlists(self, probes: Floats, k: int, where: Filter | None) -> tuple[list[Indices], int]:
         """For each probe, keys that are likely to hold its k closest. Also how many a full reply has."""
         index, count = Index.of(self._session, self.header, self._cache), self.header.count
-        size, (condition, values) = index.shortlist_size(k), terms.condition(where, self._number)
+        size, (condition, values) = index.shortlist_size(k), terms.condition(where, self.header)
         if where is not None:
             # The planner would read every list for a filter that few pass.
             most = most_to_sort(size, count, self._effort)
