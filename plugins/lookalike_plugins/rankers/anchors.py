@@ -6,6 +6,8 @@ from lookalike_server.api import Arrays, FeatureBatch, Floats, Indices, Model, u
 
 _ALPHA = 0.99
 _LINKS = 5
+# With few more anchors than links, every item is linked to every other, and scores follow degree, not likeness.
+_FEWEST_ANCHORS = 32
 _BLOCK = 512
 
 
@@ -19,7 +21,7 @@ class AnchorGraph(Model):
 
     def __init__(self, unit_length: bool) -> None:
         self._unit_length = unit_length
-        self.name = "anchor-graph-unit-1" if unit_length else "anchor-graph-1"
+        self.name = "anchor-graph-unit-2" if unit_length else "anchor-graph-2"
 
     def fit(self, sample: FeatureBatch, count: int) -> Arrays:
         from scipy.sparse import csr_array
@@ -27,7 +29,7 @@ class AnchorGraph(Model):
 
         vectors = self._vectors(sample)
         anchors, copies = np.unique(vectors, axis=0, return_counts=True)
-        if (wanted := min(max(count // 10, 6), 2000)) < len(anchors):
+        if (wanted := min(max(count // 10, _FEWEST_ANCHORS), 2000)) < len(anchors):
             means = KMeans(wanted, init="random", n_init=1, max_iter=12, random_state=0)
             anchors = means.fit(anchors, sample_weight=copies).cluster_centers_
         linked, z = _links(vectors, anchors)

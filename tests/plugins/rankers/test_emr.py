@@ -43,7 +43,7 @@ def test_all_of_sums_a_ranking_for_each_example(ask):
     np.testing.assert_allclose(ranking.scores, r.sum(axis=0), atol=1e-5)
 
 
-@pytest.mark.parametrize(("count", "distinct", "anchors"), [(150, 150, 15), (20, 20, 6), (5, 5, 5), (150, 3, 3)])
+@pytest.mark.parametrize(("count", "distinct", "anchors"), [(400, 150, 40), (60, 60, 32), (5, 5, 5), (150, 3, 3)])
 def test_anchors_are_a_tenth_of_the_items_within_limits(count, distinct, anchors):
     sample = ITEMS.take(np.arange(count) % distinct)
     assert len(AnchorGraph(True).fit(sample, count)["anchors"]) == anchors
