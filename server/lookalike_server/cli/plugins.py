@@ -1,14 +1,18 @@
-"""List the installed extractors, measures, rankers, presets and backends, with their options."""
+"""List the installed plugins with their options, start a new one, or check them."""
 
 import argparse
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from lookalike import PluginInfo
-from lookalike_server.cli.connect import add_server_flags, connected
+from lookalike.errors import invalid
+from lookalike_server.cli.connect import add_server_flags, connected, settings_from
 from lookalike_server.cli.output import note, print_json, print_table
+from lookalike_server.engine.registry import Registry
+from lookalike_server.scaffold import KINDS, write_package
 
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
 
@@ -16,9 +20,44 @@ _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusive
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON array, with each option's schema")
     add_server_flags(parser)
+    actions = parser.add_subparsers(dest="action", title="instead of listing")
+    about = "Write a package with a small working plugin, in a new folder NAME."
+    new = actions.add_parser("new", help=about, description=about)
+    new.add_argument("name", metavar="NAME", help="the plugin's name, such as my-ranker")
+    new.add_argument("--kind", choices=KINDS, required=True)
+    about = "Run the conformance checks on the plugins that are installed here."
+    check = actions.add_parser("check", help=about, description=about)
+    check.add_argument("names", metavar="NAME", nargs="*", help="default: all that need no large model")
+    check.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        default=argparse.SUPPRESS,
+        help="a TOML file of settings, for its presets",
+    )
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.action and (arguments.server or arguments.json):
+        raise invalid(f"`plugins {arguments.action}` works on this installation, and takes no --server or --json.")
+    if arguments.action == "check":
+        # Imported here, as other commands have no use for the checks.
+        from lookalike_server.cli.plugin_checks import check_installed
+
+        return check_installed(arguments.names, settings_from(arguments))
+    if arguments.action == "new":
+        _new(arguments.name, arguments.kind)
+    else:
+        _list(arguments)
+    return 0
+
+
+def _new(name: str, kind: str) -> None:
+    write_package(Path(name), name, kind, Registry((), {}))
+    print(f"Wrote the {kind} '{name}' in {name}/. Next:\n  cd {name}\n  pip install -e '.[test]'\n  pytest")
+
+
+def _list(arguments: argparse.Namespace) -> None:
     with connected(arguments, creating=True) as client:
         plugins = client.plugins()
     if arguments.json:

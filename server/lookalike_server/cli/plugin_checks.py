@@ -1,0 +1,53 @@
+"""Runs the conformance checks on installed plugins."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from lookalike_server.api import Extractor, Preset, Reason, RefusalError
+from lookalike_server.cli.output import plain
+from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.wording import quoted
+from lookalike_server.settings import Settings
+from lookalike_server.testing import find_failures
+
+
+def check_installed(names: Sequence[str], settings: Settings) -> int:
+    """Checks the plugins with these names or, given none, all that need no large model. Returns the exit status."""
+    # The report holds what would be logged.
+    logging.getLogger("lookalike_server").setLevel(logging.CRITICAL)
+    registry = Registry((), settings.presets)
+    for problem in registry.problems:
+        print(plain(f"BROKEN   {problem}"))
+    for name in names:
+        if not any(name in shelf.plugins for shelf in registry.shelves):
+            raise RefusalError(
+                Reason.UNKNOWN_PLUGIN,
+                f"There is no plugin {quoted(name)}. Install its package here; `lookalike plugins` lists them.",
+            )
+    counts = {"passed": 0, "FAILED": 0, "skipped": 0}
+    for shelf in registry.shelves:
+        for name, plugin in sorted(shelf.plugins.items()):
+            if names and name not in names:
+                continue
+            failures = []
+            if shelf is registry.backends:
+                verdict, remark = "skipped", ": run lookalike_server.testing.backend.BackendContract under pytest"
+            elif not names and _may_be_heavy(plugin, registry):
+                verdict, remark = "skipped", ": it may load or download a large model; name it to check it"
+            else:
+                failures = find_failures(plugin)
+                verdict, remark = "FAILED" if failures else "passed", ""
+            counts[verdict] += 1
+            print(plain(f"{verdict:8} {shelf.kind} {name}{remark}"), flush=True)
+            for failure in failures:
+                print(*(f"  {plain(line)}" for line in str(failure).splitlines()), sep="\n")
+    print(", ".join(f"{count} {verdict.lower()}" for verdict, count in counts.items()))
+    return 1 if counts["FAILED"] or (registry.problems and not names) else 0
+
+
+def _may_be_heavy(plugin: Any, registry: Registry) -> bool:
+    if isinstance(plugin, Preset):
+        parts = [registry.extractors.plugins.get(part.extractor) for part in plugin.parts]
+        return any(_may_be_heavy(part, registry) for part in parts if part)
+    return issubclass(plugin, Extractor) and plugin.load is not Extractor.load and not plugin.loads_quickly
