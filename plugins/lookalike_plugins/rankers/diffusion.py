@@ -13,9 +13,9 @@ from lookalike_server.api import FeatureBatch, Features, Probe, Query, Ranker, R
 # What is judged irrelevant is a near miss; an `unlike` example is something to keep away from.
 _UNLIKE, _IRRELEVANT = -0.6, -0.1
 _MOST_KNOWN_VERTICES = 500
-_STEPS = 25
+_STEPS = 40
 # Judgements, `unlike`, texts and crops say what neighbours do not, so with them the graph counts for less.
-_ALPHA_SHARES = {"picture": 1.0, "judged": 0.9, "unlike": 0.6, "text": 0.6, "crop": 0.1}
+_ALPHA_SHARES = {"picture": 1.0, "judged": 0.87, "unlike": 0.6, "text": 0.6, "crop": 0.1}
 
 
 class Diffusion(Ranker):
@@ -25,7 +25,7 @@ class Diffusion(Ranker):
     copies_first = True
 
     class Options(Ranker.Options):
-        alpha: float = Field(default=0.95, ge=0, lt=1, description="How much of a score comes from neighbours.")
+        alpha: float = Field(default=0.98, ge=0, lt=1, description="How much of a score comes from neighbours.")
         neighbours: int = Field(default=15, ge=1, le=100, description="The links from each item.")
         candidates: int = Field(default=500, ge=20, le=2000, description="The items in the graph.")
 
@@ -64,8 +64,8 @@ class Diffusion(Ranker):
         flowed = smooth(mutual_graph(links, self.options.neighbours), seeds, self._alpha(query), _STEPS, len(known))
         scores = start.copy()
         scores[best] = flowed[len(known) :]
-        # What is nearly the same as a positive needs no neighbour's word for it.
-        sureness = np.clip(cosines[self._targets > 0].max(axis=0), 0, 1) ** 4
+        # The closer an item is to a positive, the less its neighbours can pull it down.
+        sureness = np.clip(cosines[self._targets > 0].max(axis=0), 0, 1) ** 1.5
         scores += sureness * np.maximum(start - scores, 0)
         scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
         return Ranking(scores)
