@@ -6,7 +6,20 @@ import numpy as np
 import pytest
 
 from lookalike_plugins.measures.vectors import Cosine
-from lookalike_server.api import Extractor, Features, Measure, Model, Part, Preset, Ranker, Ranking, Regions, unit
+from lookalike_server.api import (
+    Extractor,
+    Features,
+    Measure,
+    Model,
+    Part,
+    Preset,
+    Ranker,
+    Ranking,
+    Reason,
+    RefusalError,
+    Regions,
+    unit,
+)
 from lookalike_server.engine.registry import Registry
 from lookalike_server.testing import (
     ConformanceError,
@@ -186,6 +199,19 @@ def test_every_check_has_a_fault_here():
 def test_the_plugins_that_the_faults_are_made_from_pass():
     for plugin in extractor(colours), measure(cosines), ranker(plain), modelled(), preset():
         check_plugin(plugin)
+
+
+def test_a_long_text_may_be_refused_but_may_not_crash():
+    def failures(error):
+        def extract_text(self, text):
+            if len(text) > 100:
+                raise error
+            return Features(np.ones(12))
+
+        return [one.check for one in find_failures(extractor(colours, reads_text=True, extract_text=extract_text))]
+
+    assert failures(RefusalError(Reason.INVALID_ARGUMENT, "Shorten it.")) == []
+    assert failures(IndexError()) == ["texts"]
 
 
 def test_a_failure_gives_the_case_the_exception_its_line_and_a_fix():

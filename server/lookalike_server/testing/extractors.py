@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lookalike_server.api import Extractor, Features
+from lookalike_server.api import Extractor, Features, Reason, RefusalError
 from lookalike_server.engine.transfer.record_checks import Shape
 from lookalike_server.extraction.pipeline import SharedExtractor
 from lookalike_server.testing import samples
@@ -119,14 +119,20 @@ def alike_is_closer(trial: ExtractorTrial) -> None:
 
 
 @CHECKS.check(
-    "With `reads_text`, any text gives a repeatable vector as long as a picture's.",
-    "Define `extract_text`, project into the pictures' space, and cut texts that are too long for the model.",
+    "With `reads_text`, a text gives a repeatable vector as long as a picture's. A long one may be refused.",
+    "Define `extract_text`, and project into the pictures' space. For a text that is too long, raise RefusalError.",
 )
 def texts(trial: ExtractorTrial) -> None:
     if not trial.shared.extractor.reads_text:
         return
-    for text in "a red door", "?", "赤いドア 🚪", "door " * 200:
-        with given(f"the text {text[:20]!r}"):
+    for text in "a red door", "?", "赤いドア 🚪":
+        with given(f"the text {text!r}"):
             vector, length = trial.shared.extract_text(text), len(trial.features[0].vector)
             require(len(vector) == length, f"The vector had {len(vector)} values, not {length}.")
             require_same(vector, trial.shared.extract_text(text), "One text's vectors")
+    with given("a text of 200 words"):
+        try:
+            trial.shared.extract_text("door " * 200)
+        except RefusalError as refusal:
+            if refusal.reason == Reason.PLUGIN_FAILED:
+                raise
