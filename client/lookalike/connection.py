@@ -137,6 +137,9 @@ class Outage:
 
     async def wait_or_raise(self, error: LookalikeError) -> None:
         connection = self._connection
+        if error.reason == "DEADLINE_EXCEEDED":
+            # This call is not sent again, but the next one need not meet the same stuck server.
+            connection.endpoints.move_on(self._tried)
         if error.reason not in ("UNAVAILABLE", "OVERLOADED"):
             raise error from None
         self._since = self._since or time.monotonic()

@@ -29,7 +29,9 @@ def test_a_crop_is_cut_from_the_upright_picture_at_full_detail(photos):
 
 
 def test_a_crop_finds_its_thing_where_it_is_only_a_part(photos):
-    photos.add(Item(str(n), quarters(*np.random.default_rng(n).integers(0, (120, 256, 256), (4, 3)))) for n in range(30))
+    photos.add(
+        Item(str(n), quarters(*np.random.default_rng(n).integers(0, (120, 256, 256), (4, 3)))) for n in range(30)
+    )
     photos.add([Item("source", quarters(RED, BLUE, BLUE, BLUE)), Item("holder", quarters(GREY, GREY, GREY, RED))])
     hits = photos.search(like=Crop(Id("source"), (0, 0, 0.5, 0.5)), explain=True)
     assert "source" not in ids(hits)

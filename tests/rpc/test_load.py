@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import grpc
 import numpy as np
@@ -103,3 +104,35 @@ def test_streams_that_send_nothing_keep_nobody_out(client, vectors):
             assert len(session.hits) == 2
         speak.set()
         assert [list(stream) for stream in silent] == [[]] * 30
+
+
+def test_a_silent_upload_gives_up_its_place(tmp_path):
+    speak = threading.Event()
+    with (
+        embedded(tmp_path, limits={"uploads": 1, "stall_seconds": 1}) as client,
+        grpc.insecure_channel(client.address) as channel,
+    ):
+        silent = channel.stream_stream("/lookalike.v1.ItemService/AddItemsStream")(iter(speak.wait, True))
+        assert silent.code() == grpc.StatusCode.UNAVAILABLE
+        speak.set()
+        assert len(fill(client.create_collection("c", "vectors"), 3)) == 3
+
+
+def test_what_idle_sessions_keep_counts_against_the_limit(tmp_path):
+    where = {"n": {"$ne": "x" * 300_000}}
+    with (
+        embedded(tmp_path, limits={"bytes_in_flight": 1_000_000}) as client,
+        Client(client.address, patience=0) as hasty,
+    ):
+        fill(client.create_collection("c", "vectors"), 3)
+        with ExitStack() as sessions, refused("OVERLOADED", "bytes_in_flight"):
+            for _ in range(10):
+                sessions.enter_context(hasty.collection("c").session(like=Id("00000"), where=where))
+
+
+@pytest.mark.parametrize(
+    "method", ["grpc.health.v1.Health/Watch", "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]
+)
+def test_calls_that_need_no_key_take_only_small_requests(client, method):
+    with grpc.insecure_channel(client.address) as channel:
+        assert channel.stream_stream(f"/{method}")(iter([bytes(100_000)])).code() == grpc.StatusCode.INVALID_ARGUMENT

@@ -1,6 +1,7 @@
 """Run the server."""
 
 import argparse
+import gc
 import logging
 import time
 from contextlib import suppress
@@ -28,6 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def serve_until_stopped(settings: Settings, addresses: Addresses) -> None:
+    # A full collection of garbage walks every imported module, and stalls a search for 60 ms.
+    gc.freeze()
+    gc.set_threshold(5000, 20, 50)
     with suppress(KeyboardInterrupt):
         place = "its backend" if settings.backend else settings.data
         message = f"Lookalike is serving {place} at {addresses.grpc} (gRPC) and {addresses.http} (Ctrl-C stops it)"

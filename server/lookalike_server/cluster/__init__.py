@@ -12,7 +12,7 @@ from lookalike.folder_sync import Sender
 def dask_workers(scheduler: str) -> Iterator[Sender]:
     """Gives the `send` with which `add_folder` has this scheduler's workers read and extract the files."""
     if find_spec("distributed") is None:
-        raise invalid("Indexing on a cluster needs the `dask` extra: pip install 'lookalike[dask]'.")
+        raise invalid("Indexing on a cluster needs the `dask` extra. In a clone: pip install '.[dask]'.")
     from lookalike_server.cluster.sending import ClusterSender
     from lookalike_server.cluster.tasks import Cluster
 

@@ -14,7 +14,7 @@ from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.access import ANYONE, Keyring, caller, check_method, check_request
-from lookalike_server.rpc.load import Load
+from lookalike_server.rpc.load import Load, keep
 from lookalike_server.rpc.methods import Lane, Method
 from lookalike_server.rpc.metrics import Metrics
 from lookalike_server.rpc.workers import writing
@@ -54,7 +54,7 @@ class Call:
         self._load = gate.loads[method.lane]
         self._key: ApiKey | None = None
         self._entered = False
-        self._held = 0
+        self._held = self._kept = 0
         # The size and arrival of each request that has no answer yet.
         self._unanswered: deque[tuple[int, float]] = deque()
         self._collection = ""
@@ -92,6 +92,7 @@ class Call:
             self._load.enter()
             self._entered = True
             caller.set(key)
+            keep.set(self._keep)
             writing.set(self._method.writes)
             try:
                 yield
@@ -123,7 +124,11 @@ class Call:
         uploading = method.streams and method.lane == "uploads"
         if first or uploading:
             receive = partial(load.read, receive, patient=uploading)
-        data = await (self._until_stopping(receive) if method.streams else self._unless_stalled(receive))
+        data = await (
+            self._until_stopping(receive, may_idle=not (first or uploading))
+            if method.streams
+            else self._unless_stalled(receive)
+        )
         if data is None:
             return None
         if not uploading:
@@ -142,16 +147,19 @@ class Call:
         async with asyncio.timeout(self._gate.stall_seconds):
             return await receive()
 
-    async def _until_stopping(self, receive: Receive) -> bytes | None:
+    async def _until_stopping(self, receive: Receive, *, may_idle: bool) -> bytes | None:
+        """A session may idle for ever. A stream that has not begun, or that holds an upload's place, may not."""
         gate = self._gate
         try:
-            async with asyncio.timeout(0 if gate.stopping else None) as waiting:
+            async with asyncio.timeout(0 if gate.stopping else None if may_idle else gate.stall_seconds) as waiting:
                 gate.waiting.add(waiting)
                 try:
                     return await receive()
                 finally:
                     gate.waiting.discard(waiting)
         except TimeoutError:
+            if not gate.stopping:
+                raise
             raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.") from None
 
     def _answered(self, reply: bytes) -> bytes:
@@ -161,6 +169,13 @@ class Call:
         self._charge(len(reply))
         self._record("OK")
         return reply
+
+    def _keep(self, size: int) -> None:
+        self._charge(-self._kept)
+        self._kept = 0
+        self._load.check_room(size)
+        self._charge(size)
+        self._kept = size
 
     def _charge(self, size: int) -> None:
         self._held += size

@@ -22,13 +22,13 @@ def grpc_handler(gate: Gate, method: Method) -> "grpc.RpcMethodHandler[Any, Any]
     async def unary(_: object, context: Context) -> bytes | None:
         call = Call(gate, method)
         answer = call.answer(
-            _authorization(context), partial(_receive, context), lambda reply: reply.SerializeToString()
+            _authorization(context), partial(receive_from, context), lambda reply: reply.SerializeToString()
         )
         return await _serve(call, context, answer)
 
     async def stream(_: object, context: Context) -> None:
         call = Call(gate, method)
-        answers = call.stream(_authorization(context), partial(_receive, context), partial(_send, context))
+        answers = call.stream(_authorization(context), partial(receive_from, context), partial(_send, context))
         await _serve(call, context, answers)
 
     return (
@@ -53,7 +53,7 @@ def _authorization(context: Context) -> str:
     return next((str(value) for name, value in context.invocation_metadata() or () if name == "authorization"), "")
 
 
-async def _receive(context: Context) -> bytes | None:
+async def receive_from(context: Context) -> bytes | None:
     message = await context.read()
     return message if isinstance(message, bytes) else None
 

@@ -4,11 +4,15 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 from lookalike_server.api import Reason, RefusalError
 
 T = TypeVar("T")
+
+# Tells the call being served how many bytes it keeps between its messages. It raises if there is no room.
+keep: ContextVar[Callable[[int], None]] = ContextVar("keep")
 
 # Too small to matter, and so never refused for their size.
 SMALL_BYTES = 64 * 1024

@@ -11,7 +11,7 @@ from lookalike.values import write_fields
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.search import request as engine
 from lookalike_server.engine.wording import invalid
-from lookalike_server.rpc.load import SMALL_BYTES
+from lookalike_server.rpc.load import SMALL_BYTES, keep
 from lookalike_server.rpc.messages import failure_message, fields_from, picture_message
 from lookalike_server.rpc.service import Service
 from lookalike_server.rpc.streams import read_ahead
@@ -80,6 +80,9 @@ class SearchService(Service, SearchServiceServicer):
                 raise invalid("A session's first message must set `start`, and each later one `start` or `judge`.")
             del request
             response, search = await self._run(self._answer, search)
+            # Each step brings all the judgements.
+            search = replace(search, relevant=(), irrelevant=())
+            keep.get()(search.size)
             yield pb.SessionResponse(answer=response)
             del response
 

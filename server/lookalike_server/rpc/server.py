@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager
 from itertools import groupby
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health_pb2
 
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
@@ -18,6 +17,7 @@ from lookalike_server.rpc.gate import Gate
 from lookalike_server.rpc.handlers import grpc_handler, is_worth_logging
 from lookalike_server.rpc.items import ItemService
 from lookalike_server.rpc.methods import methods_of
+from lookalike_server.rpc.probes import Probes
 from lookalike_server.rpc.search import SearchService
 from lookalike_server.rpc.transfer import TransferService
 from lookalike_server.rpc.workers import Workers
@@ -66,15 +66,12 @@ async def listening(api: Api, private: str | None, public: str | None) -> AsyncI
     ]
     logging.getLogger("grpc._cython.cygrpc").addFilter(is_worth_logging)
     server = grpc.aio.server(options=options)
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    names = [health.SERVICE_NAME, reflection.SERVICE_NAME]
+    probes = Probes(list(dict.fromkeys(method.service for method in api.methods)))
+    probes.add_to(server)
     for service, methods in groupby(api.methods, lambda method: method.service):
         handlers = {method.name: grpc_handler(api.gate, method) for method in methods}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
-        names.append(service)
-    reflection.enable_server_reflection(names, server)
+        await probes.checks.set(service, health_pb2.HealthCheckResponse.SERVING)
     if private:
         server.add_insecure_port(private)
     port = _bind(server, public, settings) if public else 0
@@ -83,7 +80,7 @@ async def listening(api: Api, private: str | None, public: str | None) -> AsyncI
         yield port
     finally:
         api.stop()
-        await checks.enter_graceful_shutdown()
+        await probes.checks.enter_graceful_shutdown()
         await server.stop(settings.grace_seconds)
 
 

@@ -9,7 +9,7 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lookalike_server.api import Indices, Scalar, Value
+from lookalike_server.api import Floats, Indices, Scalar, Value
 from lookalike_server.api.filters import Compare, Exists, In
 from lookalike_server.storage.arrays import with_room
 from lookalike_server.storage.selection import Mask
@@ -18,7 +18,8 @@ _ABSENT, _NUMBER, _BOOLEAN, _TEXT, _LIST = range(5)
 # Every integer below this is a float too.
 _EXACT = 2**53
 _BYTES_PER_TEXT = 80
-_FEW_VALUES = 8
+_FEW_VALUES = 24
+_BLOCK = 2**16
 _SPARE_WRITES = 1024
 _SIDES = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
@@ -60,7 +61,7 @@ class _Cells:
             wanted = {(near, rest) for its_kind, near, rest in cells if its_kind == kind}
             nears = np.unique([near for near, _ in wanted])
             if len(nears) <= _FEW_VALUES:
-                found = self.of_kind(kind) & np.logical_or.reduce([floats == near for near in nears])
+                found = self.of_kind(kind) & _is_among(floats, nears)
             else:
                 found = self.of_kind(kind) & (nears.take(nears.searchsorted(floats), mode="clip") == floats)
             if np.abs(nears).max() >= _EXACT:
@@ -159,6 +160,16 @@ class Column:
         if isinstance(value, list):
             return _LIST, hash(tuple(value)) % _EXACT, 0
         return _number(value)
+
+
+def _is_among(values: Floats, few: Floats) -> Mask:
+    """A block at a time, which stays in the processor's cache for all the comparisons."""
+    found = np.zeros(len(values), bool)
+    for start in range(0, len(values), _BLOCK):
+        block, verdicts = values[start : start + _BLOCK], found[start : start + _BLOCK]
+        for value in few:
+            verdicts |= block == value
+    return found
 
 
 def _number(value: Scalar) -> _Cell:

@@ -85,6 +85,6 @@ def _spread(index: InvertedLists, contents: Contents, among: Selection) -> Float
         return contents.sizes.astype(float)
     if (spread := among.spreads.get(contents)) is None:
         step = among.count // _COUNTED_KEYS + 1
-        counts = np.bincount(index.lists_of(among.keys[::step]) + 1, minlength=len(contents.sizes) + 1)[1:]
+        counts = np.bincount(index.lists_of(among.every(step)) + 1, minlength=len(contents.sizes) + 1)[1:]
         spread = among.spreads[contents] = counts * step + (0.01 if step > 1 else 0.0)
     return spread

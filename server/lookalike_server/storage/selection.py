@@ -34,6 +34,10 @@ class Selection:
     def keys(self) -> Indices:
         return self.keys_from(0)
 
+    def every(self, step: int) -> Indices:
+        """The selected among every `step`-th candidate."""
+        return self.keys if step == 1 else self._candidates[::step].compress(self.mask[::step])
+
     def keys_from(self, first_key: int) -> Indices:
         start = self._candidates.searchsorted(first_key)
         return self._candidates[start:].compress(self.mask[start:])

@@ -17,5 +17,5 @@ def test_without_the_extra_it_is_listed_and_names_the_extra(cli):
     assert "postgresql" in run("plugins").stdout
     refused = run("collections", "--backend", f"postgres://me:hunter2@/photos?host={cli.data}")
     assert refused.returncode
-    assert "lookalike[postgres]" in refused.stderr
+    assert ".[postgres]" in refused.stderr
     assert "hunter2" not in refused.stderr

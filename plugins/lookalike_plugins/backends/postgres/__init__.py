@@ -56,7 +56,7 @@ class PostgresBackend(Backend):
             raise RefusalError(
                 Reason.UNKNOWN_PLUGIN,
                 f"PostgreSQL needs the `postgres` extra, and '{error.name}' is missing. "
-                "Install Lookalike again as lookalike[postgres].",
+                "In a clone of Lookalike: pip install '.[postgres]'.",
             ) from None
         self._opened = Store(url, self.options)
 

@@ -17,7 +17,8 @@ from lookalike_plugins.backends.postgres import schema
 from lookalike_plugins.backends.postgres.session import Row, Session, refusing, unavailable
 from lookalike_server.api import Reason, RefusalError, checkpoint
 
-BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# A statement cannot see that its caller has gone, so it is given no longer than the SDK waits by default.
+BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = '60s'"
 BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
 # The URL can change these. They find out a database that has vanished without closing its connections.

@@ -77,6 +77,13 @@ class Search:
             example.kind if isinstance(example, Upload) else "picture" for example in (*self.examples, *self.unlike)
         ]
 
+    @property
+    def size(self) -> int:
+        """About how many bytes its texts and read uploads take."""
+        uploads = [example.features for example in (*self.examples, *self.unlike) if isinstance(example, Upload)]
+        features = sum(each.vector.nbytes + (each.regions.vectors.nbytes if each.regions else 0) for each in uploads)
+        return features + sum(map(len, [self.where, self.group_by, repr(self.options), *self.example_ids]))
+
     def check(self, limits: Limits) -> None:
         if bool(self.like) == bool(self.all_of):
             raise invalid("A search needs at least one example in `like`, or several in `all_of`, but not both.")
