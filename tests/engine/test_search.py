@@ -156,3 +156,11 @@ def test_the_engine_fills_up_behind_a_ranker_with_few_candidates(tmp_path):
         hits = collection.search(like=Id("00000"), limit=400, ranker="backwards")
     assert ids(hits) == plain[4::-1] + plain[5:]
     assert hits == sorted(hits, key=lambda hit: -hit.score)
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_a_vector_of_the_wrong_length_among_pictures_is_the_callers_fault(photos, size):
+    photos.add(Item(str(n), png(n)) for n in range(size))
+    for like in [png(1), Vector([1, 2])], [Vector([1, 2]), png(1)]:
+        with refused("INVALID_VECTOR"):
+            photos.search(like=like)

@@ -274,7 +274,8 @@ def test_broken_exif_is_ignored_quietly(format_name, exif, recwarn):
 def test_metadata_that_pillow_rejects_is_dropped():
     jpeg = encoded(quadrants(), "JPEG")
     cut_profile = jpeg[:2] + b"\xff\xe2\x00\x0eICC_PROFILE\0" + jpeg[2:]
-    assert decode(cut_profile) == decode(jpeg)
+    assert decode(cut_profile).picture == decode(jpeg).picture
+    assert decode(cut_profile).info.file_size == len(cut_profile)
 
     history = PngImagePlugin.PngInfo()
     history.add_text("history", "x" * 2**21, zip=True)

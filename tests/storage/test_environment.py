@@ -73,7 +73,7 @@ def test_a_file_in_the_folders_place_is_refused(open_backend, folder):
 def test_a_folder_has_one_owner_at_a_time(backend, open_backend, url):
     with refused(Reason.FOLDER_LOCKED):
         open_backend()
-    assert "stop it, or choose another folder" in run_in_another_process(url, "backend.open(url)").stderr
+    assert "Connect to that server" in run_in_another_process(url, "backend.open(url)").stderr
     backend.close()
     assert [info.name for info in open_backend().collections()] == [NAME]
 

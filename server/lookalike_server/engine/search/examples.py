@@ -7,7 +7,6 @@ import numpy as np
 from lookalike_server.api import FeatureBatch, View
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.lengths import Lengths
-from lookalike_server.engine.presets import holds_own_vectors
 from lookalike_server.engine.search.request import Example, Upload
 from lookalike_server.engine.validation import check_dimensions
 from lookalike_server.engine.wording import no_such_item, replaced_meanwhile
@@ -25,11 +24,11 @@ def resolve(examples: Sequence[Example | Upload], keys: Mapping[str, int], view:
             if example.fingerprint != info.spec.fingerprint:
                 raise replaced_meanwhile(info.name)
             resolved.append(FeatureBatch.of([example.features]))
-            if holds_own_vectors(info.spec):
-                check_dimensions(example.features.vector, info.dimensions or resolved[0].vectors.shape[1])
-            else:
+            # A wrong length is the extractor's fault only if it made the vector.
+            if example.extracted:
                 lengths = lengths or Lengths(view)
                 lengths.check(example.features)
+            check_dimensions(example.features.vector, info.dimensions or resolved[0].vectors.shape[1])
         elif example.id is not None:
             key = key_array([keys[example.id]])
             resolved.append(FeatureBatch(view.vectors(key), view.regions(key), key))

@@ -33,6 +33,7 @@ class Upload:
     kind: Kind = "picture"
     id: str | None = None
     item: Item | None = None
+    extracted: bool = True
 
 
 @dataclass(frozen=True)

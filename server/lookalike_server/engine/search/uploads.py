@@ -51,7 +51,7 @@ class UploadReader:
                 whole = self._working_copy(str(example.id), collection)
             return Upload(pipeline.extract(cropped(whole, example.crop)), fingerprint, "crop", example.id)
         if example.vector is not None:
-            return Upload(Features(unpack_vector(example.vector, self._limits)), fingerprint)
+            return Upload(Features(unpack_vector(example.vector, self._limits)), fingerprint, extracted=False)
         if example.text is not None:
             return Upload(self._text_features(example.text, collection), fingerprint, "text")
         if example.image is None:
