@@ -1,8 +1,8 @@
 #!/bin/sh
-# Installs PostgreSQL and pgvector from conda-forge into .tools/postgres, where tests/support/postgres.py looks.
+# Installs PostgreSQL and pgvector from conda-forge into $POSTGRES_PREFIX or .tools/postgres, where the tests look.
 set -eu
 
-prefix="$(cd "$(dirname "$0")/.." && pwd)/.tools/postgres"
+prefix="${POSTGRES_PREFIX:-$(cd "$(dirname "$0")/.." && pwd)/.tools/postgres}"
 
 if [ -x "$prefix/bin/postgres" ] && [ -f "$prefix/share/extension/vector.control" ]; then
     exit 0

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-PROGRAMS = Path(__file__).parents[2] / ".tools/postgres/bin"
+PROGRAMS = Path(os.environ.get("POSTGRES_PREFIX") or Path(__file__).parents[2] / ".tools/postgres", "bin")
 _START_SECONDS = 60
 
 
@@ -25,15 +25,11 @@ class Postgres:
         self.data, self._log = Path(folder, "data"), Path(folder, "log")
         settings = {**settings, "listen_addresses": "", "unix_socket_directories": folder, "port": 5432}
         self._flags = [f"--{name}={value}" for name, value in settings.items()]
-        self._popen = {"cwd": folder, **_owner_of(folder)}
+        self._folder, self._as_owner = folder, _owner_of(folder)
         self._place = f"host={quote(folder)}&port=5432"
         self.url = self.url_of("postgres")
         initdb = [PROGRAMS / "initdb", self.data, "--username=postgres", "--auth=trust", "--no-locale", "--no-sync"]
-        try:
-            failed = self._spawn([*initdb, "--encoding=UTF8"]).wait()
-        except PermissionError:
-            raise PostgresUnavailableError(f"PostgreSQL's user may not run the programs in {PROGRAMS}.") from None
-        if failed:
+        if self._spawn([*initdb, "--encoding=UTF8"]).wait():
             raise PostgresUnavailableError(f"initdb failed: {self._log.read_text()}")
 
     def url_of(self, database, user="postgres"):
@@ -54,7 +50,7 @@ class Postgres:
 
     def _spawn(self, command):
         with self._log.open("a") as output:
-            return subprocess.Popen(command, stdout=output, stderr=output, **self._popen)
+            return subprocess.Popen([*self._as_owner, *command], stdout=output, stderr=output, cwd=self._folder)
 
 
 @contextmanager
@@ -78,9 +74,12 @@ def running_postgres(**settings):
 
 
 def _owner_of(folder):
-    """PostgreSQL refuses to run as root, so root hands the folder to `nobody`. Gives the arguments for `Popen`."""
+    """PostgreSQL refuses to run as root, so root hands the folder to `nobody`. Gives the start of a command.
+
+    Popen's own `user=` would fork this process, which crashes gRPC while other threads are making calls.
+    """
     if os.geteuid():
-        return {}
+        return []
     nobody = pwd.getpwnam("nobody")
     os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    return ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
