@@ -135,7 +135,7 @@ def test_the_dockerfiles_steps_give_a_server_that_needs_no_root_network_or_writa
 @pytest.mark.slow
 def test_the_compose_file_needs_a_key_and_publishes_on_loopback():
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    if not shutil.which(compose[0]):
+    if not shutil.which(compose[0]) or subprocess.run([*compose, "version"], capture_output=True).returncode:
         pytest.skip("Docker Compose is not installed")
     config = [*compose, "--file", ROOT / "docker/compose.yaml", "config", "--format", "json"]
     keyless = subprocess.run(config, capture_output=True, text=True)
