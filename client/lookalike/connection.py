@@ -105,7 +105,8 @@ class Connection:
             return UnavailableError("DEADLINE_EXCEEDED", message)
         code, details = error.code(), error.details() or ""
         reason = dict(iter(error.trailing_metadata() or ())).get("lookalike-reason")
-        if reason is None and code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        # The server gives each INTERNAL a reason. grpc.aio makes one up when a stream is ended while it is writing.
+        if reason is None and code.name in ("UNAVAILABLE", "CANCELLED", "INTERNAL"):
             return self.lost(details)
         return error_for(code, reason or code.name, details)
 
