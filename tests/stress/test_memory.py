@@ -40,7 +40,7 @@ async def send_at_once(server, method, file, count):
             reply = await call.read()
         except (grpc.RpcError, asyncio.InvalidStateError):
             # When a refusal cuts a write short, grpc.aio puts its own failure in place of the server's status.
-            if "execute_batch" in await call.details():
+            if await call.details() == "Internal error from Core":
                 return "OVERLOADED"
             return dict(iter(await call.trailing_metadata())).get("lookalike-reason") or (await call.code()).name
         calls.append(call)

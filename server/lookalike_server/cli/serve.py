@@ -1,7 +1,6 @@
 """Run the server."""
 
 import argparse
-import gc
 import logging
 import time
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from lookalike_server.cli.connect import add_storage_flags, settings_from
 from lookalike_server.cli.output import note
+from lookalike_server.cli.tuning import tune_process
 from lookalike_server.embedding import Addresses, running
 from lookalike_server.settings import Settings
 
@@ -29,9 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def serve_until_stopped(settings: Settings, addresses: Addresses) -> None:
-    # A full collection of garbage walks every imported module, and stalls a search for 60 ms.
-    gc.freeze()
-    gc.set_threshold(5000, 20, 50)
+    tune_process()
     with suppress(KeyboardInterrupt):
         place = "its backend" if settings.backend else settings.data
         message = f"Lookalike is serving {place} at {addresses.grpc} (gRPC) and {addresses.http} (Ctrl-C stops it)"
