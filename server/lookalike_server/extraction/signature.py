@@ -15,3 +15,8 @@ def signature_of(picture: Image.Image) -> bytes:
     cells = picture.resize((LUMA_SIDE, LUMA_SIDE), Image.Resampling.HAMMING)
     luma, blue, red = cells.convert("YCbCr").split()
     return luma.tobytes() + b"".join(plane.reduce(LUMA_SIDE // CHROMA_SIDE).tobytes() for plane in (blue, red))
+
+
+def is_signature(data: bytes) -> bool:
+    """Whether `signature_of` could have made it."""
+    return len(data) == SIGNATURE_BYTES

@@ -23,7 +23,7 @@ from lookalike_server.engine.presets import holds_own_vectors
 from lookalike_server.engine.validation import check_dimensions, check_id, check_metadata, check_version, unpack_vector
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.decoding import open_working_copy
-from lookalike_server.extraction.signature import SIGNATURE_BYTES
+from lookalike_server.extraction.signature import is_signature
 from lookalike_server.settings import Limits
 
 _LARGEST = 1e15
@@ -101,8 +101,8 @@ def _check_facts(picture: PictureInfo, limits: Limits) -> None:
         raise over_limit(f"The picture's file had {picture.file_size:,} bytes", "image_bytes", limits.image_bytes)
     if not (pixels and _FORMAT.fullmatch(picture.format) and _TAKEN.fullmatch(picture.taken)):
         raise invalid("A picture has a width, a height and a format, and any time is written as 2020-05-31T14:03:00.")
-    if len(picture.signature) not in (0, SIGNATURE_BYTES):
-        raise invalid(f"A signature has {SIGNATURE_BYTES} bytes, not {len(picture.signature):,}.")
+    if picture.signature and not is_signature(picture.signature):
+        raise invalid(f"These {len(picture.signature):,} bytes are not a picture's signature.")
 
 
 def _check_regions(regions: Regions, limits: Limits) -> None:
