@@ -87,7 +87,7 @@ def test_a_store_that_is_not_ours_is_left_untouched(open_backend, folder, kind):
         with lmdb.open(str(folder), max_dbs=1, lib_version=int(kind == "another LMDB's")) as env:
             table = env.open_db(b"meta") if kind == "newer" else None
             with env.begin(table, write=True) as txn:
-                txn.put(b"lookalike_format", b"2")
+                txn.put(b"lookalike_format", b"3")
     before = (folder / "data.mdb").read_bytes()
     # The second attempt shows that the first gave up the lock.
     for _ in range(2):
@@ -95,6 +95,22 @@ def test_a_store_that_is_not_ours_is_left_untouched(open_backend, folder, kind):
             open_backend()
         assert caught.value.reason == Reason.STORE_UNREADABLE
     assert (folder / "data.mdb").read_bytes() == before
+
+
+def test_a_store_of_format_1_opens_whole_and_becomes_format_2(backend, open_backend, folder):
+    put(backend, [record("a")])
+    backend.close()
+    with lmdb.open(str(folder), max_dbs=20) as env, env.begin(write=True) as txn:
+        txn.put(b"lookalike_format", b"1", db=env.open_db(b"meta", txn))
+        for name in (b"pruned", b"pruned_digests"):
+            txn.drop(env.open_db(name, txn))
+    backend = open_backend()
+    put(backend, [record("b")])
+    with backend.view(NAME) as view:
+        assert ids_of(view, view.matching(None)) == ["a", "b"]
+    backend.close()
+    with lmdb.open(str(folder), max_dbs=1) as env, env.begin(env.open_db(b"meta")) as txn:
+        assert txn.get(b"lookalike_format") == b"2"
 
 
 def test_a_store_whose_creation_was_cut_short_opens(open_backend, folder):

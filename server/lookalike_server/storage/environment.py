@@ -12,7 +12,8 @@ import lmdb
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.storage.tables import CONTENT_TABLES, STORE_TABLES, Tables
 
-FORMAT_VERSION = 1
+# Format 1 lacks only tables, which are created empty.
+FORMAT_VERSION = 2
 _FORMAT_KEY = b"lookalike_format"
 _TABLES = STORE_TABLES + CONTENT_TABLES
 _MAX_VIEWS = 1024
@@ -31,13 +32,13 @@ class Environment:
             with ExitStack() as resources, self._refusing_when_full():
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 resources.callback(_lock(folder).release)
-                is_new = _check_format(folder)
+                version = _check_format(folder)
                 self._env = resources.enter_context(_map(folder, map_size))
                 with self._env.begin(write=True) as txn:
                     self._dbs = {name: self._env.open_db(name.encode(), txn) for name in _TABLES}
-                    if is_new:
+                    if version != FORMAT_VERSION:
                         txn.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION, db=self._dbs["meta"])
-                if is_new:
+                if not version:
                     _sync_names(folder)
                 self._resources = resources.pop_all()
         except (OSError, lmdb.Error) as error:
@@ -97,16 +98,16 @@ def _lock(folder: Path) -> filelock.BaseFileLock:
     return lock
 
 
-def _check_format(folder: Path) -> bool:
-    """Refuses, without writing to it, a store that is not ours to read. Returns whether it is new."""
+def _check_format(folder: Path) -> int:
+    """Refuses, without writing to it, a store that is not ours to read. Returns its format, or 0 if it is new."""
     data = folder / "data.mdb"
     if not data.exists() or not data.stat().st_size:
-        return True
+        return 0
     foreign = _unreadable(folder, "holds a data.mdb that is not a Lookalike store", "Choose another folder")
     try:
         with lmdb.open(os.fsencode(folder), readonly=True, lock=False, max_dbs=1, lib_version=0) as env:
             if not env.stat()["entries"]:
-                return True
+                return 0
             meta = env.open_db(b"meta", create=False)
             with env.begin(meta) as txn:
                 version = txn.get(_FORMAT_KEY, b"")
@@ -114,10 +115,10 @@ def _check_format(folder: Path) -> bool:
         raise foreign from None
     if not version.isdigit():
         raise foreign
-    if int(version) != FORMAT_VERSION:
-        problem = f"has format {int(version)}, and this version of Lookalike reads format {FORMAT_VERSION}"
+    if int(version) > FORMAT_VERSION:
+        problem = f"has format {int(version)}, and this version of Lookalike reads up to format {FORMAT_VERSION}"
         raise _unreadable(folder, problem, "Upgrade Lookalike")
-    return False
+    return int(version)
 
 
 def _map(folder: Path, map_size: int) -> lmdb.Environment:
