@@ -231,7 +231,7 @@ def test_a_user_needs_only_the_schema(opened, postgres, database, sql):
         assert len(view.nearest(np.ones((1, 4), np.float32), 3, None)[0]) == 3
 
 
-@pytest.mark.parametrize("change", ["UPDATE lookalike.format SET version = 2", "DROP TABLE lookalike.format"])
+@pytest.mark.parametrize("change", ["UPDATE lookalike.format SET version = 3", "DROP TABLE lookalike.format"])
 def test_another_format_is_refused_and_left_alone(opened, sql, change):
     opened().create(NAME, SPEC)
     sql(change)

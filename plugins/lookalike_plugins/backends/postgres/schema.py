@@ -3,15 +3,14 @@
 from lookalike_plugins.backends.postgres.session import Session
 from lookalike_server.api import Reason, RefusalError
 
-FORMAT = 1
+FORMAT = 2
 # The first halves of advisory locks. The second is the number of a collection or an index.
 SETTING_UP, IN_USE, BUILDING = range(0x4C6F6F00, 0x4C6F6F03)
 _OLDEST_PGVECTOR = (0, 8)
 
-_SHARED = f"""
-    SET LOCAL search_path = lookalike;
+_FORMAT_1 = """
     CREATE TABLE format (version integer NOT NULL);
-    INSERT INTO format VALUES ({FORMAT});
+    INSERT INTO format VALUES (1);
     CREATE SEQUENCE numbers AS integer;
     CREATE TABLE collections (name bytea PRIMARY KEY, header jsonb NOT NULL);
     CREATE TABLE retired (number integer PRIMARY KEY);
@@ -21,34 +20,43 @@ _SHARED = f"""
         owner integer, revision bigint, position bigint NOT NULL, entries bytea NOT NULL, PRIMARY KEY (owner, revision)
     )
 """
+_FORMAT_2 = """
+    CREATE TABLE pruned (
+        collection integer, id bytea, digests bytea[] NOT NULL, entries bytea NOT NULL, PRIMARY KEY (collection, id)
+    );
+    CREATE INDEX ON pruned USING gin (digests);
+    UPDATE format SET version = 2
+"""
+# Each makes its format out of the one before.
+_MIGRATIONS = _FORMAT_1, _FORMAT_2
 
 
 def prepare(session: Session) -> None:
-    """Sets up an empty database, or checks one that is set up. Servers that start together take turns."""
+    """Sets up an empty database, or migrates one that is set up. Servers that start together take turns."""
     session.script(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({SETTING_UP}, 0)")
     tables = session.run(
         "SELECT relname::text FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid WHERE nspname = %s",
         "lookalike",
     )
-    is_empty = tables in ([], [(None,)])
-    if not is_empty:
-        _check_format(session, ("format",) in tables)
+    stored = 0 if tables in ([], [(None,)]) else _stored_format(session, ("format",) in tables)
     _require_pgvector(session)
     if not tables:
         session.script("CREATE SCHEMA lookalike")
-    if is_empty:
-        session.script(_SHARED)
+    for migration in _MIGRATIONS[stored:]:
+        session.script(f"SET LOCAL search_path = lookalike; {migration}")
     session.script("COMMIT")
 
 
-def _check_format(session: Session, has_format: bool) -> None:
+def _stored_format(session: Session, has_format: bool) -> int:
     if not has_format:
         raise _unreadable("The database has a schema 'lookalike' that is not Lookalike's. Use another database.")
-    if (found := [row[0] for row in session.run("SELECT * FROM lookalike.format")]) != [FORMAT]:
+    found = [row[0] for row in session.run("SELECT * FROM lookalike.format")]
+    if len(found) != 1 or found[0] not in range(1, FORMAT + 1):
         raise _unreadable(
-            f"The database is in format {', '.join(map(str, found))}, and this version of Lookalike reads format "
-            f"{FORMAT}. Use the version that wrote it."
+            f"The database is in format {', '.join(map(str, found))}, and this version of Lookalike reads formats "
+            f"up to {FORMAT}. Use the version that wrote it."
         )
+    return int(found[0])
 
 
 def _require_pgvector(session: Session) -> None:
@@ -86,5 +94,6 @@ def free(session: Session, number: int) -> None:
         DROP TABLE IF EXISTS items_{number}, features_{number}, terms_{number}, index_{number};
         DELETE FROM arrays WHERE owner = {number};
         DELETE FROM changes WHERE owner = {number};
+        DELETE FROM pruned WHERE collection = {number};
         DELETE FROM retired WHERE number = {number}
     """)
