@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
+from lookalike_server.api.errors import Reason, RefusalError
 from lookalike_server.api.features import Floats, Indices, RegionBatch
 from lookalike_server.api.filters import Filter
 from lookalike_server.api.plugin import Plugin
@@ -157,6 +158,13 @@ class Backend(Plugin, ABC):
         It returns at once. Work that changes what `nearest` answers must raise the revision.
         """
         return True
+
+    def compact(self, url: str, *, forget_pruned: bool) -> tuple[int, int]:
+        """Erases what was deleted from a store that is not open. Gives its size in bytes, before and after."""
+        raise RefusalError(
+            Reason.INVALID_ARGUMENT,
+            f"Only a data folder can be compacted, not the backend '{self.name}'. For PostgreSQL, see docs/postgres.md.",
+        )
 
     @abstractmethod
     def view(self, name: str) -> AbstractContextManager[View]: ...

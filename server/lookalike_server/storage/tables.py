@@ -10,7 +10,8 @@ from lookalike_server.api import Indices
 from lookalike_server.storage.codec import number_key
 
 STORE_TABLES = ("meta", "collections", "dropped")
-CONTENT_TABLES = ("ids", "items", "digests", "vectors", "regions", "copies", "models", "changes")
+PRUNED_TABLES = ("pruned", "pruned_digests")
+CONTENT_TABLES = ("ids", "items", "digests", "vectors", "regions", "copies", "models", "changes", *PRUNED_TABLES)
 
 
 class Table:
