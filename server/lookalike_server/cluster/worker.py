@@ -1,7 +1,6 @@
 """What a worker runs: from files in a shared folder to records."""
 
 import hashlib
-import json
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from lookalike.errors import LookalikeError
 from lookalike.file_ids import path_of
 from lookalike.pictures import picture_bytes
 from lookalike.reports import Failure
-from lookalike_server.api import Item, Reason, Record, RefusalError
+from lookalike_server.api import Item, Preset, Reason, Record, RefusalError
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.registry import Registry
 from lookalike_server.extraction.decoding import Decoder, encode_working_copy
@@ -85,13 +84,11 @@ _decoder = cache(Decoder)
 @cache
 def _loaded(fingerprint: str) -> tuple[Pipeline, ThreadpoolController]:
     """The fingerprint holds all that a preset says of extraction, so a worker needs no settings."""
-    wanted = json.loads(fingerprint)
-    parts = [
-        {"extractor": part["name"], "options": part["options"], "weight": part["weight"]}
-        for part in wanted["extractors"]
-    ]
-    pipeline, own = Presets(Registry((), {_PRESET: {"parts": parts}})).pipeline(_PRESET)
-    if own != fingerprint:
+    registry = Registry((), {})
+    presets = Presets(registry)
+    registry.presets.add(Preset(name=_PRESET, parts=presets.fingerprints.parts(fingerprint)), "the collection")
+    pipeline, own = presets.pipeline(_PRESET)
+    if not presets.fingerprints.compare(own, fingerprint):
         raise RefusalError(
             Reason.FINGERPRINT_MISMATCH,
             f"Its fingerprint is {own}, but the collection's is {fingerprint}. "

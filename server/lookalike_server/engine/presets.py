@@ -5,6 +5,7 @@ import threading
 
 from lookalike_server.api import CollectionInfo, CollectionSpec, Part, Preset, Reason, RefusalError
 from lookalike_server.blame import blaming
+from lookalike_server.engine.fingerprints import Fingerprints
 from lookalike_server.engine.registry import Registry, instantiate
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.pipeline import Pipeline, SharedExtractor
@@ -28,6 +29,7 @@ def _way_out(collection: CollectionInfo, preset: str) -> str:
 class Presets:
     def __init__(self, registry: Registry, stopping: threading.Event | None = None) -> None:
         self._registry = registry
+        self.fingerprints = Fingerprints(registry)
         self._stopping = stopping or threading.Event()
         self._lock = threading.Lock()
         self._pipelines: dict[str, tuple[Pipeline, str]] = {}
@@ -62,7 +64,7 @@ class Presets:
     def pipeline_of(self, collection: CollectionInfo) -> Pipeline:
         """The pipeline whose features may join the collection's."""
         pipeline, fingerprint = self.pipeline(self.preset_of(collection).name)
-        if fingerprint != collection.spec.fingerprint:
+        if not self.fingerprints.compare(fingerprint, collection.spec.fingerprint):
             raise RefusalError(
                 Reason.FINGERPRINT_MISMATCH,
                 f"The preset '{collection.spec.preset}' has changed since '{collection.name}' was made, so new "

@@ -94,7 +94,7 @@ class Pipeline:
 
     @property
     def fingerprint(self) -> str:
-        """Features are comparable only if this is the same."""
+        """All that decides the features. `engine.fingerprints` says whether two of these compare."""
         if not self.parts:
             return "vectors"
         extractors = [

@@ -1,0 +1,90 @@
+import pytest
+from pydantic import Field, create_model
+
+from lookalike import Item
+from lookalike_server import embedded
+from lookalike_server.api import Extractor
+from lookalike_server.engine.presets import Presets
+from lookalike_server.engine.registry import Registry
+from tests.support.making import png, refused
+from tests.support.swatch import Swatch
+
+
+def release(version="1", **defaults):
+    """A release of the extractor `swatch` that has these options."""
+    options = create_model("Options", __base__=Extractor.Options, **{n: (object, d) for n, d in defaults.items()})
+    return type("Release", (Swatch,), {"Options": options, "version": version, "__module__": __name__})
+
+
+def presets_with(extractor, **options):
+    return Presets(Registry([extractor], {"p": {"parts": [{"extractor": "swatch", "options": options}]}}))
+
+
+def fingerprint(extractor, **options):
+    return presets_with(extractor, **options).pipeline("p")[1]
+
+
+def accepts(stored, extractor, **options):
+    presets = presets_with(extractor, **options)
+    return presets.fingerprints.compare(presets.pipeline("p")[1], stored)
+
+
+FIRST = '{"decoding": 1, "extractors": [{"name": "swatch", "options": {"bins": 8}, "version": "1", "weight": 1.0}]}'
+
+
+def test_a_fingerprint_is_written_as_it_always_was():
+    assert fingerprint(release(bins=8)) == FIRST
+    assert presets_with(release(bins=8)).fingerprints.pinned(FIRST) == FIRST
+
+
+@pytest.mark.parametrize("default", [False, None, "soft", (1, 2), Field(default_factory=list)])
+def test_a_gained_option_compares_only_at_its_default(default):
+    later = release(bins=8, blur=default)
+    assert accepts(FIRST, later)
+    assert not accepts(FIRST, later, blur=3)
+    assert not accepts(FIRST, later, bins=9)
+
+
+def test_a_changed_default_a_removed_option_and_a_new_version_do_not_compare():
+    assert not accepts(FIRST, release(bins=16))
+    assert accepts(FIRST, release(bins=16), bins=8)
+    assert not accepts(FIRST, release())
+    assert not accepts(FIRST, release("2", bins=8, blur=0))
+    assert not accepts(FIRST, release(bins=8, blur=...), blur=0)
+
+
+def test_a_gained_default_is_pinned_once():
+    pinned = presets_with(release(bins=8, blur=0), blur=5).fingerprints.pinned(FIRST)
+    changed = release(bins=8, blur=1)
+    assert presets_with(changed).fingerprints.pinned(pinned) == pinned
+    assert not accepts(pinned, changed)
+    assert accepts(pinned, changed, blur=0)
+    assert accepts(pinned, release(bins=8)), "going back to the earlier release locks nothing"
+    assert presets_with(changed).fingerprints.parts(pinned)[0].options == {"bins": 8, "blur": 0}
+
+
+@pytest.mark.parametrize("text", ["vectors", "[]", '{"decoding": 1}', "[" * 5000])
+def test_other_text_compares_only_with_itself(text):
+    fingerprints = presets_with(release()).fingerprints
+    assert fingerprints.pinned(text) == text
+    assert fingerprints.compare(text, text)
+    assert not fingerprints.compare(text, FIRST)
+
+
+def test_built_in_fingerprints_have_nothing_to_pin(tmp_path):
+    local = {"parts": [{"extractor": "transformers", "options": {"model": str(tmp_path)}}]}
+    registry = Registry([], {"local": local})
+    presets = Presets(registry)
+    for name in registry.presets.plugins:
+        assert presets.fingerprints.pinned(own := presets.pipeline(name)[1]) == own
+
+
+def test_a_collection_outlives_a_gained_option(tmp_path):
+    with embedded(tmp_path, plugins=[release()]) as client:
+        client.create_collection("p", "swatch").add([Item("a", png(1))])
+    with embedded(tmp_path, plugins=[release(blur=0)]) as client:
+        photos = client.collection("p")
+        photos.add([Item("b", png(2))]).raise_for_failures()
+        assert photos.search(like=png(1))[0].id == "a"
+    with embedded(tmp_path, plugins=[release("2", blur=0)]) as client, refused("FINGERPRINT_MISMATCH"):
+        client.collection("p").search(like=png(1))
