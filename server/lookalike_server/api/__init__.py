@@ -15,6 +15,7 @@ from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.preset import Part, Preset
 from lookalike_server.api.ranker import Kind, Mode, Probe, Query, Ranker, Ranking, Suggest
 from lookalike_server.api.records import (
+    NO_KEY,
     PICTURE_FIELDS,
     Change,
     CollectionInfo,
@@ -24,12 +25,14 @@ from lookalike_server.api.records import (
     Metric,
     ModelStamp,
     PictureInfo,
+    Pruned,
     Record,
     Scalar,
     Value,
 )
 
 __all__ = [
+    "NO_KEY",
     "PICTURE_FIELDS",
     "Arrays",
     "Backend",
@@ -56,6 +59,7 @@ __all__ = [
     "Plugin",
     "Preset",
     "Probe",
+    "Pruned",
     "Query",
     "Ranker",
     "Ranking",

@@ -13,7 +13,7 @@ from lookalike_server.api.errors import Reason, RefusalError
 from lookalike_server.api.features import Floats, Indices, RegionBatch
 from lookalike_server.api.filters import Filter
 from lookalike_server.api.plugin import Plugin
-from lookalike_server.api.records import Change, CollectionInfo, CollectionSpec, Item, ModelStamp, Record
+from lookalike_server.api.records import Change, CollectionInfo, CollectionSpec, Item, ModelStamp, Pruned, Record
 
 Arrays = Mapping[str, Floats | Indices]
 
@@ -51,6 +51,18 @@ class Reader(ABC):
     @abstractmethod
     def working_copy(self, key: int) -> bytes | None: ...
 
+    @abstractmethod
+    def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
+        """What `put_pruned` stored, for those of the ids that have any."""
+
+    @abstractmethod
+    def find_pruned(self, digests: Sequence[bytes]) -> set[str]:
+        """The ids that have a pruned item with one of these digests."""
+
+    @abstractmethod
+    def scan_pruned(self, after: str | None, limit: int) -> list[str]:
+        """The next `limit` ids that have pruned items, past `after`, in the order of `View.scan`."""
+
 
 class View(Reader):
     """A snapshot: it holds every write acknowledged before it was opened, and none made since."""
@@ -81,7 +93,7 @@ class View(Reader):
     def changes(self, since: int) -> list[Change] | None:
         """What changed after revision `since`, oldest first; None if that is too long ago to be known.
 
-        A replaced item appears under its old key and its new one.
+        A replaced item appears under its old key and its new one, and an id given to `put_pruned` under `NO_KEY`.
         """
 
     @abstractmethod
@@ -113,6 +125,10 @@ class Transaction(Reader):
     @abstractmethod
     def delete(self, keys: Indices) -> None:
         """Removes the items under these different keys, with their features and working copies."""
+
+    @abstractmethod
+    def put_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:
+        """Replaces the pruned items of each id; an empty list removes them. Stored items are not affected."""
 
     @abstractmethod
     def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None: ...
@@ -163,7 +179,7 @@ class Backend(Plugin, ABC):
         """Erases what was deleted from a store that is not open. Gives its size in bytes, before and after."""
         raise RefusalError(
             Reason.INVALID_ARGUMENT,
-            f"Only a data folder can be compacted, not the backend '{self.name}'. For PostgreSQL, see docs/postgres.md.",
+            f"The backend '{self.name}' cannot be compacted. For PostgreSQL, docs/postgres.md has the statements.",
         )
 
     @abstractmethod

@@ -11,6 +11,7 @@ Value = Scalar | list[Scalar]
 Metadata = Mapping[str, Value]
 Metric = Literal["cosine", "l2"]
 
+NO_KEY = -1
 PICTURE_FIELDS = ("picture.width", "picture.height", "picture.format", "picture.file_size", "picture.taken")
 
 
@@ -65,6 +66,17 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Pruned:
+    """An item whose file was pruned, moved or replaced. It is kept for its metadata, in case those bytes return.
+
+    `heir` is the id that took its fields over: its own if the file was replaced in place, and empty if none did.
+    """
+
+    item: Item
+    heir: str = ""
+
+
+@dataclass(frozen=True)
 class CollectionSpec:
     """What is fixed when a collection is created."""
 
@@ -103,7 +115,7 @@ class CollectionInfo:
 
 @dataclass(frozen=True)
 class Change:
-    """The item `id`, held under `key`, was stored, updated or removed."""
+    """The item `id`, held under `key`, was stored, updated or removed. With `NO_KEY`, its pruned items changed."""
 
     key: int
     id: str

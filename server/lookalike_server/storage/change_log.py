@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lookalike_server.api import NO_KEY, Change
 from lookalike_server.storage.catalogue import Header
 from lookalike_server.storage.codec import number_key, pack, unpack
 from lookalike_server.storage.tables import Table
@@ -21,9 +22,16 @@ class ChangeLog:
         return since >= self._header.log_start
 
     def commits(self, since: int) -> Iterator[tuple[int, list[Entry]]]:
-        """The revisions after `since`, oldest first, with what each changed."""
+        """The revisions after `since`, oldest first, with the stored items that each changed."""
         for revision, packed in self._table.entries(number_key(since + 1)):
-            yield int.from_bytes(revision), unpack(packed)
+            if entries := [entry for entry in unpack(packed) if entry[0] != NO_KEY]:
+                yield int.from_bytes(revision), entries
+
+    def changes(self, since: int) -> list[Change] | None:
+        if not self.reaches(since):
+            return None
+        commits = self._table.entries(number_key(since + 1))
+        return [Change(key, item_id) for _, packed in commits for key, item_id, _ in unpack(packed)]
 
     def append(self, entries: list[Entry]) -> None:
         """Logs the header's revision, and forgets the oldest ones that no longer fit."""

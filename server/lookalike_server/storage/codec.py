@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 import safetensors.numpy
 
-from lookalike_server.api import Arrays, Item, Metadata, PictureInfo, RegionBatch, Regions
+from lookalike_server.api import Arrays, Item, Metadata, PictureInfo, Pruned, RegionBatch, Regions
 
 FLOAT = np.dtype("<f4")
 # LMDB's keys stop at 511 bytes.
@@ -50,7 +50,14 @@ def unpack(packed: memoryview) -> Any:
 
 
 def unpack_item(packed: memoryview) -> Item:
-    fields = msgpack.unpackb(packed)
+    return _item(msgpack.unpackb(packed))
+
+
+def unpack_pruned(packed: memoryview) -> list[Pruned]:
+    return [Pruned(_item(each["item"]), each["heir"]) for each in msgpack.unpackb(packed)]
+
+
+def _item(fields: dict[str, Any]) -> Item:
     if fields["picture"] is not None:
         fields["picture"] = PictureInfo(**fields["picture"])
     return Item(**fields)

@@ -1,10 +1,11 @@
 """The reads that views and transactions share."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
-from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Metadata, Reader, RegionBatch
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Metadata, Pruned, Reader, RegionBatch
 from lookalike_server.storage.catalogue import Header
 from lookalike_server.storage.change_log import ChangeLog
 from lookalike_server.storage.codec import (
@@ -13,6 +14,7 @@ from lookalike_server.storage.codec import (
     text_key,
     unpack_fields,
     unpack_item,
+    unpack_pruned,
     unpack_regions,
 )
 from lookalike_server.storage.tables import Tables
@@ -80,3 +82,15 @@ class LmdbReader(Reader):
     def working_copy(self, key: int) -> bytes | None:
         copy = self._tables["copies"].get(number_key(key))
         return None if copy is None else bytes(copy)
+
+    def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
+        table = self._tables["pruned"]
+        return {id_: unpack_pruned(packed) for id_ in ids if (packed := table.get(text_key(id_))) is not None}
+
+    def find_pruned(self, digests: Sequence[bytes]) -> set[str]:
+        table = self._tables["pruned_digests"]
+        return {str(id_, "utf-8") for digest in digests for _, id_ in table.within(digest_key(digest)).entries()}
+
+    def scan_pruned(self, after: str | None, limit: int) -> list[str]:
+        entries = self._tables["pruned"].entries(b"" if after is None else text_key(after) + b"\0")
+        return [unpack_pruned(packed)[0].item.id for _, packed in islice(entries, limit)]

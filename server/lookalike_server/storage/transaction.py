@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lookalike_server.api import Arrays, Filter, Indices, Item, ModelStamp, Record, Transaction
+from lookalike_server.api import NO_KEY, Arrays, Filter, Indices, Item, ModelStamp, Pruned, Record, Transaction
 from lookalike_server.storage.catalogue import Header
 from lookalike_server.storage.change_log import Entry
 from lookalike_server.storage.codec import (
@@ -38,9 +38,9 @@ class LmdbTransaction(LmdbReader, Transaction):
 
     def matching(self, where: Filter | None) -> Indices:
         before = self._matching_before(where)
-        if not self.entries:
+        touched = np.unique([key for key, _, _ in self.entries if key != NO_KEY])
+        if not len(touched):
             return before
-        touched = np.unique([key for key, _, _ in self.entries])
         passing = [fields is not None and (where is None or where.matches(fields)) for fields in self.fields(touched)]
         return np.sort(np.concatenate([np.setdiff1d(before, touched, assume_unique=True), touched[passing]]))
 
@@ -101,6 +101,20 @@ class LmdbTransaction(LmdbReader, Transaction):
         self.header.count -= len(keys)
         self.header.turnover += len(keys)
         self._note([(key, item.id, True) for key, item in removed], stored=False)
+
+    def put_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:
+        table, by_digest = self._tables["pruned"], self._tables["pruned_digests"]
+        for item_id, items in pruned.items():
+            key = text_key(item_id)
+            for old in self.pruned([item_id]).get(item_id, ()):
+                by_digest.delete(digest_key(old.item.digest) + key)
+            by_digest.put_all((digest_key(each.item.digest) + key, item_id.encode()) for each in items)
+            if items:
+                table.put(key, pack(items))
+            else:
+                table.delete(key)
+            # Pruning frees more than it stores, so it may use the room that is kept for deleting.
+            self._note([(NO_KEY, item_id, False)], stored=False)
 
     def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None:
         self._tables["models"].put(text_key(name), pack_arrays(arrays))

@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 import safetensors.numpy
 
-from lookalike_server.api import Arrays, Floats, Item, PictureInfo, RegionBatch, Regions
+from lookalike_server.api import Arrays, Floats, Item, PictureInfo, Pruned, RegionBatch, Regions
 
 FLOAT = np.dtype("<f4")
 _ORDERED_BYTES = 400
@@ -32,7 +32,14 @@ def pack(value: object) -> bytes:
 
 
 def unpack_item(packed: bytes) -> Item:
-    fields = msgpack.unpackb(packed)
+    return _item(msgpack.unpackb(packed))
+
+
+def unpack_pruned(packed: bytes) -> list[Pruned]:
+    return [Pruned(_item(each["item"]), each["heir"]) for each in msgpack.unpackb(packed)]
+
+
+def _item(fields: dict[str, Any]) -> Item:
     if fields["picture"] is not None:
         fields["picture"] = PictureInfo(**fields["picture"])
     return Item(**fields)

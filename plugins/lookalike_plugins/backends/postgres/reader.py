@@ -7,9 +7,15 @@ import numpy as np
 from lookalike_plugins.backends.postgres import terms
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.codec import place_of, unpack_item, unpack_regions, unpack_vectors
+from lookalike_plugins.backends.postgres.codec import (
+    place_of,
+    unpack_item,
+    unpack_pruned,
+    unpack_regions,
+    unpack_vectors,
+)
 from lookalike_plugins.backends.postgres.session import Session, key_list
-from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Reader, RegionBatch
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Pruned, Reader, RegionBatch
 
 # A search asks for the same few items several times.
 _RECENT_ITEMS = 2048
@@ -68,6 +74,21 @@ class PostgresReader(Reader):
     def working_copy(self, key: int) -> bytes | None:
         ((copy,),) = self._session.run(f"SELECT copy FROM features_{self._number} WHERE key = %s", int(key))
         return None if copy is None else bytes(copy)
+
+    def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
+        query = "SELECT entries FROM pruned WHERE collection = %s AND id = ANY(%b::bytea[])"
+        rows = self._session.run(query, self._number, list(map(place_of, ids))) if ids else []
+        return {items[0].item.id: items for items in (unpack_pruned(entries) for (entries,) in rows)}
+
+    def find_pruned(self, digests: Sequence[bytes]) -> set[str]:
+        query = "SELECT entries FROM pruned WHERE collection = %s AND digests && %b::bytea[]"
+        rows = self._session.run(query, self._number, list(digests)) if digests else []
+        return {unpack_pruned(entries)[0].item.id for (entries,) in rows}
+
+    def scan_pruned(self, after: str | None, limit: int) -> list[str]:
+        query = "SELECT entries FROM pruned WHERE collection = %s AND id > %b ORDER BY id LIMIT %s"
+        rows = self._session.run(query, self._number, place_of(after or ""), limit)
+        return [unpack_pruned(entries)[0].item.id for (entries,) in rows]
 
     def _features(self, column: str, keys: Indices, *, keep: bool = True) -> list[bytes]:
         shelf, wanted = f"{self.header.uid} {column}", keys.tolist()

@@ -12,7 +12,7 @@ from lookalike_plugins.backends.postgres.codec import FLOAT, pack, pack_arrays, 
 from lookalike_plugins.backends.postgres.index import Index
 from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.session import Session, key_list
-from lookalike_server.api import Arrays, Filter, Indices, Item, ModelStamp, Record, Transaction
+from lookalike_server.api import NO_KEY, Arrays, Filter, Indices, Item, ModelStamp, Pruned, Record, Transaction
 
 _AT_ONCE = 1024
 
@@ -93,6 +93,19 @@ class PostgresTransaction(PostgresReader, Transaction):
                 self._session.run(f"DELETE FROM {table} WHERE key = ANY(%s::bigint[])", key_list(part.tolist()))
         header.count -= len(keys)
         header.turnover += len(keys)
+
+    def put_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:
+        if not pruned:
+            return
+        statement = "DELETE FROM pruned WHERE collection = %s AND id = ANY(%b::bytea[])"
+        self._session.run(statement, self._number, list(map(place_of, pruned)))
+        rows = (
+            (self._number, place_of(item_id), [each.item.digest for each in items], pack(items))
+            for item_id, items in pruned.items()
+            if items
+        )
+        self._session.copy("pruned", ["int4", "bytea", "bytea[]", "bytea"], rows)
+        self._note([(NO_KEY, item_id) for item_id in pruned])
 
     def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None:
         self._session.run(
