@@ -88,3 +88,32 @@ def test_a_collection_outlives_a_gained_option(tmp_path):
         assert photos.search(like=png(1))[0].id == "a"
     with embedded(tmp_path, plugins=[release("2", blur=0)]) as client, refused("FINGERPRINT_MISMATCH"):
         client.collection("p").search(like=png(1))
+
+
+def test_a_default_that_changes_after_it_was_gained_is_refused_in_backups_too(tmp_path):
+    data, backup = tmp_path / "data", tmp_path / "p.backup"
+    with embedded(data, plugins=[release()]) as client:
+        client.create_collection("p", "swatch").add([Item("a", png(1))])
+    with embedded(data, plugins=[release(blur=0)]) as client:
+        client.backup(backup)
+    with embedded(data, plugins=[release(blur=1)]) as client:
+        client.restore(backup, new_name="restored")
+        for name in "p", "restored":
+            with refused("FINGERPRINT_MISMATCH"):
+                client.collection(name).add([Item("b", png(2))])
+        assert client.collection("p").rebuild("swatch").problem == ""
+
+
+def test_records_from_before_a_gained_option_join_those_from_after(tmp_path):
+    with embedded(tmp_path / "old", plugins=[release()]) as client:
+        (photos := client.create_collection("p", "swatch")).add([Item("a", png(1))])
+        (page,) = photos.export()
+        client.backup(tmp_path / "p.backup")
+    with embedded(tmp_path / "new", plugins=[release(blur=0)]) as client:
+        assert client.create_collection("new", "swatch").import_records(page.records, page.spec.fingerprint).added == 1
+        client.restore(tmp_path / "p.backup")
+        calls = Swatch.calls
+        client.collection("p").rebuild("swatch")
+        assert Swatch.calls == calls
+    with embedded(tmp_path / "new", plugins=[release(blur=1)]) as client:
+        assert "has changed" in client.collection("p").info().problem

@@ -133,6 +133,10 @@ class Transaction(Reader):
     @abstractmethod
     def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None: ...
 
+    @abstractmethod
+    def set_fingerprint(self, fingerprint: str) -> None:
+        """Replaces that of `info.spec` by one whose features compare, and raises the revision."""
+
 
 class Backend(Plugin, ABC):
     """Keeps collections. `name` is the scheme of its URLs. It is called from many threads.

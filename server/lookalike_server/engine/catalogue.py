@@ -1,6 +1,7 @@
 """Creates, describes and deletes collections."""
 
 import re
+from contextlib import suppress
 
 from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError
 from lookalike_server.engine.presets import Presets
@@ -56,6 +57,16 @@ class Catalogue:
         _, fingerprint = self._presets.pipeline(preset)
         metric = self._registry.measures[self._registry.presets[preset].measure].metric
         return CollectionSpec(preset, fingerprint, metric, keep_copies)
+
+    def pin_gained_options(self) -> None:
+        """Stores the defaults that extractors have gained, so that a later release cannot change them unnoticed."""
+        pinned = self._presets.fingerprints.pinned
+        for collection in self._backend.collections():
+            # A full disk or a faulty plugin must not stop the server from starting. The next start tries again.
+            with suppress(RefusalError):
+                if pinned(collection.spec.fingerprint) != collection.spec.fingerprint:
+                    with self._backend.write(collection.name) as transaction:
+                        transaction.set_fingerprint(pinned(transaction.info.spec.fingerprint))
 
     def get(self, name: str) -> CollectionInfo:
         with self._backend.view(checked_name(name)) as view:

@@ -41,6 +41,7 @@ class Engine:
         self.presets = Presets(self.registry, self.stopping)
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
         self.catalogue = Catalogue(self._backend, self.registry, self.presets, settings.default_preset)
+        self.catalogue.pin_gained_options()
         self.items = Items(self._backend, limits)
         self.exports = Exports(self._backend)
         self.imports = Imports(self._backend, self.presets, limits)

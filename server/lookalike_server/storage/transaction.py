@@ -121,6 +121,10 @@ class LmdbTransaction(LmdbReader, Transaction):
         self.header.models[name] = stamp
         self._note([], stored=True)
 
+    def set_fingerprint(self, fingerprint: str) -> None:
+        self.header.spec = replace(self.header.spec, fingerprint=fingerprint)
+        self._note([], stored=True)
+
     def _fix_dimensions(self, records: Sequence[Record], dimensions: int) -> None:
         """Stored vectors do not carry their length, so one of another length would spoil its neighbours."""
         header = self.header

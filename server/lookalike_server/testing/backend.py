@@ -468,6 +468,14 @@ class BackendContract:
         assert [info.revision for info in history] == sorted({info.revision for info in history})
         assert len({info.uid for info in history}) == 1
 
+    def test_a_fingerprint_can_be_replaced(self, backend: Backend) -> None:
+        (before,) = backend.collections()
+        with backend.write(NAME) as transaction:
+            transaction.set_fingerprint("longer")
+        (after,) = backend.collections()
+        assert (after.uid, after.spec) == (before.uid, replace(SPEC, fingerprint="longer"))
+        assert after.revision > before.revision
+
     def test_models_come_back_as_given(self, backend: Backend) -> None:
         arrays: Arrays = {
             "transposed": _vectors(3, 4).T,

@@ -117,6 +117,10 @@ class PostgresTransaction(PostgresReader, Transaction):
         self.header.models[name] = stamp
         self._note([])
 
+    def set_fingerprint(self, fingerprint: str) -> None:
+        self.header.spec = replace(self.header.spec, fingerprint=fingerprint)
+        self._note([])
+
     def _send_updates(self) -> None:
         updated, self._updated = self._updated, {}
         if updated:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from PIL import Image
 
@@ -30,7 +31,7 @@ class Imports:
         """Adds to an existing collection, as pictures and vectors are added."""
         with self._backend.view(checked_name(collection)) as view:
             info = view.info
-        _check_fingerprint(collection, info.spec, fingerprint)
+        self._check_fingerprint(collection, info.spec, fingerprint)
         checked = self._checked(arrivals, info.spec)
         expected = None if info.count else self._extracted_shape(info)
         with self._backend.write(collection) as transaction:
@@ -47,6 +48,7 @@ class Imports:
     def begin(self, collection: str, spec: CollectionSpec) -> str:
         """Returns the import's id."""
         check_spec(spec)
+        spec = replace(spec, fingerprint=self._presets.fingerprints.pinned(spec.fingerprint))
         if look_up(self._backend, checked_name(collection)):
             raise _taken(collection)
         staged = staged_name(collection, "import")
@@ -64,7 +66,7 @@ class Imports:
             with self._backend.view(staged) as view:
                 info = view.info
             _check_same_import(collection, info, import_id)
-            _check_fingerprint(collection, info.spec, fingerprint)
+            self._check_fingerprint(collection, info.spec, fingerprint)
             checked = self._checked(arrivals, info.spec)
             with self._backend.write(staged) as transaction:
                 _check_same_import(collection, transaction.info, import_id)
@@ -96,6 +98,14 @@ class Imports:
         staged = look_up(self._backend, staged_name(checked_name(collection), "import"))
         if staged and staged.uid == import_id:
             drop_if_there(self._backend, staged.name)
+
+    def _check_fingerprint(self, collection: str, spec: CollectionSpec, fingerprint: str) -> None:
+        if not self._presets.fingerprints.compare(fingerprint, spec.fingerprint):
+            raise RefusalError(
+                Reason.FINGERPRINT_MISMATCH,
+                f"The records were not made the way that the features of '{collection}' are, so the two would not "
+                "compare. Use the same preset, plugins and settings on both sides, or import into a new collection.",
+            )
 
     def _checked(self, arrivals: Sequence[Arrival], spec: CollectionSpec) -> list[Arrival]:
         checked: list[Arrival] = []
@@ -147,15 +157,6 @@ def _staged(collection: str) -> Iterator[str]:
 def _check_same_import(collection: str, staged: CollectionInfo, import_id: str) -> None:
     if staged.uid != import_id:
         raise _superseded(collection)
-
-
-def _check_fingerprint(collection: str, spec: CollectionSpec, fingerprint: str) -> None:
-    if fingerprint != spec.fingerprint:
-        raise RefusalError(
-            Reason.FINGERPRINT_MISMATCH,
-            f"The records were not made the way that the features of '{collection}' are, so the two would not "
-            "compare. Use the same preset, plugins and settings on both sides, or import into a new collection.",
-        )
 
 
 def _superseded(collection: str) -> RefusalError:

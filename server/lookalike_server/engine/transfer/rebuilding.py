@@ -108,6 +108,8 @@ class Rebuilds:
         if not preset:
             raise invalid("Name the preset to rebuild with.")
         spec, staged = self._catalogue.spec_for(preset, live.spec.keep_copies), staged_name(collection, "rebuild")
+        if self._presets.fingerprints.compare(spec.fingerprint, live.spec.fingerprint):
+            spec = replace(spec, fingerprint=live.spec.fingerprint)
         if spec == live.spec:
             if (twin := look_up(self._backend, staged)) and (not token or twin.uid == place.twin):
                 drop_if_there(self._backend, staged)
