@@ -82,6 +82,9 @@ class PostgresBackend(Backend):
     def refresh(self, collection: CollectionInfo) -> bool:
         return self._store.refresh(collection.name)
 
+    def background_failure(self, collection: CollectionInfo) -> str:
+        return self._store.failure(collection.uid)
+
     def view(self, name: str) -> AbstractContextManager[View]:
         return self._store.view(name)
 

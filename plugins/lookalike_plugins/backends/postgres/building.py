@@ -32,9 +32,8 @@ def build(session: Session, name: str, threshold: int, memory_bytes: int) -> Non
     session.script(f"ANALYZE items_{before.number}, terms_{before.number} (key, head), features_{before.number} (key)")
     last = _take_in(index, before, last)
 
-    # By uid, since a staged collection may have been given its name meanwhile.
-    query = "SELECT header::text, name FROM collections WHERE header ->> 'uid' = %s FOR UPDATE"
-    if not (found := catalogue.listed(session.run(query, before.uid))):
+    # By number, since a staged collection may have been given its name meanwhile.
+    if not (found := catalogue.listed(session.run(catalogue.locking_number(before.number)))):
         session.script("ROLLBACK")
         return
     ((name, header),) = found.items()

@@ -1,4 +1,9 @@
-"""The list of collections. A collection's row is also the lock that its writers take turns on."""
+"""The list of collections. A collection's row is also the lock that its writers take turns on.
+
+A database that fails over to a standby that lagged, or is restored, gives out keys and revisions a second time, and
+nothing in it tells that from a plain restart. So a uid starts with the database's epoch, which all of these change,
+and what was cached or promised under the old uid is never looked up again.
+"""
 
 import uuid
 from dataclasses import dataclass, field
@@ -25,6 +30,7 @@ class Header:
     """The log has the changes after the revision `log_start`. They lie between two positions, counted in bytes.
 
     `list_bits` has a bit, chosen by hash, for each field that has ever held several values in one item.
+    `first_uid` is the uid that it was created with.
     """
 
     number: int
@@ -42,17 +48,28 @@ class Header:
     list_bits: int = 0
     models: dict[str, ModelStamp] = field(default_factory=dict)
     index: IndexStamp | None = None
+    first_uid: str = ""
 
     def info(self, name: str) -> CollectionInfo:
+        # Imports and rebuilds outlast a restart. Each checks its staged collection before the switch.
+        uid = self.first_uid if "/" in name and self.first_uid else self.uid
         return CollectionInfo(
-            name, self.uid, self.spec, self.dimensions, self.count, self.revision, self.turnover, dict(self.models)
+            name, uid, self.spec, self.dimensions, self.count, self.revision, self.turnover, dict(self.models)
         )
 
 
 _HEADER = TypeAdapter(Header)
 _NUMBERS = "number", "index,number"
 
-LIST = "SELECT header::text, name FROM collections ORDER BY name"
+# A promoted standby or a restored data directory has another postmaster. A restored dump has other files.
+_EPOCH = """
+    left(encode(sha256(
+        timestamptz_send(pg_postmaster_start_time()) || textsend(pg_relation_filepath('collections'))
+    ), 'hex'), 16)
+"""
+_CURRENT = f"jsonb_set(header, '{{uid}}', to_jsonb({_EPOCH} || right(header ->> 'uid', 32)))::text"
+
+LIST = f"SELECT {_CURRENT}, name FROM collections ORDER BY name"
 
 
 def _named(name: str) -> str:
@@ -63,12 +80,17 @@ def _named(name: str) -> str:
 def viewing(name: str) -> str:
     """The query for a header that also keeps the collection's tables from being freed until the transaction ends."""
     locks = (f"pg_advisory_xact_lock_shared({schema.IN_USE}, (header #>> '{{{path}}}')::int)" for path in _NUMBERS)
-    return f"SELECT header::text, {', '.join(locks)} {_named(name)}"
+    return f"SELECT {_CURRENT}, {', '.join(locks)} {_named(name)}"
 
 
 def locking(name: str) -> str:
     """The query for a header that waits for the collection's other writers."""
-    return f"SELECT header::text {_named(name)} FOR UPDATE"
+    return f"SELECT {_CURRENT} {_named(name)} FOR UPDATE"
+
+
+def locking_number(number: int) -> str:
+    """As `locking`, for a collection whose name may have changed. Its rows are those of `LIST`."""
+    return f"SELECT {_CURRENT}, name FROM collections WHERE header -> 'number' = '{number}' FOR UPDATE"
 
 
 def header_in(rows: list[Row], name: str) -> Header:
@@ -86,7 +108,8 @@ def new_number(session: Session) -> int:
 
 
 def create(session: Session, name: str, spec: CollectionSpec) -> Header:
-    header = Header(new_number(session), uuid.uuid4().hex, spec)
+    uid = session.run(f"SELECT {_EPOCH}")[0][0] + uuid.uuid4().hex
+    header = Header(new_number(session), uid, spec, first_uid=uid)
     claim(session, name, header)
     schema.create_collection(session, header.number)
     return header

@@ -15,13 +15,14 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from lookalike_plugins.backends.postgres import schema
 from lookalike_plugins.backends.postgres.session import Row, Session, refusing, unavailable
+from lookalike_plugins.backends.postgres.watchdog import Watchdog
 from lookalike_server.api import Reason, RefusalError, checkpoint
 
-# A statement cannot see that its caller has gone, so it is given no longer than the SDK waits by default.
-BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = '60s'"
+# The caller's own deadline bounds a read.
+BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0"
 BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-# The URL can change these. They find out a database that has vanished without closing its connections.
+# The URL can change these. The timings find out a database that has vanished without closing its connections.
 _DEFAULTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -29,7 +30,16 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 25_000,
     "fallback_application_name": "lookalike",
+    "target_session_attrs": "primary",
 }
+# Left to follow the database, the encoding could be SQL_ASCII, for which the driver gives bytes in place of text.
+_FIXED = {"client_encoding": "UTF8", "autocommit": True, "prepare_threshold": None}
+# Older versions of PostgreSQL lack the last two.
+_NO_TIMEOUTS = """
+    SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
+    SELECT set_config(name, '0', false) FROM unnest('{transaction_timeout, idle_session_timeout}'::text[]) name
+    WHERE current_setting(name, true) IS NOT NULL
+"""
 # The keepalives free the locks of a server that has vanished.
 _SETTINGS = """
     SET jit = off; SET work_mem = '32MB'; SET random_page_cost = 1.1; SET max_parallel_workers_per_gather = 0;
@@ -44,6 +54,7 @@ _POOL_SIZE = 4096
 _IDLE_SECONDS = 60
 # The pool's pauses double until it gives up. It starts again with the next call, so this bounds the time to recover.
 _RECONNECT_SECONDS = 1
+_CHECKPOINT_SECONDS = 0.1
 
 
 class Connections:
@@ -53,13 +64,14 @@ class Connections:
     """
 
     def __init__(self, url: str, turns: int, wait_seconds: float) -> None:
-        self._arguments = {**_DEFAULTS, **_parsed(url), "autocommit": True, "prepare_threshold": None}
+        self._arguments = {**_DEFAULTS, **_parsed(url), **_FIXED}
         self._wait_seconds = wait_seconds
         self._turns = {begin: threading.Semaphore(turns) for begin in (BEGIN_READ, BEGIN_WRITE)}
         self._held: Counter[int] = Counter()
         self._lock = threading.Lock()
-        with self._connect() as connection:
-            schema.prepare(Session(connection))
+        with self._untimed() as session:
+            schema.prepare(session)
+        self._watchdog = Watchdog()
         self._pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
             kwargs=self._arguments,
             min_size=1,
@@ -73,6 +85,7 @@ class Connections:
 
     def close(self) -> None:
         self._pool.close()
+        self._watchdog.stop()
 
     @contextmanager
     def transaction(self, begin: str, first: str = "") -> Iterator[tuple[Session, list[Row]]]:
@@ -85,30 +98,35 @@ class Connections:
                     # COMMIT would roll back without a word.
                     if session.connection.info.transaction_status != TransactionStatus.INTRANS:
                         raise unavailable("the write was interrupted")
-                    session.script("COMMIT")
+                    session.commit()
             finally:
                 self._give_back(session)
 
     @contextmanager
     def apart(self) -> Iterator[Session]:
-        """A connection for long work, which takes no turn."""
-        with self._connect() as connection:
+        """A connection for long work, which takes no turn and has no time limits."""
+        with self._untimed() as session:
             with refusing():
-                _configure(connection)
-            yield Session(connection)
+                _configure(session.connection)
+            yield session
 
-    def _connect(self) -> psycopg.Connection[Row]:
+    @contextmanager
+    def _untimed(self) -> Iterator[Session]:
         try:
-            return psycopg.connect(**self._arguments)
+            connection = psycopg.connect(**self._arguments)
         except psycopg.Error as error:
             cause = " ".join(str(error).split())
             raise RefusalError(Reason.UNAVAILABLE, f"Cannot connect to PostgreSQL: {cause}") from None
+        with connection:
+            session = Session(connection)
+            session.script(_NO_TIMEOUTS)
+            yield session
 
     @contextmanager
     def _turn(self, begin: str) -> Iterator[None]:
         thread = threading.get_ident()
         is_first = thread not in self._held
-        while is_first and not self._turns[begin].acquire(timeout=0.1):
+        while is_first and not self._turns[begin].acquire(timeout=_CHECKPOINT_SECONDS):
             checkpoint()
         with self._lock:
             self._held[thread] += 1
@@ -126,7 +144,7 @@ class Connections:
         while (left := deadline - time.monotonic()) > 0:
             checkpoint()
             try:
-                session = Session(self._pool.getconn(min(left, _RECONNECT_SECONDS)))
+                session = Session(self._pool.getconn(min(left, _CHECKPOINT_SECONDS)), self._watchdog)
             except PoolTimeout:
                 continue
             try:

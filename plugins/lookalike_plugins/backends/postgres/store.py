@@ -68,6 +68,9 @@ class Store:
         except RefusalError as refusal:
             return refusal.reason == Reason.COLLECTION_NOT_FOUND
 
+    def failure(self, uid: str) -> str:
+        return self._upkeep.failure(uid)
+
     @contextmanager
     def view(self, name: str) -> Iterator[PostgresView]:
         with self._connections.transaction(BEGIN_READ, catalogue.viewing(name)) as (session, rows):

@@ -11,8 +11,13 @@ from collections.abc import Iterator, Sequence
 
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.codec import pack
-from lookalike_server.api import Filter, Metadata, Value
+from lookalike_plugins.backends.postgres.session import Session, unpack_keys
+from lookalike_server.api import Filter, Indices, Metadata, Value
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
+
+Test = In | Compare | Exists
+# The first term that passes, and the first after it that does not.
+Range = tuple[bytes, bytes]
 
 _HEAD = 256
 # The planner tries every way to join the tests, which takes too long for more than a few.
@@ -41,6 +46,34 @@ def condition(where: Filter | None, header: Header) -> tuple[str, list[object]]:
     return (text if writer.tests <= _MOST_JOINED else f"({text}) IS TRUE"), writer.values
 
 
+def ranges_of(test: Test) -> list[Range]:
+    """The terms that pass. With a zero byte added, a term is the least that sorts after it."""
+    prefix = _prefix(test.field)
+    match test:
+        case Exists():
+            return [(prefix, prefix + b"\xff")]
+        case In():
+            return [(term := prefix + _encoded(value), term + b"\0") for value in test.values]
+        case Compare():
+            bound = _encoded(test.bound)
+            edge = prefix + bound + (b"\0" if test.operator in ("$gt", "$lte") else b"")
+            is_lower = test.operator in ("$gt", "$gte")
+            return [(edge, prefix + bytes([bound[0] + 1])) if is_lower else (prefix + bound[:1], edge)]
+
+
+def keys_within(session: Session, header: Header, ranges: Sequence[Range]) -> list[Indices]:
+    """For each range, the key of each term in it."""
+    query = f"""
+        SELECT (
+            SELECT string_agg(int8send(key), '') FROM terms_{header.number}
+            WHERE head BETWEEN substr(start, 1, {_HEAD}) AND substr(stop, 1, {_HEAD})
+            AND head || tail >= start AND head || tail < stop
+        ) FROM unnest(%b::bytea[], %b::bytea[]) WITH ORDINALITY AS wanted (start, stop, place) ORDER BY place
+    """
+    rows = session.run(query, [start for start, _ in ranges], [stop for _, stop in ranges])
+    return [unpack_keys(packed) for (packed,) in rows]
+
+
 def _prefix(field: str) -> bytes:
     return hashlib.blake2b(field.encode(), digest_size=16).digest()
 
@@ -63,14 +96,6 @@ def _encoded(value: Value) -> bytes:
     return b"n" + struct.pack(">QH", bits ^ (2**64 - 1 if nearest < 0 else 2**63), rest + 2**15)
 
 
-def _range(compare: Compare) -> tuple[bytes, bytes]:
-    """The first term that passes, and the first after it that does not."""
-    prefix, bound = _prefix(compare.field), _encoded(compare.bound)
-    # With a zero byte added, a term is the least that sorts after it.
-    edge = prefix + bound + (b"\0" if compare.operator in ("$gt", "$lte") else b"")
-    return (edge, prefix + bytes([bound[0] + 1])) if compare.operator in ("$gt", "$gte") else (prefix + bound[:1], edge)
-
-
 class _Writer:
     def __init__(self, header: Header) -> None:
         self._header = header
@@ -85,20 +110,17 @@ class _Writer:
                 return f"({' OR '.join(map(self.clause, where.clauses)) or 'false'})"
             case Not():
                 return f"(NOT {self.clause(where.clause)})"
-            case Exists():
-                return self._within(_prefix(where.field), _prefix(where.field) + b"\xff")
             case In():
-                prefix = _prefix(where.field)
-                return self._among([prefix + _encoded(value) for value in where.values])
-            case Compare():
-                return self._within(*_range(where))
+                return self._among([term for term, _ in ranges_of(where)])
+            case Exists() | Compare():
+                return self._within(*ranges_of(where)[0])
 
     def _each_of(self, clauses: Sequence[Filter]) -> Iterator[str]:
         """Bounds on one field make one narrow range, unless a list could meet each with another element."""
-        ranges: dict[str, list[tuple[bytes, bytes]]] = {}
+        ranges: dict[str, list[Range]] = {}
         for clause in clauses:
             if isinstance(clause, Compare) and not _bit(clause.field) & self._header.list_bits:
-                ranges.setdefault(clause.field, []).append(_range(clause))
+                ranges.setdefault(clause.field, []).extend(ranges_of(clause))
             else:
                 yield self.clause(clause)
         for bounds in ranges.values():

@@ -2,10 +2,12 @@
 
 import logging
 import threading
+import time
 from contextlib import suppress
+from typing import NamedTuple
 
 import psycopg
-from cachetools import TTLCache
+from cachetools import TLRUCache
 
 from lookalike_plugins.backends.postgres import building, catalogue, schema
 from lookalike_plugins.backends.postgres.catalogue import Header
@@ -19,7 +21,13 @@ _log = logging.getLogger(__name__)
 _ROUND_SECONDS = 30
 # While another server builds, every write here would otherwise start a round.
 _PAUSE_SECONDS = 0.05
-_RETRY_SECONDS = 600
+# A failed build is tried again after ten times as long as it ran, within these bounds.
+_RETRY_FACTOR, _LEAST_RETRY_SECONDS, _MOST_RETRY_SECONDS = 10, 5, 600
+
+
+class _Failure(NamedTuple):
+    message: str
+    pause: float
 
 
 class Upkeep:
@@ -27,7 +35,7 @@ class Upkeep:
         self._connections = connections
         self._threshold = threshold
         self._memory_bytes = memory_bytes
-        self._failed: TTLCache[str, None] = TTLCache(1024, _RETRY_SECONDS)
+        self._failed: TLRUCache[str, _Failure] = TLRUCache(1024, lambda _, failure, now: now + failure.pause)
         self._lock = threading.Lock()
         self._wanted, self._stopping = threading.Event(), threading.Event()
         self._session: Session | None = None
@@ -38,10 +46,16 @@ class Upkeep:
         self._wanted.set()
 
     def tend(self, header: Header) -> bool:
-        """Starts a build if one is due, and says whether there is none."""
-        if is_due := self._is_due(header):
+        """Starts a build if one is due, and says whether the index is as it should be."""
+        if self._should_build(header):
             self.wake()
-        return not is_due
+        return not building.is_due(header, self._threshold)
+
+    def failure(self, uid: str) -> str:
+        """Why the last build failed, until it may be tried again."""
+        with self._lock:
+            failure = self._failed.get(uid)
+        return failure.message if failure else ""
 
     def stop(self) -> None:
         self._stopping.set()
@@ -53,9 +67,8 @@ class Upkeep:
                     self._session.connection.cancel_safe(timeout=1)
             self._thread.join(_PAUSE_SECONDS)
 
-    def _is_due(self, header: Header) -> bool:
-        with self._lock:
-            return header.uid not in self._failed and building.is_due(header, self._threshold)
+    def _should_build(self, header: Header) -> bool:
+        return building.is_due(header, self._threshold) and not self.failure(header.uid)
 
     def _serve(self) -> None:
         while not self._stopping.wait(_PAUSE_SECONDS):
@@ -78,19 +91,22 @@ class Upkeep:
     def _round(self, session: Session) -> None:
         _free_retired(session)
         for name, header in catalogue.listed(session.run(catalogue.LIST)).items():
-            if self._is_due(header) and not self._stopping.is_set():
+            if self._should_build(header) and not self._stopping.is_set():
                 self._build(session, name, header)
                 _free_retired(session)
 
     def _build(self, session: Session, name: str, header: Header) -> None:
+        started = time.monotonic()
         try:
             building.build(session, name, self._threshold, self._memory_bytes)
-        except (RefusalError, psycopg.Error) as error:
+        except Exception as error:
             if session.connection.broken or self._stopping.is_set():
                 raise RefusalError(Reason.UNAVAILABLE, "The build of an index was cut short.") from None
             _log.warning("Could not build the index of %r, so searches may be slow. %s", name, error)
+            cause = str(error) if isinstance(error, RefusalError) else "The server's log has the cause."
+            pause = min(max(_RETRY_FACTOR * (time.monotonic() - started), _LEAST_RETRY_SECONDS), _MOST_RETRY_SECONDS)
             with self._lock:
-                self._failed[header.uid] = None
+                self._failed[header.uid] = _Failure(f"The index of {name!r} could not be built. {cause}", pause)
             session.script("ROLLBACK")
 
 

@@ -1,19 +1,20 @@
 """A snapshot of one collection: a read-only transaction at REPEATABLE READ."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
 
-from lookalike_plugins.backends.postgres import change_log, terms
+from lookalike_plugins.backends.postgres import change_log, wide_filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.codec import FLOAT, place_of, unpack_vectors
 from lookalike_plugins.backends.postgres.index import Index, most_to_sort
 from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.scoring import Block, best, leading
-from lookalike_plugins.backends.postgres.session import Session
+from lookalike_plugins.backends.postgres.session import Session, Statement
 from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View, checkpoint
 
 # With no more items than this for each that is wanted, an index saves nothing.
@@ -35,6 +36,17 @@ class _Whole:
         return self.block.nbytes
 
 
+@dataclass(frozen=True)
+class _Evaluated:
+    """A wide filter as a list of keys."""
+
+    condition: Statement
+
+    @property
+    def nbytes(self) -> int:
+        return sum(len(str(value)) for value in self.condition[1])
+
+
 class PostgresView(PostgresReader, View):
     def __init__(self, session: Session, name: str, header: Header, cache: Cache, effort: float) -> None:
         super().__init__(session, name, header, cache)
@@ -43,7 +55,7 @@ class PostgresView(PostgresReader, View):
     def count(self, where: Filter | None) -> int:
         if where is None:
             return self.header.count
-        condition, values = terms.condition(where, self.header)
+        condition, values = self._condition(where)
         return int(
             self._session.run(f"SELECT count(*) FROM items_{self._number} item WHERE {condition}", *values)[0][0]
         )
@@ -68,7 +80,7 @@ class PostgresView(PostgresReader, View):
         return np.random.default_rng(seed).choice(keys, min(size, len(keys)), replace=False)
 
     def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
-        condition, values = terms.condition(where, self.header)
+        condition, values = self._condition(where)
         # With a zero byte added, a place is the least that sorts after it.
         start = b"" if after is None else place_of(after) + b"\0"
         query = f"SELECT key FROM items_{self._number} item WHERE place >= %b AND {condition} ORDER BY place LIMIT %s"
@@ -81,10 +93,21 @@ class PostgresView(PostgresReader, View):
         query = "SELECT content FROM arrays WHERE owner = %s AND name = %b"
         return safetensors.numpy.load(self._session.run(query, self._number, place_of(name))[0][0])
 
+    def _condition(self, where: Filter | None) -> Statement:
+        """A wide filter is evaluated once for a revision, since searches and pages ask for it again and again."""
+        if where is None or not wide_filters.is_wide(where):
+            return wide_filters.condition(self._session, where, self.header)
+        shelf, revision = (self.header.uid, hashlib.sha256(ascii(where).encode()).digest()), self.header.revision
+        evaluated: _Evaluated | None = self._cache.get(shelf, [revision]).get(revision)
+        if evaluated is None:
+            evaluated = _Evaluated(wide_filters.condition(self._session, where, self.header))
+            self._cache.put(shelf, {revision: evaluated})
+        return evaluated.condition
+
     def _shortlists(self, probes: Floats, k: int, where: Filter | None) -> tuple[list[Indices], int]:
         """For each probe, keys that are likely to hold its k closest. Also how many a full reply has."""
         index, count = Index.of(self._session, self.header, self._cache), self.header.count
-        size, (condition, values) = index.shortlist_size(k), terms.condition(where, self.header)
+        size, (condition, values) = index.shortlist_size(k), self._condition(where)
         if where is not None:
             # The planner would read every list for a filter that few pass.
             most = most_to_sort(size, count, self._effort)
