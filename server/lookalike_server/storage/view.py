@@ -72,9 +72,7 @@ class LmdbView(LmdbReader, View):
         return np.fromiter(islice(self._in_order(self._select(where), start, keys, limit), limit), np.int64)
 
     def changes(self, since: int) -> list[Change] | None:
-        if not self.log.reaches(since):
-            return None
-        return [Change(key, id_) for _, entries in self.log.commits(since) for key, id_, _ in entries]
+        return self.log.changes(since)
 
     def model(self, name: str) -> Arrays:
         return unpack_arrays(self._tables["models"][text_key(name)])
