@@ -24,7 +24,7 @@ fields = st.sampled_from(["x", "x", "y", "picture.width"])
 filters = st.recursive(
     st.builds(In, fields, st.lists(values, max_size=14).map(tuple))
     | st.builds(Compare, fields, st.sampled_from(["$gt", "$gte", "$lt", "$lte"]), scalars)
-    | st.builds(Exists, fields),
+    | st.builds(Exists, fields, st.booleans()),
     lambda inner: (
         st.builds(Not, inner)
         | st.builds(And, st.lists(inner, max_size=3).map(tuple))

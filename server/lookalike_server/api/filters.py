@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from lookalike_server.api.cancellation import checkpoint
 from lookalike_server.api.records import Metadata, Scalar, Value
 
 Operator = Literal["$gt", "$gte", "$lt", "$lte"]
@@ -65,10 +66,13 @@ class Compare:
 
 @dataclass(frozen=True, eq=False)
 class Exists:
+    """The field is there. With `as_list`, it is there and is a list."""
+
     field: str
+    as_list: bool = False
 
     def matches(self, metadata: Metadata) -> bool:
-        return self.field in metadata
+        return isinstance(metadata.get(self.field), list) if self.as_list else self.field in metadata
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +88,7 @@ class And:
     clauses: tuple["Filter", ...]
 
     def matches(self, metadata: Metadata) -> bool:
+        checkpoint()
         return all(clause.matches(metadata) for clause in self.clauses)
 
 
@@ -92,6 +97,7 @@ class Or:
     clauses: tuple["Filter", ...]
 
     def matches(self, metadata: Metadata) -> bool:
+        checkpoint()
         return any(clause.matches(metadata) for clause in self.clauses)
 
 

@@ -130,7 +130,7 @@ class Column:
         """Which rows pass, and which cannot be told from here: lists that may equal one in the clause."""
         unsure = np.empty(0, np.int64)
         if isinstance(clause, Exists):
-            return ~self._rows.of_kind(_ABSENT), unsure
+            return self._rows.of_kind(_LIST) if clause.as_list else ~self._rows.of_kind(_ABSENT), unsure
         both = self._rows, self._elements
         if isinstance(clause, In):
             wanted = [self._cell(value) for value in clause.values]
