@@ -3,10 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from lookalike_server import telemetry
+
 if TYPE_CHECKING:
     from lookalike_server.embedding import embedded
 
 __all__ = ["embedded"]
+
+# Here, since every way into the server, a plugin or a Dask worker imports this package first.
+telemetry.turn_off()
 
 
 def __getattr__(name: str) -> object:

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,14 @@ def install(site, name, module):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
     (folder / "entry_points.txt").write_text(f"[lookalike]\n{name} = {module}\n")
+
+
+def python(program, *arguments, env=None, before=()):
+    """What the program prints, in a process of its own. `before` is a command to run it under."""
+    command = [*before, sys.executable, "-c", textwrap.dedent(program), *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 class Commands:
