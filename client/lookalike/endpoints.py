@@ -1,5 +1,6 @@
 """The servers that a client may use, and how it reaches them."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ from lookalike.transports import Credentials, Transport
 
 Tls = bool | str | os.PathLike[str]
 
-_LOCAL = re.compile(r"unix:|localhost:|127\.|\[::1\]")
+# gRPC's names for a target: an optional scheme, with any name server, and then the host and an optional port.
+_HOST = re.compile(r"(?:(?:dns|ipv4|ipv6):(?://[^/]*/|/)?)?(?:\[(.*)\]|(.*?))(?::\w+)?", re.IGNORECASE | re.DOTALL)
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -39,7 +41,7 @@ class Endpoints:
         headers, credentials = (("authorization", f"Bearer {api_key}"),) if api_key else (), _credentials(tls)
         self.address = ",".join(address)
         self._transports = [
-            transport(each, credentials, [*_OPTIONS, ("grpc.enable_http_proxy", int(not _LOCAL.match(each)))], headers)
+            transport(each, credentials, [*_OPTIONS, ("grpc.enable_http_proxy", int(not _is_local(each)))], headers)
             for each in address
         ]
         self.transport = self._transports[0]
@@ -59,6 +61,19 @@ class Endpoints:
 
 def _is_address(text: object) -> bool:
     return isinstance(text, str) and bool(text) and not text.startswith(("http://", "https://"))
+
+
+def _is_local(address: str) -> bool:
+    """A proxy would be handed the key and the pictures, and would look for the server on its own machine."""
+    if address.startswith(("unix:", "unix-abstract:")) or not (named := _HOST.fullmatch(address)):
+        return True
+    host = (named[1] or named[2]).lower().removesuffix(".")
+    try:
+        ip = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
+    ip = getattr(ip, "ipv4_mapped", None) or ip
+    return ip.is_loopback or ip.is_unspecified
 
 
 def _credentials(tls: Tls) -> Credentials:
