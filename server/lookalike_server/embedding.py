@@ -5,6 +5,7 @@ import ipaddress
 import json
 import logging
 import os
+import re
 import ssl
 import tempfile
 import threading
@@ -136,16 +137,39 @@ def _public_address(settings: Settings) -> str:
             f"Listening on {host} would open your pictures to the network. Set LOOKALIKE_API_KEY first.",
         )
     if settings.tls_cert:
-        try:
-            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(settings.tls_cert, settings.tls_key, "")
-        except OSError as error:
-            raise RefusalError(
-                Reason.INVALID_ARGUMENT,
-                f"tls_cert and tls_key must be a PEM certificate and its key, with no password: {error}",
-            ) from None
+        _check_certificate(settings.tls_cert, settings.tls_key)
     elif not loopback:
         _log.warning("Keys and pictures cross the network unencrypted. Set tls_cert and tls_key, or use a TLS proxy.")
     return f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}"
+
+
+def _check_certificate(chain: Path, key: Path | None) -> None:
+    # Imported here, as only a server with TLS needs it.
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.x509 import PublicKeyAlgorithmOID, load_pem_x509_certificate
+
+    try:
+        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(chain, key, "")
+        certificate = load_pem_x509_certificate(chain.read_bytes())
+        public = certificate.public_key()
+    except (OSError, ValueError, UnsupportedAlgorithm) as error:
+        raise RefusalError(
+            Reason.INVALID_ARGUMENT,
+            f"tls_cert and tls_key must be a PEM certificate and its key, with no password: {error}",
+        ) from None
+    if isinstance(public, ec.EllipticCurvePublicKey):
+        kind = re.sub(r"secp(\d+)r1", r"P-\1", public.curve.name)
+    elif certificate.public_key_algorithm_oid == PublicKeyAlgorithmOID.RSASSA_PSS:
+        kind = "RSA-PSS"
+    else:
+        kind = type(public).__name__.removesuffix("PublicKey")
+    if kind not in ("RSA", "P-256", "P-384"):
+        raise RefusalError(
+            Reason.INVALID_ARGUMENT,
+            f"The key of the certificate in tls_cert is {kind}, which gRPC's TLS cannot use, so no client could "
+            "connect. Get a certificate with an RSA, ECDSA P-256 or ECDSA P-384 key.",
+        )
 
 
 def _reachable_host(host: str) -> str:
