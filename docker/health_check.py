@@ -5,7 +5,8 @@ import ssl
 import sys
 from http.client import HTTPConnection, HTTPSConnection
 
-port = int(os.environ["LOOKALIKE_HTTP_PORT"])
+# Beside a service named lookalike-http the variable holds a URL, which the server passes over too.
+port = int(text) if (text := os.environ["LOOKALIKE_HTTP_PORT"]).isdigit() else 8080
 if os.environ.get("LOOKALIKE_TLS_CERT"):
     # The certificate is for the public name, and nothing secret is sent.
     tls = ssl.create_default_context()

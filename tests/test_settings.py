@@ -2,6 +2,8 @@ import pytest
 
 from lookalike_server.api import RefusalError
 from lookalike_server.settings import Settings
+from tests.support.namespaces import in_namespace
+from tests.support.processes import python
 
 
 def test_arguments_outrank_variables_which_outrank_the_file(tmp_path, monkeypatch):
@@ -20,3 +22,27 @@ def test_mistakes_are_named(tmp_path, text, words):
     (tmp_path / "settings.toml").write_text(text)
     with pytest.raises(RefusalError, match=words):
         Settings.load(tmp_path / "settings.toml")
+
+
+@pytest.mark.parametrize("service", ["", "_HTTP", "_SERVER", "_BACKEND", "_DATA", "_API", "_LIMITS", "_TLS"])
+def test_what_kubernetes_sets_beside_a_service_is_no_setting(tmp_path, monkeypatch, service):
+    (config := tmp_path / "settings.toml").write_text("port = 7")
+    expected = Settings.load(config), Settings()
+    link, host = "tcp://127.0.0.9:50051", "127.0.0.9"
+    injected = {"SERVICE_HOST": host, "SERVICE_PORT": "50051", "SERVICE_PORT_GRPC": "50051", "PORT": link}
+    injected |= {"PORT_50051_TCP": link, "PORT_50051_TCP_PORT": "50051", "PORT_50051_TCP_ADDR": host}
+    for name, value in injected.items():
+        monkeypatch.setenv(f"LOOKALIKE{service}_{name}", value)
+    assert (Settings.load(config), Settings()) == expected
+
+
+def test_a_mistyped_port_is_still_named(monkeypatch):
+    monkeypatch.setenv("LOOKALIKE_PORT", "5OO51")
+    with pytest.raises(RefusalError, match="port"):
+        Settings.load()
+
+
+def test_workers_follow_a_containers_cpu_quota(tmp_path):
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    container = [*in_namespace("--mount"), "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', tmp_path]
+    assert python("from lookalike_server.settings import *; print(Settings().workers)", before=container) == "1\n"

@@ -18,7 +18,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.blame import describe_invalid
@@ -27,7 +27,22 @@ MIB = 1 << 20
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within the process's affinity and its container's CPU quota."""
+    # Imported here, so that only a command that reads the settings pays for it.
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+class _Variables(EnvSettingsSource):
+    """Kubernetes sets LOOKALIKE_PORT to tcp://HOST:PORT beside a service `lookalike`, and so for `lookalike-http`."""
+
+    def __call__(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in super().__call__().items()
+            if not (name.endswith("port") and str(value).startswith(("tcp://", "udp://", "sctp://")))
+        }
 
 
 class Limits(BaseModel):
@@ -102,6 +117,12 @@ class Settings(BaseSettings):
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)
     limits: Limits = Limits()
 
+    @classmethod
+    def settings_customise_sources(  # type: ignore[override]
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, **_: object
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, _Variables(settings_cls)
+
     @field_validator("data")
     @classmethod
     def _absolute(cls, folder: Path) -> Path:
@@ -131,6 +152,11 @@ class Settings(BaseSettings):
     def backend_url(self) -> str:
         return self.backend or "lmdb" + self.data.as_uri().removeprefix("file")
 
+    @property
+    def backend_name(self) -> str:
+        """Errors quote it, so it must stop short of any password, even in text that is no URL."""
+        return re.split(r"[:=@]", self.backend_url)[0]
+
     @classmethod
     def load(cls, config: Path | None = None, **given: Any) -> Self:
         """Arguments that are None count as not given."""
@@ -139,7 +165,7 @@ class Settings(BaseSettings):
         except (OSError, ValueError, RuntimeError) as error:
             raise RefusalError(Reason.INVALID_ARGUMENT, f"Cannot read the settings in {config}: {error}") from error
         try:
-            for layer in EnvSettingsSource(cls)(), {k: v for k, v in given.items() if v is not None}:
+            for layer in _Variables(cls)(), {k: v for k, v in given.items() if v is not None}:
                 values = _merged(values, layer)
             return cls(**values)
         except ValueError as error:

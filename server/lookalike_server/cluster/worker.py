@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 
 from distributed import get_worker
-from threadpoolctl import ThreadpoolController
 
 from lookalike.errors import LookalikeError
 from lookalike.file_ids import path_of
@@ -19,6 +18,7 @@ from lookalike_server.engine.registry import Registry
 from lookalike_server.extraction.decoding import Decoder, encode_working_copy
 from lookalike_server.extraction.pipeline import Pipeline
 from lookalike_server.rpc.records import record_message
+from lookalike_server.thread_pools import limit_process, limit_this_thread
 
 _PRESET = "(the collection's)"
 _setting_up = threading.Lock()
@@ -48,12 +48,11 @@ def extract_files(job: Job, ids: Sequence[str]) -> list[Extracted]:
     worker = str(get_worker().name)
     try:
         with _setting_up:
-            pipeline, thread_pools = _loaded(job.fingerprint)
+            pipeline = _loaded(job.fingerprint)
             decoder = _decoder(job.image_bytes, job.pixels, job.pixels_in_flight)
     except RefusalError as refusal:
         raise RefusalError(refusal.reason, f"The worker '{worker}' cannot serve this collection. {refusal}") from None
-    # For each task, since OpenMP's limit belongs to the thread. It is never put back: other tasks are running.
-    thread_pools.limit(limits=1)
+    limit_this_thread()
     return [Extracted(_content(item_id, job, decoder, pipeline), worker, size_of(item_id)) for item_id in ids]
 
 
@@ -82,7 +81,7 @@ _decoder = cache(Decoder)
 
 
 @cache
-def _loaded(fingerprint: str) -> tuple[Pipeline, ThreadpoolController]:
+def _loaded(fingerprint: str) -> Pipeline:
     """The fingerprint holds all that a preset says of extraction, so a worker needs no settings."""
     registry = Registry((), {})
     presets = Presets(registry)
@@ -94,5 +93,7 @@ def _loaded(fingerprint: str) -> tuple[Pipeline, ThreadpoolController]:
             f"Its fingerprint is {own}, but the collection's is {fingerprint}. "
             "Install the server's versions of Lookalike and its plugins there.",
         )
+    # Never put back, since other tasks are running.
+    limit_process()
     pipeline.load()
-    return pipeline, ThreadpoolController()
+    return pipeline

@@ -1,11 +1,10 @@
 """Puts the engine's parts together."""
 
-import re
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 
-from threadpoolctl import threadpool_limits
-
+from lookalike_server import thread_pools
 from lookalike_server.api import CollectionInfo
 from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import Catalogue
@@ -31,12 +30,10 @@ class Engine:
         self.stopping = threading.Event()
         self.limits = limits = settings.limits
         self.registry = Registry(plugins, settings.presets)
-        # Errors quote the name, so it must stop short of any password, even in text that is no URL.
-        scheme = re.split(r"[:=@]", settings.backend_url)[0]
-        self._backend = instantiate(self.registry.backends, scheme, settings.backend_options)
+        self._backend = instantiate(self.registry.backends, settings.backend_name, settings.backend_options)
         self._backend.open(settings.backend_url)
-        # Work is spread over the cores a request or a picture at a time; BLAS threads on top would only contend.
-        self._blas_threads = threadpool_limits(1)
+        self._thread_limits = ExitStack()
+        self._thread_limits.enter_context(thread_pools.limited())
         self._extraction_pool = background_pool(settings.workers, "extract")
         self.presets = Presets(self.registry, self.stopping)
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
@@ -63,4 +60,4 @@ class Engine:
         self._extraction_pool.shutdown(cancel_futures=True)
         self.models.close()
         self._backend.close()
-        self._blas_threads.restore_original_limits()
+        self._thread_limits.close()

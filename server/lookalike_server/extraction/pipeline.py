@@ -13,6 +13,7 @@ from lookalike_server.api import Extractor, Features, Floats, Reason, RefusalErr
 from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.code_digest import stamped
 from lookalike_server.extraction.decoding import DECODING_VERSION
+from lookalike_server.thread_pools import limit_this_thread
 
 # Sums of squares must fit in float32.
 _LARGEST = 1e15
@@ -41,6 +42,7 @@ class SharedExtractor:
 
     def _load(self, loading: Future[None]) -> None:
         try:
+            limit_this_thread()
             with blaming("extractor", self.extractor.name):
                 self.extractor.load()
         except BaseException as error:
