@@ -16,7 +16,8 @@ from lookalike.v1.transfer_pb2 import BackupFrame
 
 FilePath = str | os.PathLike[str]
 
-_FORMAT_VERSION = 1
+# Format 1 is the same, without pruned items.
+_FORMAT_VERSION = 2
 _MAGIC = b"LOOKALIKE-BACKUP"
 _NUMBER = struct.Struct(">I")
 _HEADER = _MAGIC + _NUMBER.pack(_FORMAT_VERSION)
@@ -120,10 +121,10 @@ def read_frames(path: Path) -> Generator[BackupFrame]:
 def _check_header(path: Path, header: bytes) -> None:
     if len(header) < len(_HEADER) or not header.startswith(_MAGIC):
         raise invalid(f"{str(path)!r} is not a Lookalike backup. If it is compressed, unpack it.", "INVALID_BACKUP")
-    if header != _HEADER:
+    if not 1 <= (version := int.from_bytes(header[len(_MAGIC) :])) <= _FORMAT_VERSION:
         raise invalid(
-            f"{str(path)!r} has format {int.from_bytes(header[len(_MAGIC) :])}, and this version of Lookalike reads "
-            f"format {_FORMAT_VERSION}. Upgrade Lookalike.",
+            f"{str(path)!r} has format {version}, and this version of Lookalike reads up to format {_FORMAT_VERSION}. "
+            "Upgrade Lookalike.",
             "INVALID_BACKUP",
         )
 

@@ -52,14 +52,18 @@ async def _save(connection: Connection, name: str, writer: BackupWriter, tally: 
 
 
 def verify_backup(path: FilePath) -> dict[str, int]:
-    """Checks the whole file against its checksums, and gives the number of items in each of its collections."""
-    path, counts, unfinished = expanded(path), dict[str, int](), None
+    """Checks the whole file against its checksums and counts, and gives the number of items in each collection."""
+    path, counts, unfinished, ids = expanded(path), dict[str, int](), None, set[str]()
     for frame in read_frames(path):
         if frame.collection in counts or unfinished not in (None, frame.collection):
             raise damaged(path)
         unfinished = None if frame.page.complete else frame.collection
+        ids.difference_update(frame.page.removed)
+        ids.update(record.item.id for record in frame.page.records)
         if frame.page.complete:
-            counts[frame.collection] = frame.page.count
+            if len(ids) != frame.page.count:
+                raise damaged(path)
+            counts[frame.collection], ids = len(ids), set()
     if unfinished is not None:
         raise damaged(path)
     return counts

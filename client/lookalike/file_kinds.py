@@ -16,6 +16,9 @@ _SIDE_FILES = frozenset({".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini",
 _SYSTEM_FOLDERS = frozenset(
     {"__macosx", "$recycle.bin", "recycler", "system volume information", "@eadir", "#recycle", "lost+found"}
 )
+# Apple's Photos, iPhoto and Aperture, and Capture One, keep each picture once in a folder of originals.
+_LIBRARIES = frozenset({".photoslibrary", ".photolibrary", ".migratedphotolibrary", ".aplibrary", ".cocatalog"})
+_ORIGINALS = frozenset({"originals", "masters"})
 
 
 def kind_of(path: PurePath) -> str:
@@ -26,3 +29,10 @@ def kind_of(path: PurePath) -> str:
 
 def is_system_folder(path: PurePath) -> bool:
     return path.name.startswith(".") or path.name.lower() in _SYSTEM_FOLDERS
+
+
+def holds_previews(folder: PurePath) -> bool:
+    """Whether it is where a photo library, such as Lightroom's, keeps thumbnails and renderings of its originals."""
+    if folder.parent.suffix.lower() in _LIBRARIES:
+        return folder.name.lower() not in _ORIGINALS
+    return folder.suffix.lower() == ".lrdata"

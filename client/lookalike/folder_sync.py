@@ -14,7 +14,7 @@ from lookalike.folders import Listing, list_pictures
 from lookalike.items import Item, StoredItem
 from lookalike.metadata_table import TableSource, metadata_for_files
 from lookalike.moves import Moves, find_moves, former_ids, has_left
-from lookalike.pruning import Loss, bequests, loss_below
+from lookalike.pruning import Loss, loss_below
 from lookalike.reports import AddReport
 from lookalike.v1 import items_pb2 as pb
 from lookalike.values import Value
@@ -97,23 +97,6 @@ class FolderSync:
         return sorted({item.id for loss in self._losses for item in loss.gone})
 
     @cached_property
-    def _kept_originals(self) -> dict[str, StoredItem]:
-        """The moves whose old name has a new picture, as when an editor keeps the original under another name.
-
-        These are copied instead, so that both files have the metadata. A renumbering is told apart by its chain.
-        """
-        sources = self._moves.sources
-        return {
-            new: item
-            for new, item in sources.items()
-            if item.id in self._pending and item.id not in sources and new not in self._stored
-        }
-
-    @cached_property
-    def _renames(self) -> dict[str, StoredItem]:
-        return {new: item for new, item in self._moves.sources.items() if new not in self._kept_originals}
-
-    @cached_property
     def _to_send(self) -> set[str]:
         """The files whose content is new to their id, once the moves are made."""
         return (
@@ -122,7 +105,7 @@ class FolderSync:
 
     def foresee(self) -> AddReport:
         """The report as it would be, if every new file can be read."""
-        report, vacated = self.report, {item.id for item in self._renames.values()}
+        report, vacated = self.report, {item.id for item in self._moves.sources.values()}
         for item_id in self._listing.versions:
             if item_id in self._edited:
                 report.updated += 1
@@ -147,7 +130,7 @@ class FolderSync:
             if not (confirm(question) if callable(confirm) else confirm):
                 raise FailedPreconditionError(
                     "PRUNE_NOT_CONFIRMED",
-                    f"{question} Is a drive not mounted? Nothing was changed. To drop them, with their metadata, "
+                    f"{question} Is a drive not mounted? Nothing was changed. To drop them, "
                     "pass confirm=True or --yes.",
                 )
 
@@ -156,9 +139,8 @@ class FolderSync:
         for moves in self._move_batches():
             request = pb.MoveItemsRequest(collection=name, moves=moves)
             await self.connection.call(request, pb.MoveItemsResponse, repeatable=False)
-        described = self._renames.keys() & self._metadata.keys() - self._edited
-        arrivals = [self._file(new, item.metadata) for new, item in self._kept_originals.items()]
-        arrivals += [Item(new, metadata=self._metadata[new]) for new in described]
+        described = self._moves.sources.keys() & self._metadata.keys() - self._edited
+        arrivals = [Item(new, metadata=self._metadata[new]) for new in described]
         failed = (await self.collection.add(arrivals)).failed if arrivals else []
         report.failed += failed
         report.moved = len(self._moves.sources) - len(self._edited) - len(failed)
@@ -168,38 +150,30 @@ class FolderSync:
         return report
 
     async def _prune(self) -> None:
-        gone = [item for loss in self._losses for item in loss.gone]
-        digests = {item.digest for item in gone if item.metadata}
-        known = {**self._stored, **self._moves.sources}
-        twins = [item_id for item_id, item in known.items() if item.digest in digests]
-        if heirs := bequests(gone, await self.collection.get(twins)):
-            (await self.collection.add(heirs)).raise_for_failures()
         ids = self.report.pruned_ids = self._gone
         for start in range(0, len(ids), _PER_CALL):
-            await self.collection.delete(ids[start : start + _PER_CALL])
+            request = pb.PruneItemsRequest(collection=self.collection.name, ids=ids[start : start + _PER_CALL])
+            await self.connection.call(request, pb.PruneItemsResponse)
 
     def _move_batches(self) -> Iterator[list[pb.Move]]:
         """Moves that take one another's ids, as in a swap or a renumbering, must go in one call."""
-        vacated = {item.id for item in self._renames.values()}
+        sources = self._moves.sources
+        vacated = {item.id for item in sources.values()}
         linked, free = list[pb.Move](), list[pb.Move]()
-        for target, item in {**self._renames, **{item.id: item for item in self._moves.touched}}.items():
+        for target, item in {**sources, **{item.id: item for item in self._moves.touched}}.items():
             # An edited file keeps its old version until it has been sent.
             version = "" if target in self._edited else str(self._listing.versions[target])
             move = pb.Move(source=item.id, target=target, digest=bytes.fromhex(item.digest), version=version)
-            (linked if target in vacated or item.id in self._renames else free).append(move)
+            (linked if target in vacated or item.id in sources else free).append(move)
         yield from filter(
             None, [linked, *(free[start : start + _PER_CALL] for start in range(0, len(free), _PER_CALL))]
         )
 
-    def _file(self, item_id: str, inherited: Mapping[str, Value]) -> Item:
-        metadata = {**inherited, **self._metadata.get(item_id, {})}
-        return Item(item_id, path_of(item_id), metadata=metadata, version=str(self._listing.versions[item_id]))
-
     def _items(self) -> Iterator[Item]:
         """What is left to send. The rest is counted as unchanged."""
-        for item_id in self._listing.versions:
+        for item_id, version in self._listing.versions.items():
             if item_id in self._to_send:
-                yield self._file(item_id, {})
+                yield Item(item_id, path_of(item_id), metadata=self._metadata.get(item_id), version=str(version))
             elif item_id in self._moves.sources:
                 continue
             elif self._has_news(item_id):

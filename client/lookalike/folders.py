@@ -11,35 +11,51 @@ from typing import NamedTuple, Self
 
 from lookalike.errors import invalid
 from lookalike.file_ids import id_of
-from lookalike.file_kinds import is_system_folder, kind_of
+from lookalike.file_kinds import holds_previews, is_system_folder, kind_of
 from lookalike.pictures import unreadable
 from lookalike.reports import Failure
 
-_VERSION = re.compile(r"file:(\d+):(-?\d+)")
+_VERSION = re.compile(r"file:(\d+):(-?\d+)(?::(-?\d+):(\d+)(:link)?)?")
 
 
 class FileVersion(NamedTuple):
-    """A file's size and time of change. As text it is the item's version, and marks its id as a path."""
+    """What the file system says of a file. As text it is the item's version, and marks its id as a path.
+
+    Unlike `modified`, the time `changed` cannot be set back. It and `inode` are 0 in the versions of format 1.
+    """
 
     size: int
+    modified: int
     changed: int
+    inode: int
+    is_link: bool
 
     def __str__(self) -> str:
-        return f"file:{self.size}:{self.changed}"
+        return f"file:{self.size}:{self.modified}:{self.changed}:{self.inode}{':link' * self.is_link}"
+
+    @property
+    def portable(self) -> tuple[int, int]:
+        """What renaming the file, or copying it with its times, leaves as it is."""
+        return self.size, self.modified
 
     @classmethod
-    def of(cls, status: os.stat_result) -> Self:
-        return cls(status.st_size, status.st_mtime_ns)
+    def of(cls, status: os.stat_result, is_link: bool = False) -> Self:
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, is_link)
 
     @classmethod
     def parse(cls, version: str | None) -> Self | None:
         found = _VERSION.fullmatch(version or "")
-        return cls(int(found[1]), int(found[2])) if found else None
+        return (
+            cls(int(found[1]), int(found[2]), int(found[3] or 0), int(found[4] or 0), bool(found[5])) if found else None
+        )
 
 
 @dataclass
 class Listing:
-    """`versions` holds the pictures by id. Below the `unreadable` paths, nothing is known to be gone."""
+    """`versions` holds the pictures by id. Below the `unreadable` paths, nothing is known to be gone.
+
+    `previews` holds the folders in which a photo library keeps its own renderings of the pictures.
+    """
 
     roots: list[Path] = field(default_factory=list)
     versions: dict[str, FileVersion] = field(default_factory=dict)
@@ -48,6 +64,7 @@ class Listing:
     failed: list[Failure] = field(default_factory=list)
     unreadable: set[Path] = field(default_factory=set)
     empty: set[Path] = field(default_factory=set)
+    previews: set[Path] = field(default_factory=set)
 
 
 def list_pictures(paths: Iterable[str | os.PathLike[str]], *, missing_ok: bool = False) -> Listing:
@@ -64,7 +81,7 @@ def list_pictures(paths: Iterable[str | os.PathLike[str]], *, missing_ok: bool =
             if stat.S_ISDIR(path.stat().st_mode):
                 walk.folders.append(path.resolve())
             else:
-                walk.take(located(path))
+                walk.take(located(path), path.stat(), path.is_symlink())
         except (OSError, ValueError) as error:
             if not (missing_ok and isinstance(error, FileNotFoundError)):
                 raise unreadable(given, error) from None
@@ -96,18 +113,19 @@ class _Walk:
             self._seen.add(real)
             try:
                 with os.scandir(folder) as entries:
-                    names = sorted(entry.name for entry in entries)
+                    links = {entry.name: entry.is_symlink() for entry in entries}
             except OSError as error:
                 self._fail(folder, error)
                 continue
-            if not names:
+            if not links:
                 self.listing.empty.add(folder)
-            below = [path for name in names if self._visit(path := folder / name)]
+            is_linked = real != folder
+            below = [path for name in sorted(links) if self._visit(path := folder / name, is_linked or links[name])]
             # Links wait until last, so that a folder is listed under its own name if it has one here.
-            self.folders.extendleft(reversed([path for path in below if not path.is_symlink()]))
-            self.folders.extend(path for path in below if path.is_symlink())
+            self.folders.extendleft(reversed([path for path in below if not links[path.name]]))
+            self.folders.extend(path for path in below if links[path.name])
 
-    def _visit(self, path: Path) -> bool:
+    def _visit(self, path: Path, is_link: bool) -> bool:
         """Takes a picture, counts another file, or returns True for a folder to enter."""
         kind = kind_of(path)
         try:
@@ -121,17 +139,18 @@ class _Walk:
                 self.listing.skipped["broken link"] += 1
             return False
         if stat.S_ISDIR(status.st_mode):
-            return not is_system_folder(path)
+            if holds_previews(path):
+                self.listing.previews.add(path)
+            return not (path in self.listing.previews or is_system_folder(path))
         if kind == "picture" and stat.S_ISREG(status.st_mode):
-            self.take(path, status)
+            self.take(path, status, is_link)
         else:
             self.listing.skipped["other" if kind == "picture" else kind] += 1
         return False
 
-    def take(self, path: Path, status: os.stat_result | None = None) -> None:
-        status = status or path.stat()
+    def take(self, path: Path, status: os.stat_result, is_link: bool) -> None:
         item_id = self.listing.by_inode[status.st_dev, status.st_ino] = id_of(path)
-        self.listing.versions[item_id] = FileVersion.of(status)
+        self.listing.versions[item_id] = FileVersion.of(status, is_link)
 
     def _fail(self, path: Path, error: OSError) -> None:
         self.listing.unreadable.add(path)

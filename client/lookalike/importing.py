@@ -14,6 +14,8 @@ from lookalike.v1 import transfer_pb2 as pb
 from lookalike.values import checked_text
 
 Records = Iterable[Record] | AsyncIterable[Record]
+# A record, an id to remove, or an id's pruned items.
+_Entry = Record | str | bytes
 
 _BATCH_BYTES, _BATCH_ENTRIES = 8 << 20, 4096
 _FRAMING_BYTES = 8
@@ -33,7 +35,7 @@ class AsyncImport:
             begin = pb.BeginImportRequest(collection=self.name, spec=pb.CollectionSpec(**asdict(page.spec)))
             self.id = (await self._connection.call(begin, pb.BeginImportResponse)).import_id
         heading = pb.ImportRequest(collection=self.name, import_id=self.id, fingerprint=page.spec.fingerprint)
-        async for request in _batches(self._connection, heading, [*page.removed, *page.records]):
+        async for request in _batches(self._connection, heading, [*page.removed, *page.records, *page.pruned]):
             await self._connection.call(request, pb.ImportResponse)
 
     async def finish(self, count: int) -> None:
@@ -41,10 +43,13 @@ class AsyncImport:
         request = pb.FinishImportRequest(collection=self.name, import_id=self.id, count=count)
         await self._connection.call(request, pb.FinishImportResponse)
 
-    async def discard(self) -> None:
-        """Drops what was written, unless it has been finished."""
+    async def discard(self) -> bool:
+        """Drops what was written, unless it has been finished, and says whether there was anything.
+
+        Before the first `write`, that is whatever an earlier import of this name left.
+        """
         request = pb.DiscardImportRequest(collection=self.name, import_id=self.id)
-        await self._connection.call(request, pb.DiscardImportResponse)
+        return (await self._connection.call(request, pb.DiscardImportResponse)).found
 
 
 async def import_records(connection: Connection, collection: str, records: Records, fingerprint: str) -> AddReport:
@@ -68,20 +73,23 @@ def _checked(record: object) -> Record:
 
 
 async def _batches(
-    connection: Connection, heading: pb.ImportRequest, entries: Iterable[Record | str] | AsyncIterable[Record | str]
+    connection: Connection, heading: pb.ImportRequest, entries: Iterable[_Entry] | AsyncIterable[_Entry]
 ) -> AsyncIterator[pb.ImportRequest]:
-    """Requests that start as `heading` and share out the records, and the ids to remove."""
+    """Requests that start as `heading` and share out the entries, in order."""
     room = min(_BATCH_BYTES, (await connection.limits())["request_bytes"]) - heading.ByteSize()
-    request, used = pb.ImportRequest(), 0
+    request, used, count = pb.ImportRequest(), 0, 0
     async for entry in each_of(entries):
-        size = _FRAMING_BYTES + len(entry.encode() if isinstance(entry, str) else entry.data)
-        if used and (used + size > room or len(request.records) + len(request.removed) == _BATCH_ENTRIES):
+        data = entry.data if isinstance(entry, Record) else entry.encode() if isinstance(entry, str) else entry
+        size = _FRAMING_BYTES + len(data)
+        if used and (used + size > room or count == _BATCH_ENTRIES):
             request.MergeFrom(heading)
             yield request
-            request, used = pb.ImportRequest(), 0
-        used += size
+            request, used, count = pb.ImportRequest(), 0, 0
+        used, count = used + size, count + 1
         if isinstance(entry, str):
             request.removed.append(entry)
+        elif isinstance(entry, bytes):
+            request.pruned.add().ParseFromString(entry)
         else:
             request.records.append(entry.to_message())
     if used:

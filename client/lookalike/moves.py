@@ -4,19 +4,23 @@ import hashlib
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
+from operator import attrgetter
+from typing import Any
 
 from lookalike.file_ids import path_of
 from lookalike.folders import FileVersion, Listing
 from lookalike.items import StoredItem
 
+_CLUES: list[Callable[[Any], object]] = [attrgetter("modified", "inode"), attrgetter("modified"), lambda version: None]
+
 
 @dataclass
 class Moves:
     """`sources` holds the item that each moved file was, by its new id. `touched` holds the items whose file has only a
-    new time of change. `unread` holds the sizes of files that could not be read, and so may be any item's.
+    new version. `unread` holds the sizes of files that could not be read, and so may be any item's.
     """
 
     sources: dict[str, StoredItem] = field(default_factory=dict)
@@ -24,7 +28,7 @@ class Moves:
     unread: set[int] = field(default_factory=set)
 
 
-def find_moves(listing: Listing, pending: Collection[str], same_sized: Iterable[StoredItem]) -> Moves:
+def find_moves(listing: Listing, pending: Collection[str], same_sized: Collection[StoredItem]) -> Moves:
     """`pending` holds the listed ids that are new or changed, and `same_sized` the items as large as one of them."""
     moves = Moves()
     digests: dict[str, str | None] = {}
@@ -34,20 +38,33 @@ def find_moves(listing: Listing, pending: Collection[str], same_sized: Iterable[
             digests[item_id] = _digest(item_id)
         return digests[item_id]
 
-    homeless: defaultdict[str, list[StoredItem]] = defaultdict(list)
+    contents = defaultdict(set)
+    for item in same_sized:
+        if version := FileVersion.parse(item.version):
+            contents[version.portable].add(item.digest)
+
+    def is_surely_same(stored: FileVersion, now: FileVersion) -> bool:
+        """Spares reading a whole drive whose inodes are numbered anew at each mount, as FAT's are."""
+        return (
+            stored.portable == now.portable and stored.changed in (0, now.changed) and len(contents[now.portable]) == 1
+        )
+
+    missing: defaultdict[str, list[StoredItem]] = defaultdict(list)
     sizes = set()
     for item in same_sized:
         # Any other item's id is the caller's own, however much it looks like a path.
         if (stored := FileVersion.parse(item.version)) is None:
             continue
         if item.id in pending:
+            if is_surely_same(stored, listing.versions[item.id]):
+                digests[item.id] = item.digest
             same = listing.versions[item.id].size == stored.size and digest(item.id) in (item.digest, None)
             if same and digest(item.id):
                 moves.touched.append(item)
         else:
             same = item.id in listing.versions or _is_in_place(item, stored, listing, pending)
         if not same:
-            homeless[item.digest].append(item)
+            missing[item.digest].append(item)
             sizes.add(stored.size)
 
     settled = {item.id for item in moves.touched}
@@ -56,7 +73,7 @@ def find_moves(listing: Listing, pending: Collection[str], same_sized: Iterable[
         if item_id not in settled and listing.versions[item_id].size in sizes:
             arrivals[digest(item_id)].append(item_id)
     moves.unread = {listing.versions[item_id].size for item_id in arrivals.get(None, ())}
-    for content, items in homeless.items():
+    for content, items in missing.items():
         moves.sources.update(_pair(items, arrivals.get(content, []), listing))
     return moves
 
@@ -78,7 +95,7 @@ def _is_in_place(item: StoredItem, stored: FileVersion, listing: Listing, pendin
         return False
     except OSError:
         return True
-    if FileVersion.of(status) != stored and _digest(item.id) not in (item.digest, None):
+    if FileVersion.of(status, stored.is_link) != stored and _digest(item.id) not in (item.digest, None):
         return False
     # The old name may still lead to the file: through a linked folder, or on a disk that ignores case.
     listed = listing.by_inode.get((status.st_dev, status.st_ino))
@@ -92,17 +109,17 @@ def _folded(text: str) -> str:
 
 
 def _pair(items: list[StoredItem], new_ids: list[str], listing: Listing) -> Mapping[str, StoredItem]:
-    """Identical files may have different metadata. Those with the same time of change, which renaming keeps, are paired
+    """Identical files may have different metadata. Those with the same inode, or else time, which renaming keeps, are paired
     first, and among equals those whose paths end most alike.
     """
     pairs: dict[str, StoredItem] = {}
     depths = range(max((new.count(os.sep) for new in new_ids), default=0), -1, -1)
-    for by_time, depth in product((True, False), depths):
+    for clue, depth in product(_CLUES, depths):
         waiting = defaultdict(list)
         for item in sorted(items, key=lambda item: item.id, reverse=True):
-            waiting[_ending(item.id, depth), by_time and item.version].append(item)
+            waiting[_ending(item.id, depth), clue(FileVersion.parse(item.version))].append(item)
         for new in sorted(new_ids):
-            if new not in pairs and (alike := waiting[_ending(new, depth), by_time and str(listing.versions[new])]):
+            if new not in pairs and (alike := waiting[_ending(new, depth), clue(listing.versions[new])]):
                 pairs[new] = alike.pop()
         if not (items := [item for alike in waiting.values() for item in alike]):
             break

@@ -1,13 +1,13 @@
 """Finds the items whose files are gone."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from lookalike.file_ids import path_of
-from lookalike.folders import Listing
-from lookalike.items import Item, StoredItem
+from lookalike.folders import FileVersion, Listing
+from lookalike.items import StoredItem
 from lookalike.moves import Moves, has_left
 
 
@@ -33,18 +33,8 @@ def loss_below(folder: Path, items: Collection[StoredItem], listing: Listing, mo
         if item.id in listing.versions or item.id in moved or (item.picture and item.picture.file_size in moves.unread):
             continue
         places = [path := path_of(item.id), *path.parents]
-        if listing.unreadable.isdisjoint(places) and has_left(item):
+        is_preview = not listing.previews.isdisjoint(places) and FileVersion.parse(item.version)
+        if is_preview or (listing.unreadable.isdisjoint(places) and has_left(item)):
             gone.append(item)
             emptied.update(listing.empty.intersection(places))
     return Loss(folder, len(items), gone, max(emptied.values(), default=0))
-
-
-def bequests(gone: Iterable[StoredItem], remaining: Iterable[StoredItem]) -> list[Item]:
-    """A file that was copied, and deleted only after the copy was added, leaves the copy the fields that it lacks."""
-    heirs = {item.digest: item for item in remaining}
-    return [
-        Item(heir.id, metadata=lacking)
-        for item in gone
-        if (heir := heirs.get(item.digest))
-        and (lacking := {name: value for name, value in item.metadata.items() if name not in heir.metadata})
-    ]

@@ -49,6 +49,8 @@ class Record:
 class ExportPage:
     """`records` and `removed` apply to what the earlier pages gave, or with `restart` to nothing.
 
+    `pruned` holds the metadata that is kept under those ids, as serialised `lookalike.v1.PrunedItems`.
+
     Once a page is `complete`, the result is the collection as it then was, with `count` items.
     """
 
@@ -59,6 +61,7 @@ class ExportPage:
     token: str
     complete: bool
     count: int
+    pruned: list[bytes] = field(default_factory=list, repr=False)
 
     @classmethod
     def from_message(cls, message: pb.ExportResponse) -> Self:
@@ -70,4 +73,5 @@ class ExportPage:
             message.token,
             message.complete,
             message.count,
+            [each.SerializeToString(deterministic=True) for each in message.pruned],
         )

@@ -89,7 +89,8 @@ class NewItem(google.protobuf.message.Message):
     """Little-endian float32 values, for a collection with the `vectors` preset."""
     version: builtins.str
     """The caller's name for the content, such as an ETag; empty for none. Without content it must be empty or
-    equal the stored one.
+    equal the stored one. The form file:SIZE:MTIME:CTIME:INODE, with times in nanoseconds and :link added if the
+    path has a symbolic link, marks the id as a file's path: such an item's metadata outlives pruning and moving.
     """
     @property
     def metadata(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, lookalike.v1.common_pb2.Value]:
@@ -565,6 +566,48 @@ class MoveItemsResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___MoveItemsResponse = MoveItemsResponse
+
+@typing.final
+class PruneItemsRequest(google.protobuf.message.Message):
+    """Asks to prune items."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """The collection's name."""
+    @property
+    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Ids that do not exist are ignored."""
+
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+        ids: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "ids", b"ids"]) -> None: ...
+
+global___PruneItemsRequest = PruneItemsRequest
+
+@typing.final
+class PruneItemsResponse(google.protobuf.message.Message):
+    """The result of pruning."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    """How many items were removed."""
+    def __init__(
+        self,
+        *,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count"]) -> None: ...
+
+global___PruneItemsResponse = PruneItemsResponse
 
 @typing.final
 class DeleteItemsRequest(google.protobuf.message.Message):

@@ -70,6 +70,11 @@ class ItemServiceStub(object):
                 request_serializer=lookalike_dot_v1_dot_items__pb2.MoveItemsRequest.SerializeToString,
                 response_deserializer=lookalike_dot_v1_dot_items__pb2.MoveItemsResponse.FromString,
                 _registered_method=True)
+        self.PruneItems = channel.unary_unary(
+                '/lookalike.v1.ItemService/PruneItems',
+                request_serializer=lookalike_dot_v1_dot_items__pb2.PruneItemsRequest.SerializeToString,
+                response_deserializer=lookalike_dot_v1_dot_items__pb2.PruneItemsResponse.FromString,
+                _registered_method=True)
         self.DeleteItems = channel.unary_unary(
                 '/lookalike.v1.ItemService/DeleteItems',
                 request_serializer=lookalike_dot_v1_dot_items__pb2.DeleteItemsRequest.SerializeToString,
@@ -130,8 +135,15 @@ class ItemServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PruneItems(self, request, context):
+        """Removes items whose files are gone. Their metadata is kept, and comes back if the same bytes are added.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteItems(self, request, context):
-        """Deletes all the chosen items, or none.
+        """Deletes all the chosen items, or none, and any metadata that was kept of them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -174,6 +186,11 @@ def add_ItemServiceServicer_to_server(servicer, server):
                     servicer.MoveItems,
                     request_deserializer=lookalike_dot_v1_dot_items__pb2.MoveItemsRequest.FromString,
                     response_serializer=lookalike_dot_v1_dot_items__pb2.MoveItemsResponse.SerializeToString,
+            ),
+            'PruneItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.PruneItems,
+                    request_deserializer=lookalike_dot_v1_dot_items__pb2.PruneItemsRequest.FromString,
+                    response_serializer=lookalike_dot_v1_dot_items__pb2.PruneItemsResponse.SerializeToString,
             ),
             'DeleteItems': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteItems,
@@ -371,6 +388,33 @@ class ItemService(object):
             '/lookalike.v1.ItemService/MoveItems',
             lookalike_dot_v1_dot_items__pb2.MoveItemsRequest.SerializeToString,
             lookalike_dot_v1_dot_items__pb2.MoveItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PruneItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lookalike.v1.ItemService/PruneItems',
+            lookalike_dot_v1_dot_items__pb2.PruneItemsRequest.SerializeToString,
+            lookalike_dot_v1_dot_items__pb2.PruneItemsResponse.FromString,
             options,
             channel_credentials,
             insecure,

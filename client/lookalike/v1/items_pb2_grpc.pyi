@@ -63,11 +63,17 @@ class ItemServiceStub:
     ]
     """Gives items new ids, all at once, keeping their features and metadata."""
 
+    PruneItems: grpc.UnaryUnaryMultiCallable[
+        lookalike.v1.items_pb2.PruneItemsRequest,
+        lookalike.v1.items_pb2.PruneItemsResponse,
+    ]
+    """Removes items whose files are gone. Their metadata is kept, and comes back if the same bytes are added."""
+
     DeleteItems: grpc.UnaryUnaryMultiCallable[
         lookalike.v1.items_pb2.DeleteItemsRequest,
         lookalike.v1.items_pb2.DeleteItemsResponse,
     ]
-    """Deletes all the chosen items, or none."""
+    """Deletes all the chosen items, or none, and any metadata that was kept of them."""
 
 class ItemServiceAsyncStub:
     """Reads and writes items. A write is durable and searchable once it is answered."""
@@ -114,11 +120,17 @@ class ItemServiceAsyncStub:
     ]
     """Gives items new ids, all at once, keeping their features and metadata."""
 
+    PruneItems: grpc.aio.UnaryUnaryMultiCallable[
+        lookalike.v1.items_pb2.PruneItemsRequest,
+        lookalike.v1.items_pb2.PruneItemsResponse,
+    ]
+    """Removes items whose files are gone. Their metadata is kept, and comes back if the same bytes are added."""
+
     DeleteItems: grpc.aio.UnaryUnaryMultiCallable[
         lookalike.v1.items_pb2.DeleteItemsRequest,
         lookalike.v1.items_pb2.DeleteItemsResponse,
     ]
-    """Deletes all the chosen items, or none."""
+    """Deletes all the chosen items, or none, and any metadata that was kept of them."""
 
 class ItemServiceServicer(metaclass=abc.ABCMeta):
     """Reads and writes items. A write is durable and searchable once it is answered."""
@@ -180,11 +192,19 @@ class ItemServiceServicer(metaclass=abc.ABCMeta):
         """Gives items new ids, all at once, keeping their features and metadata."""
 
     @abc.abstractmethod
+    def PruneItems(
+        self,
+        request: lookalike.v1.items_pb2.PruneItemsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[lookalike.v1.items_pb2.PruneItemsResponse, collections.abc.Awaitable[lookalike.v1.items_pb2.PruneItemsResponse]]:
+        """Removes items whose files are gone. Their metadata is kept, and comes back if the same bytes are added."""
+
+    @abc.abstractmethod
     def DeleteItems(
         self,
         request: lookalike.v1.items_pb2.DeleteItemsRequest,
         context: _ServicerContext,
     ) -> typing.Union[lookalike.v1.items_pb2.DeleteItemsResponse, collections.abc.Awaitable[lookalike.v1.items_pb2.DeleteItemsResponse]]:
-        """Deletes all the chosen items, or none."""
+        """Deletes all the chosen items, or none, and any metadata that was kept of them."""
 
 def add_ItemServiceServicer_to_server(servicer: ItemServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

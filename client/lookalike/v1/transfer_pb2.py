@@ -26,7 +26,7 @@ from lookalike.v1 import common_pb2 as lookalike_dot_v1_dot_common__pb2
 from lookalike.v1 import items_pb2 as lookalike_dot_v1_dot_items__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blookalike/v1/transfer.proto\x12\x0clookalike.v1\x1a\x19lookalike/v1/common.proto\x1a\x18lookalike/v1/items.proto\"Z\n\x0e\x43ollectionSpec\x12\x0e\n\x06preset\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0e\n\x06metric\x18\x03 \x01(\t\x12\x13\n\x0bkeep_copies\x18\x04 \x01(\x08\":\n\x07Regions\x12\x0f\n\x07vectors\x18\x01 \x01(\x0c\x12\x0f\n\x07weights\x18\x02 \x01(\x0c\x12\r\n\x05\x62oxes\x18\x03 \x01(\x0c\"e\n\x06Record\x12 \n\x04item\x18\x01 \x01(\x0b\x32\x12.lookalike.v1.Item\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12&\n\x07regions\x18\x03 \x01(\x0b\x32\x15.lookalike.v1.Regions\"F\n\rExportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x12\n\npage_bytes\x18\x03 \x01(\r\"\xb5\x01\n\x0e\x45xportResponse\x12*\n\x04spec\x18\x01 \x01(\x0b\x32\x1c.lookalike.v1.CollectionSpec\x12\x0f\n\x07restart\x18\x02 \x01(\x08\x12%\n\x07records\x18\x03 \x03(\x0b\x32\x14.lookalike.v1.Record\x12\x0f\n\x07removed\x18\x04 \x03(\t\x12\r\n\x05token\x18\x05 \x01(\t\x12\x10\n\x08\x63omplete\x18\x06 \x01(\x08\x12\r\n\x05\x63ount\x18\x07 \x01(\x04\"T\n\x12\x42\x65ginImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\x04spec\x18\x02 \x01(\x0b\x32\x1c.lookalike.v1.CollectionSpec\"(\n\x13\x42\x65ginImportResponse\x12\x11\n\timport_id\x18\x01 \x01(\t\"\x83\x01\n\rImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x11\n\timport_id\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12%\n\x07records\x18\x04 \x03(\x0b\x32\x14.lookalike.v1.Record\x12\x0f\n\x07removed\x18\x05 \x03(\t\":\n\x0eImportResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.lookalike.v1.AddResult\"K\n\x13\x46inishImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x11\n\timport_id\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\"\x16\n\x14\x46inishImportResponse\"=\n\x14\x44iscardImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x11\n\timport_id\x18\x02 \x01(\t\"\x17\n\x15\x44iscardImportResponse\"M\n\x0b\x42\x61\x63kupFrame\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\x04page\x18\x02 \x01(\x0b\x32\x1c.lookalike.v1.ExportResponse2\xa5\x03\n\x0fTransferService\x12H\n\x06\x45xport\x12\x1b.lookalike.v1.ExportRequest\x1a\x1c.lookalike.v1.ExportResponse\"\x03\x90\x02\x01\x12R\n\x0b\x42\x65ginImport\x12 .lookalike.v1.BeginImportRequest\x1a!.lookalike.v1.BeginImportResponse\x12\x43\n\x06Import\x12\x1b.lookalike.v1.ImportRequest\x1a\x1c.lookalike.v1.ImportResponse\x12U\n\x0c\x46inishImport\x12!.lookalike.v1.FinishImportRequest\x1a\".lookalike.v1.FinishImportResponse\x12X\n\rDiscardImport\x12\".lookalike.v1.DiscardImportRequest\x1a#.lookalike.v1.DiscardImportResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blookalike/v1/transfer.proto\x12\x0clookalike.v1\x1a\x19lookalike/v1/common.proto\x1a\x18lookalike/v1/items.proto\"Z\n\x0e\x43ollectionSpec\x12\x0e\n\x06preset\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0e\n\x06metric\x18\x03 \x01(\t\x12\x13\n\x0bkeep_copies\x18\x04 \x01(\x08\":\n\x07Regions\x12\x0f\n\x07vectors\x18\x01 \x01(\x0c\x12\x0f\n\x07weights\x18\x02 \x01(\x0c\x12\r\n\x05\x62oxes\x18\x03 \x01(\x0c\"e\n\x06Record\x12 \n\x04item\x18\x01 \x01(\x0b\x32\x12.lookalike.v1.Item\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12&\n\x07regions\x18\x03 \x01(\x0b\x32\x15.lookalike.v1.Regions\"<\n\nPrunedItem\x12 \n\x04item\x18\x01 \x01(\x0b\x32\x12.lookalike.v1.Item\x12\x0c\n\x04heir\x18\x02 \x01(\t\"6\n\x0bPrunedItems\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x18.lookalike.v1.PrunedItem\"F\n\rExportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x12\n\npage_bytes\x18\x03 \x01(\r\"\xe0\x01\n\x0e\x45xportResponse\x12*\n\x04spec\x18\x01 \x01(\x0b\x32\x1c.lookalike.v1.CollectionSpec\x12\x0f\n\x07restart\x18\x02 \x01(\x08\x12%\n\x07records\x18\x03 \x03(\x0b\x32\x14.lookalike.v1.Record\x12\x0f\n\x07removed\x18\x04 \x03(\t\x12\r\n\x05token\x18\x05 \x01(\t\x12\x10\n\x08\x63omplete\x18\x06 \x01(\x08\x12\r\n\x05\x63ount\x18\x07 \x01(\x04\x12)\n\x06pruned\x18\x08 \x03(\x0b\x32\x19.lookalike.v1.PrunedItems\"T\n\x12\x42\x65ginImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\x04spec\x18\x02 \x01(\x0b\x32\x1c.lookalike.v1.CollectionSpec\"(\n\x13\x42\x65ginImportResponse\x12\x11\n\timport_id\x18\x01 \x01(\t\"\xae\x01\n\rImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x11\n\timport_id\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12%\n\x07records\x18\x04 \x03(\x0b\x32\x14.lookalike.v1.Record\x12\x0f\n\x07removed\x18\x05 \x03(\t\x12)\n\x06pruned\x18\x06 \x03(\x0b\x32\x19.lookalike.v1.PrunedItems\":\n\x0eImportResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.lookalike.v1.AddResult\"K\n\x13\x46inishImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x11\n\timport_id\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\"\x16\n\x14\x46inishImportResponse\"=\n\x14\x44iscardImportRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x11\n\timport_id\x18\x02 \x01(\t\"&\n\x15\x44iscardImportResponse\x12\r\n\x05\x66ound\x18\x01 \x01(\x08\"M\n\x0b\x42\x61\x63kupFrame\x12\x12\n\ncollection\x18\x01 \x01(\t\x12*\n\x04page\x18\x02 \x01(\x0b\x32\x1c.lookalike.v1.ExportResponse2\xa5\x03\n\x0fTransferService\x12H\n\x06\x45xport\x12\x1b.lookalike.v1.ExportRequest\x1a\x1c.lookalike.v1.ExportResponse\"\x03\x90\x02\x01\x12R\n\x0b\x42\x65ginImport\x12 .lookalike.v1.BeginImportRequest\x1a!.lookalike.v1.BeginImportResponse\x12\x43\n\x06Import\x12\x1b.lookalike.v1.ImportRequest\x1a\x1c.lookalike.v1.ImportResponse\x12U\n\x0c\x46inishImport\x12!.lookalike.v1.FinishImportRequest\x1a\".lookalike.v1.FinishImportResponse\x12X\n\rDiscardImport\x12\".lookalike.v1.DiscardImportRequest\x1a#.lookalike.v1.DiscardImportResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,28 +41,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REGIONS']._serialized_end=248
   _globals['_RECORD']._serialized_start=250
   _globals['_RECORD']._serialized_end=351
-  _globals['_EXPORTREQUEST']._serialized_start=353
-  _globals['_EXPORTREQUEST']._serialized_end=423
-  _globals['_EXPORTRESPONSE']._serialized_start=426
-  _globals['_EXPORTRESPONSE']._serialized_end=607
-  _globals['_BEGINIMPORTREQUEST']._serialized_start=609
-  _globals['_BEGINIMPORTREQUEST']._serialized_end=693
-  _globals['_BEGINIMPORTRESPONSE']._serialized_start=695
-  _globals['_BEGINIMPORTRESPONSE']._serialized_end=735
-  _globals['_IMPORTREQUEST']._serialized_start=738
-  _globals['_IMPORTREQUEST']._serialized_end=869
-  _globals['_IMPORTRESPONSE']._serialized_start=871
-  _globals['_IMPORTRESPONSE']._serialized_end=929
-  _globals['_FINISHIMPORTREQUEST']._serialized_start=931
-  _globals['_FINISHIMPORTREQUEST']._serialized_end=1006
-  _globals['_FINISHIMPORTRESPONSE']._serialized_start=1008
-  _globals['_FINISHIMPORTRESPONSE']._serialized_end=1030
-  _globals['_DISCARDIMPORTREQUEST']._serialized_start=1032
-  _globals['_DISCARDIMPORTREQUEST']._serialized_end=1093
-  _globals['_DISCARDIMPORTRESPONSE']._serialized_start=1095
-  _globals['_DISCARDIMPORTRESPONSE']._serialized_end=1118
-  _globals['_BACKUPFRAME']._serialized_start=1120
-  _globals['_BACKUPFRAME']._serialized_end=1197
-  _globals['_TRANSFERSERVICE']._serialized_start=1200
-  _globals['_TRANSFERSERVICE']._serialized_end=1621
+  _globals['_PRUNEDITEM']._serialized_start=353
+  _globals['_PRUNEDITEM']._serialized_end=413
+  _globals['_PRUNEDITEMS']._serialized_start=415
+  _globals['_PRUNEDITEMS']._serialized_end=469
+  _globals['_EXPORTREQUEST']._serialized_start=471
+  _globals['_EXPORTREQUEST']._serialized_end=541
+  _globals['_EXPORTRESPONSE']._serialized_start=544
+  _globals['_EXPORTRESPONSE']._serialized_end=768
+  _globals['_BEGINIMPORTREQUEST']._serialized_start=770
+  _globals['_BEGINIMPORTREQUEST']._serialized_end=854
+  _globals['_BEGINIMPORTRESPONSE']._serialized_start=856
+  _globals['_BEGINIMPORTRESPONSE']._serialized_end=896
+  _globals['_IMPORTREQUEST']._serialized_start=899
+  _globals['_IMPORTREQUEST']._serialized_end=1073
+  _globals['_IMPORTRESPONSE']._serialized_start=1075
+  _globals['_IMPORTRESPONSE']._serialized_end=1133
+  _globals['_FINISHIMPORTREQUEST']._serialized_start=1135
+  _globals['_FINISHIMPORTREQUEST']._serialized_end=1210
+  _globals['_FINISHIMPORTRESPONSE']._serialized_start=1212
+  _globals['_FINISHIMPORTRESPONSE']._serialized_end=1234
+  _globals['_DISCARDIMPORTREQUEST']._serialized_start=1236
+  _globals['_DISCARDIMPORTREQUEST']._serialized_end=1297
+  _globals['_DISCARDIMPORTRESPONSE']._serialized_start=1299
+  _globals['_DISCARDIMPORTRESPONSE']._serialized_end=1337
+  _globals['_BACKUPFRAME']._serialized_start=1339
+  _globals['_BACKUPFRAME']._serialized_end=1416
+  _globals['_TRANSFERSERVICE']._serialized_start=1419
+  _globals['_TRANSFERSERVICE']._serialized_end=1840
 # @@protoc_insertion_point(module_scope)

@@ -102,6 +102,51 @@ class Record(google.protobuf.message.Message):
 global___Record = Record
 
 @typing.final
+class PrunedItem(google.protobuf.message.Message):
+    """An item whose file was pruned, moved or replaced, kept for its metadata."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ITEM_FIELD_NUMBER: builtins.int
+    HEIR_FIELD_NUMBER: builtins.int
+    heir: builtins.str
+    """The id that took its fields over: its own if the file was replaced in place. Empty if none did."""
+    @property
+    def item(self) -> lookalike.v1.common_pb2.Item:
+        """Without vector or working copy."""
+
+    def __init__(
+        self,
+        *,
+        item: lookalike.v1.common_pb2.Item | None = ...,
+        heir: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["item", b"item"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["heir", b"heir", "item", b"item"]) -> None: ...
+
+global___PrunedItem = PrunedItem
+
+@typing.final
+class PrunedItems(google.protobuf.message.Message):
+    """All the pruned items of one id."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: builtins.int
+    @property
+    def items(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PrunedItem]:
+        """At least one, oldest first. They have one id, and different digests."""
+
+    def __init__(
+        self,
+        *,
+        items: collections.abc.Iterable[global___PrunedItem] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["items", b"items"]) -> None: ...
+
+global___PrunedItems = PrunedItems
+
+@typing.final
 class ExportRequest(google.protobuf.message.Message):
     """Asks for a page of an export."""
 
@@ -140,6 +185,7 @@ class ExportResponse(google.protobuf.message.Message):
     TOKEN_FIELD_NUMBER: builtins.int
     COMPLETE_FIELD_NUMBER: builtins.int
     COUNT_FIELD_NUMBER: builtins.int
+    PRUNED_FIELD_NUMBER: builtins.int
     restart: builtins.bool
     """If true, forget the earlier pages: the collection was replaced, or has changed more than its log remembers."""
     token: builtins.str
@@ -160,6 +206,10 @@ class ExportResponse(google.protobuf.message.Message):
     def removed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Ids that are gone, whether or not an earlier page had them."""
 
+    @property
+    def pruned(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PrunedItems]:
+        """For those ids of `records` and `removed` that have any. The others among them have none."""
+
     def __init__(
         self,
         *,
@@ -170,9 +220,10 @@ class ExportResponse(google.protobuf.message.Message):
         token: builtins.str = ...,
         complete: builtins.bool = ...,
         count: builtins.int = ...,
+        pruned: collections.abc.Iterable[global___PrunedItems] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["spec", b"spec"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["complete", b"complete", "count", b"count", "records", b"records", "removed", b"removed", "restart", b"restart", "spec", b"spec", "token", b"token"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["complete", b"complete", "count", b"count", "pruned", b"pruned", "records", b"records", "removed", b"removed", "restart", b"restart", "spec", b"spec", "token", b"token"]) -> None: ...
 
 global___ExportResponse = ExportResponse
 
@@ -230,6 +281,7 @@ class ImportRequest(google.protobuf.message.Message):
     FINGERPRINT_FIELD_NUMBER: builtins.int
     RECORDS_FIELD_NUMBER: builtins.int
     REMOVED_FIELD_NUMBER: builtins.int
+    PRUNED_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     import_id: builtins.str
@@ -246,6 +298,10 @@ class ImportRequest(google.protobuf.message.Message):
     def removed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Ids to remove first. Only with `import_id`."""
 
+    @property
+    def pruned(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PrunedItems]:
+        """Stored last. Until then the ids of `records` and `removed` have none. Only with `import_id`."""
+
     def __init__(
         self,
         *,
@@ -254,8 +310,9 @@ class ImportRequest(google.protobuf.message.Message):
         fingerprint: builtins.str = ...,
         records: collections.abc.Iterable[global___Record] | None = ...,
         removed: collections.abc.Iterable[builtins.str] | None = ...,
+        pruned: collections.abc.Iterable[global___PrunedItems] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "fingerprint", b"fingerprint", "import_id", b"import_id", "records", b"records", "removed", b"removed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "fingerprint", b"fingerprint", "import_id", b"import_id", "pruned", b"pruned", "records", b"records", "removed", b"removed"]) -> None: ...
 
 global___ImportRequest = ImportRequest
 
@@ -328,7 +385,7 @@ class DiscardImportRequest(google.protobuf.message.Message):
     collection: builtins.str
     """The name it was begun with."""
     import_id: builtins.str
-    """From BeginImport."""
+    """From BeginImport. Empty means whichever import of that name is unfinished."""
     def __init__(
         self,
         *,
@@ -341,13 +398,19 @@ global___DiscardImportRequest = DiscardImportRequest
 
 @typing.final
 class DiscardImportResponse(google.protobuf.message.Message):
-    """The import is gone."""
+    """The import is gone. A collection of that name is never touched."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    FOUND_FIELD_NUMBER: builtins.int
+    found: builtins.bool
+    """Whether there was one."""
     def __init__(
         self,
+        *,
+        found: builtins.bool = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["found", b"found"]) -> None: ...
 
 global___DiscardImportResponse = DiscardImportResponse
 

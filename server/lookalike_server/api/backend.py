@@ -131,7 +131,8 @@ class Transaction(Reader):
         """Replaces the pruned items of each id; an empty list removes them. Stored items are not affected."""
 
     @abstractmethod
-    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None: ...
+    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp, *, revise: bool = True) -> None:
+        """Without `revise` the revision stays as it is: searches already use this model, so no order changes."""
 
     @abstractmethod
     def set_fingerprint(self, fingerprint: str) -> None:

@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _ask(question: str) -> bool:
     if not sys.stdin.isatty():
         return False
-    print(f"\n{plain(question)} Drop them, with their metadata? [y/N] ", end="", file=sys.stderr, flush=True)
+    print(f"\n{plain(question)} Drop them? [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 

@@ -3,24 +3,25 @@
 import argparse
 from pathlib import Path
 
-from lookalike import verify_backup
 from lookalike_server.cli.add import check_paths
+from lookalike_server.cli.backup_check import check_backup
 from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import note, print_table
 from lookalike_server.cli.progress import progress_bar
+from lookalike_server.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path)
     parser.add_argument("collections", metavar="COLLECTION", nargs="*", help="default: all")
     parser.add_argument("--as", dest="new_name", metavar="NAME", help="another name for the one collection")
-    parser.add_argument("--check", action="store_true", help="only verify the file and list its collections")
+    parser.add_argument("--check", action="store_true", help="only check that the file would restore")
     add_server_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.check:
-        print_table(("verified", "items"), verify_backup(arguments.file).items())
+        print_table(("verified", "items"), check_backup(arguments.file, Settings.load(arguments.config).limits).items())
         return
     check_paths([arguments.file])
     with connected(arguments, creating=True) as client:

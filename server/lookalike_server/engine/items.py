@@ -7,12 +7,15 @@ import numpy as np
 
 from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader, checkpoint
 from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.file_versions import is_file
+from lookalike_server.engine.pruned import PrunedItems
 from lookalike_server.engine.validation import check_id, check_metadata, check_version
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid, no_such_item, quoted
 from lookalike_server.settings import Limits
 
 _CHUNK = 256
+_DELETED_AT_ONCE = 4096
 _ORDERED_BYTES = 390
 
 
@@ -113,21 +116,43 @@ class Items:
             check_id(move.target, self._limits)
             check_version(move.version, self._limits)
         with self._backend.write(checked_name(collection)) as transaction:
-            keys = transaction.find(sources)
+            keys, pruned = transaction.find(sources), PrunedItems(transaction, self._limits)
+            items = dict(zip(keys, transaction.items(key_array(list(keys.values()))), strict=True))
+            pruned.read([*items.values(), *(Item(move.target, move.digest) for move in moves)])
             for move in moves:
-                found = transaction.items(key_array([keys[move.source]])) if move.source in keys else []
-                if not found or found[0].digest != move.digest:
+                item = items.get(move.source)
+                if item is None or item.digest != move.digest:
                     raise no_such_item(move.source, collection, "It was removed or replaced meanwhile; try again.")
-                if move.version not in ("", found[0].version):
-                    transaction.update(keys[move.source], replace(found[0], version=move.version))
-            replaced = transaction.find([target for target in targets if target not in keys])
-            transaction.delete(key_array(list(replaced.values())))
-            transaction.rename({keys[move.source]: move.target for move in moves})
+                is_moved_file = move.target != item.id and is_file(item.version)
+                metadata = pruned.move(item, move.target) if is_moved_file else item.metadata
+                if move.version not in ("", item.version) or not same_metadata(metadata, item.metadata):
+                    version = move.version or item.version
+                    transaction.update(keys[item.id], replace(item, metadata=metadata, version=version))
+            _prune(transaction, [target for target in targets if target not in keys], pruned)
+            transaction.rename({keys[move.source]: move.target for move in moves if move.source != move.target})
+            pruned.flush()
+
+    def prune(self, collection: str, ids: Sequence[str]) -> int:
+        with self._backend.write(checked_name(collection)) as transaction:
+            pruned = PrunedItems(transaction, self._limits)
+            count = _prune(transaction, ids, pruned)
+            pruned.flush()
+        return count
 
     def delete(self, collection: str, selection: Selection) -> int:
+        """Also erases what is kept of the chosen items, and of pruned ones that would have been chosen."""
         with self._backend.write(checked_name(collection)) as transaction:
-            chosen = self._select(transaction, selection)
-            transaction.delete(chosen)
+            chosen, pruned = self._select(transaction, selection), PrunedItems(transaction, self._limits)
+            if pruned.has_stored:
+                if selection.ids is None:
+                    pruned.erase(pruned.matching(parse_where(selection.where, self._limits)))
+                else:
+                    pruned.erase(pruned.under(list(set(selection.ids).difference(transaction.find(selection.ids)))))
+                for keys in chunks(chosen):
+                    pruned.erase(transaction.items(keys))
+                pruned.flush()
+            for keys in chunks(chosen, _DELETED_AT_ONCE):
+                transaction.delete(keys)
         return len(chosen)
 
     def _select(self, reader: Reader, selection: Selection) -> Indices:
@@ -137,6 +162,16 @@ class Items:
         if passing is None and not selection.everything:
             raise invalid("No items were chosen. Give ids or a filter that is not empty, or ask for `everything`.")
         return reader.matching(passing)
+
+
+def _prune(transaction: Transaction, ids: Sequence[str], pruned: PrunedItems) -> int:
+    keys = key_array(list(transaction.find(ids).values()))
+    files = [item for item in transaction.items(keys) if is_file(item.version)]
+    pruned.read(files)
+    for item in files:
+        pruned.prune(item)
+    transaction.delete(keys)
+    return len(keys)
 
 
 def _just_before(prefix: str) -> str:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from lookalike_server.api import Item, Metadata, Record, RefusalError, Transaction
 from lookalike_server.engine.items import key_array, same_metadata
+from lookalike_server.engine.pruned import PrunedItems
 from lookalike_server.engine.validation import check_dimensions, check_metadata
 from lookalike_server.engine.wording import invalid, no_such_item
 from lookalike_server.settings import Limits
@@ -29,7 +30,7 @@ class Prepared:
 
 def upsert(transaction: Transaction, batch: Sequence[Prepared], limits: Limits) -> list[Outcome | RefusalError]:
     """Applies the items in order, so an id may come more than once."""
-    writes = _Writes(transaction, [new.id for new in batch if not isinstance(new.content, RefusalError)], limits)
+    writes = _Writes(transaction, [new for new in batch if not isinstance(new.content, RefusalError)], limits)
     outcomes: list[Outcome | RefusalError] = []
     for new in batch:
         try:
@@ -41,14 +42,22 @@ def upsert(transaction: Transaction, batch: Sequence[Prepared], limits: Limits) 
 
 
 class _Writes:
-    def __init__(self, transaction: Transaction, ids: Sequence[str], limits: Limits) -> None:
+    def __init__(self, transaction: Transaction, batch: Sequence[Prepared], limits: Limits) -> None:
         self._transaction = transaction
         self._limits = limits
         self._dimensions = transaction.info.dimensions
-        self._keys = transaction.find(ids)
+        self._keys = transaction.find([new.id for new in batch])
         self._items = {item.id: item for item in transaction.items(key_array(list(self._keys.values())))}
         self._new_content: dict[str, Record] = {}
         self._touched: dict[str, None] = {}
+        pictures = [
+            replace(new.content.item, id=new.id)
+            for new in batch
+            if isinstance(new.content, Record) and new.content.item.picture
+        ]
+        self._pruned = PrunedItems(transaction, limits) if pictures else None
+        if self._pruned:
+            self._pruned.read([*pictures, *self._items.values()])
 
     def apply(self, new: Prepared) -> Outcome:
         if isinstance(new.content, RefusalError):
@@ -58,6 +67,8 @@ class _Writes:
         if new.content is not None and (old is None or item.digest != old.digest):
             check_dimensions(new.content.features.vector, self._dimensions)
             self._dimensions = len(new.content.features.vector)
+            if self._pruned:
+                item = replace(item, metadata=self._pruned.arrive(replace(item, metadata=new.metadata), old))
             self._new_content[new.id] = new.content
         unchanged = old is not None and item.digest == old.digest and same_metadata(item.metadata, old.metadata)
         if not unchanged or item != old:
@@ -88,3 +99,5 @@ class _Writes:
         self._transaction.put(
             [replace(record, item=self._items[item_id]) for item_id, record in self._new_content.items()]
         )
+        if self._pruned:
+            self._pruned.flush()

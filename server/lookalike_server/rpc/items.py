@@ -100,6 +100,10 @@ class ItemService(Service, ItemServiceServicer):
         await self._run(lambda: self._engine.items.move(request.collection, list(moves)))
         return pb.MoveItemsResponse()
 
+    async def PruneItems(self, request: pb.PruneItemsRequest, context: object) -> pb.PruneItemsResponse:
+        count = await self._run(self._engine.items.prune, request.collection, list(request.ids))
+        return pb.PruneItemsResponse(count=count)
+
     async def DeleteItems(self, request: pb.DeleteItemsRequest, context: object) -> pb.DeleteItemsResponse:
         count = await self._run(self._engine.items.delete, request.collection, _selection(request.selection))
         return pb.DeleteItemsResponse(count=count)

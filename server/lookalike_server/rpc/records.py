@@ -1,9 +1,11 @@
 """Translates whole records and specs."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 
+from lookalike.v1 import common_pb2 as common
 from lookalike.v1 import transfer_pb2 as pb
 from lookalike_server.api import (
     CollectionSpec,
@@ -12,6 +14,7 @@ from lookalike_server.api import (
     Item,
     Metric,
     PictureInfo,
+    Pruned,
     Reason,
     Record,
     RefusalError,
@@ -42,19 +45,27 @@ def record_message(record: Record) -> pb.Record:
 
 def record_from(message: pb.Record) -> Record:
     """Checks only that it can be read; its values are the engine's to check."""
-    item, facts = message.item, message.item.picture
-    picture = PictureInfo(facts.width, facts.height, facts.format, message.signature, facts.file_size, facts.taken)
+    item = message.item
     return Record(
-        Item(
-            item.id,
-            item.digest,
-            fields_from(item.metadata),
-            item.version,
-            picture if item.HasField("picture") else None,
-        ),
+        _item_from(item, message.signature),
         Features(_unpacked(item.vector), _regions_from(message.regions) if message.HasField("regions") else None),
         item.working_copy or None,
     )
+
+
+def pruned_message(pruned: Sequence[Pruned]) -> pb.PrunedItems:
+    return pb.PrunedItems(items=[pb.PrunedItem(item=item_message(each.item), heir=each.heir) for each in pruned])
+
+
+def pruned_from(message: pb.PrunedItems) -> list[Pruned]:
+    return [Pruned(_item_from(each.item, b""), each.heir) for each in message.items]
+
+
+def _item_from(message: common.Item, signature: bytes) -> Item:
+    facts = message.picture
+    picture = PictureInfo(facts.width, facts.height, facts.format, signature, facts.file_size, facts.taken)
+    fields = fields_from(message.metadata)
+    return Item(message.id, message.digest, fields, message.version, picture if message.HasField("picture") else None)
 
 
 def _regions_from(message: pb.Regions) -> Regions:

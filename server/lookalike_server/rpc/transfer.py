@@ -3,12 +3,19 @@
 from lookalike.v1 import items_pb2
 from lookalike.v1 import transfer_pb2 as pb
 from lookalike.v1.transfer_pb2_grpc import TransferServiceServicer
-from lookalike_server.api import Record, RefusalError
+from lookalike_server.api import Pruned, Record, RefusalError
 from lookalike_server.engine.transfer.importing import Arrival
 from lookalike_server.engine.upsert import Outcome
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.messages import failure_message
-from lookalike_server.rpc.records import record_from, record_message, spec_from, spec_message
+from lookalike_server.rpc.records import (
+    pruned_from,
+    pruned_message,
+    record_from,
+    record_message,
+    spec_from,
+    spec_message,
+)
 from lookalike_server.rpc.service import Service
 
 _PAGE_IDS = 10_000
@@ -22,10 +29,12 @@ class TransferService(Service, TransferServiceServicer):
     def _page(self, request: pb.ExportRequest) -> pb.ExportResponse:
         page, room = pb.ExportResponse(), min(request.page_bytes or self._page_bytes, self._engine.limits.reply_bytes)
 
-        def take(item_id: str, record: Record | None) -> bool:
+        def take(item_id: str, record: Record | None, pruned: list[Pruned]) -> bool:
             nonlocal room
             message = None if record is None else record_message(record)
             room -= _FRAMING_BYTES + (len(item_id.encode()) if message is None else message.ByteSize())
+            kept = pruned_message(pruned) if pruned else None
+            room -= _FRAMING_BYTES + kept.ByteSize() if kept else 0
             taken = len(page.records) + len(page.removed)
             if taken == _PAGE_IDS or (taken and room < 0):
                 return False
@@ -33,6 +42,8 @@ class TransferService(Service, TransferServiceServicer):
                 page.removed.append(item_id)
             else:
                 page.records.append(message)
+            if kept:
+                page.pruned.append(kept)
             return True
 
         end = self._engine.exports.page(request.collection, request.token, take)
@@ -48,14 +59,15 @@ class TransferService(Service, TransferServiceServicer):
         return await self._run(self._import, request)
 
     def _import(self, request: pb.ImportRequest) -> pb.ImportResponse:
-        if len(request.records) + len(request.removed) > _PAGE_IDS:
+        if max(len(request.records) + len(request.removed), len(request.pruned)) > _PAGE_IDS:
             raise invalid(f"One call takes at most {_PAGE_IDS:,} records and removals. Send them in several.")
         imports, arrivals = self._engine.imports, list(map(_arrival, request.records))
         if request.import_id:
-            imports.write(request.collection, request.import_id, request.fingerprint, arrivals, list(request.removed))
+            removed, pruned = list(request.removed), list(map(pruned_from, request.pruned))
+            imports.write(request.collection, request.import_id, request.fingerprint, arrivals, removed, pruned)
             return pb.ImportResponse()
-        if request.removed:
-            raise invalid("`removed` needs an `import_id`. Use DeleteItems on a collection.")
+        if request.removed or request.pruned:
+            raise invalid("`removed` and `pruned` need an `import_id`. On a collection, use DeleteItems or PruneItems.")
         outcomes = imports.add(request.collection, request.fingerprint, arrivals)
         return pb.ImportResponse(results=map(_result_message, (item_id for item_id, _ in arrivals), outcomes))
 
@@ -64,8 +76,8 @@ class TransferService(Service, TransferServiceServicer):
         return pb.FinishImportResponse()
 
     async def DiscardImport(self, request: pb.DiscardImportRequest, context: object) -> pb.DiscardImportResponse:
-        await self._run(self._engine.imports.discard, request.collection, request.import_id)
-        return pb.DiscardImportResponse()
+        found = await self._run(self._engine.imports.discard, request.collection, request.import_id)
+        return pb.DiscardImportResponse(found=found)
 
 
 def _arrival(message: pb.Record) -> Arrival:

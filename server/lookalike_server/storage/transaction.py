@@ -34,7 +34,7 @@ class LmdbTransaction(LmdbReader, Transaction):
 
     @property
     def has_changed(self) -> bool:
-        return self.header.revision != self._first_revision
+        return self.has_stored or self.header.revision != self._first_revision
 
     def matching(self, where: Filter | None) -> Indices:
         before = self._matching_before(where)
@@ -116,10 +116,12 @@ class LmdbTransaction(LmdbReader, Transaction):
             # Pruning frees more than it stores, so it may use the room that is kept for deleting.
             self._note([(NO_KEY, item_id, False)], stored=False)
 
-    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None:
+    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp, *, revise: bool = True) -> None:
         self._tables["models"].put(text_key(name), pack_arrays(arrays))
         self.header.models[name] = stamp
-        self._note([], stored=True)
+        self.has_stored = True
+        if revise:
+            self._note([], stored=True)
 
     def set_fingerprint(self, fingerprint: str) -> None:
         self.header.spec = replace(self.header.spec, fingerprint=fingerprint)

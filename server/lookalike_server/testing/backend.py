@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 from numpy.typing import ArrayLike
 
 from lookalike_server.api import (
+    NO_KEY,
     Arrays,
     Backend,
     Change,
@@ -30,6 +31,7 @@ from lookalike_server.api import (
     Metric,
     ModelStamp,
     PictureInfo,
+    Pruned,
     Reader,
     Reason,
     Record,
@@ -475,6 +477,39 @@ class BackendContract:
         (after,) = backend.collections()
         assert (after.uid, after.spec) == (before.uid, replace(SPEC, fingerprint="longer"))
         assert after.revision > before.revision
+
+    def test_a_model_can_be_stored_under_the_same_revision(self, backend: Backend) -> None:
+        (before,) = backend.collections()
+        with backend.write(NAME) as transaction:
+            transaction.put_model("mean", {"mean": _vectors(1, 2)}, _STAMP, revise=False)
+        with backend.view(NAME) as view:
+            assert (view.info.revision, view.info.models) == (before.revision, {"mean": _STAMP})
+            assert_array_equal(view.model("mean")["mean"], _vectors(1, 2))
+
+    def test_pruned_items_are_kept_apart_from_stored_ones(self, backend: Backend) -> None:
+        shared, item = bytes(32), _picture("a", 1).item
+        pruned = {id_: [Pruned(replace(item, id=id_, digest=shared), heir="x")] for id_ in _ODD_IDS}
+        pruned["a"].append(Pruned(item))
+        put(backend, [record("a")])
+        with backend.write(NAME) as transaction:
+            before = transaction.info.revision
+            transaction.put_pruned(pruned)
+            assert transaction.pruned(["a", "absent"]) == {"a": pruned["a"]}
+            assert ids_of(transaction, transaction.matching(Not(Exists("x")))) == ["a"]
+        backend.create("other", SPEC)
+        with backend.view(NAME) as view, backend.view("other") as other:
+            assert view.pruned(_ODD_IDS) == pruned
+            assert (view.find_pruned([shared]), view.find_pruned([item.digest, b"x"])) == (set(_ODD_IDS), {"a"})
+            first = view.scan_pruned(None, 7)
+            assert (len(first), sorted(first + view.scan_pruned(first[-1], 99))) == (7, sorted(_ODD_IDS))
+            assert set(view.changes(before) or ()) == {Change(NO_KEY, id_) for id_ in _ODD_IDS}
+            assert (view.info.count, nearest_ids(view, (1, 0), 5)) == (1, ["a"])
+            assert (other.pruned(["a"]), other.find_pruned([shared]), other.scan_pruned(None, 1)) == ({}, set(), [])
+        with backend.write(NAME) as transaction:
+            transaction.put_pruned(dict.fromkeys(_ODD_IDS, ()) | {"a": [Pruned(item)]})
+        with backend.view(NAME) as view:
+            assert (view.scan_pruned(None, 9), view.find_pruned([shared])) == (["a"], set())
+            assert view.pruned(_ODD_IDS) == {"a": [Pruned(item)]}
 
     def test_models_come_back_as_given(self, backend: Backend) -> None:
         arrays: Arrays = {

@@ -25,12 +25,13 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._first_revision = header.revision
         self._entries: list[tuple[int, str]] = []
         self._updated: dict[int, Item] = {}
+        self._has_model = False
 
     def finish(self) -> None:
         self._send_updates()
         if self._entries:
             change_log.append(self._session, self.header, self._entries)
-        if self.header.revision != self._first_revision:
+        if self._has_model or self.header.revision != self._first_revision:
             catalogue.save(self._session, self._name, self.header)
 
     def matching(self, where: Filter | None) -> Indices:
@@ -107,7 +108,7 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._session.copy("pruned", ["int4", "bytea", "bytea[]", "bytea"], rows)
         self._note([(NO_KEY, item_id) for item_id in pruned])
 
-    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp) -> None:
+    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp, *, revise: bool = True) -> None:
         self._session.run(
             "INSERT INTO arrays VALUES (%s, %b, %b) ON CONFLICT (owner, name) DO UPDATE SET content = excluded.content",
             self._number,
@@ -115,7 +116,9 @@ class PostgresTransaction(PostgresReader, Transaction):
             pack_arrays(arrays),
         )
         self.header.models[name] = stamp
-        self._note([])
+        self._has_model = True
+        if revise:
+            self._note([])
 
     def set_fingerprint(self, fingerprint: str) -> None:
         self.header.spec = replace(self.header.spec, fingerprint=fingerprint)

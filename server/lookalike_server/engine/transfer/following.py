@@ -7,12 +7,13 @@ from typing import Annotated, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
-from lookalike_server.api import Change, Features, Reader, Record, View
+from lookalike_server.api import NO_KEY, Change, Features, Reader, Record, View
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.wording import invalid
 
 T = TypeVar("T")
 _Number = Annotated[int, Field(ge=0, lt=2**63)]
+_Key = Annotated[int, Field(ge=NO_KEY, lt=2**63)]
 
 _SCANNED_AT_ONCE = 256
 
@@ -21,6 +22,7 @@ _SCANNED_AT_ONCE = 256
 class Cursor:
     """The copy holds the ids up to `after`, or all if `scanned`, as they were at revision `since` or later.
 
+    Once the stored ids are through, `pruned_after` is how far it holds those that have only pruned items.
     `partway` is set amid the changes since then: the revision they lead to, and the last key and id that were taken.
     """
 
@@ -28,7 +30,8 @@ class Cursor:
     since: _Number = 0
     after: str | None = None
     scanned: bool = False
-    partway: tuple[_Number, _Number, str] | None = None
+    partway: tuple[_Number, _Key, str] | None = None
+    pruned_after: str | None = None
 
 
 class Walk:
@@ -62,11 +65,18 @@ class Walk:
             yield from _changed({c for c in changes - later if (c.key, c.id) > taken}, cursor, revision)
             cursor, changes = replace(cursor, since=revision), later
         yield from _changed(changes, cursor, self.end.since)
-        after = cursor.after
-        while not cursor.scanned and len(keys := view.scan(after, _SCANNED_AT_ONCE, None)):
+        if cursor.scanned:
+            return
+        after, pruned_after = cursor.after, cursor.pruned_after
+        while pruned_after is None and len(keys := view.scan(after, _SCANNED_AT_ONCE, None)):
             for item in view.items(keys):
                 after = item.id
                 yield after, Cursor(cursor.uid, self.end.since, after)
+        while ids := view.scan_pruned(pruned_after, _SCANNED_AT_ONCE):
+            stored = view.find(ids)
+            for pruned_after in ids:
+                if pruned_after not in stored:
+                    yield pruned_after, Cursor(cursor.uid, self.end.since, pruned_after=pruned_after)
 
 
 def _changed(changes: set[Change], cursor: Cursor, revision: int) -> Iterator[tuple[str, Cursor]]:

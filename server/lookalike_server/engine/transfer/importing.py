@@ -6,12 +6,21 @@ from dataclasses import replace
 
 from PIL import Image
 
-from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, Record, RefusalError, Transaction
+from lookalike_server.api import (
+    Backend,
+    CollectionInfo,
+    CollectionSpec,
+    Pruned,
+    Reason,
+    Record,
+    RefusalError,
+    Transaction,
+)
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.presets import Presets, holds_own_vectors
 from lookalike_server.engine.transfer.following import features_under
-from lookalike_server.engine.transfer.record_checks import Shape, check_spec, checked_record
+from lookalike_server.engine.transfer.record_checks import Shape, check_pruned, check_spec, checked_record
 from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
 from lookalike_server.engine.upsert import Outcome, Prepared, upsert
 from lookalike_server.engine.wording import invalid, quoted, replaced_meanwhile
@@ -59,7 +68,13 @@ class Imports:
             raise _superseded(collection) if refusal.reason == Reason.COLLECTION_EXISTS else refusal from None
 
     def write(
-        self, collection: str, import_id: str, fingerprint: str, arrivals: Sequence[Arrival], removed: Sequence[str]
+        self,
+        collection: str,
+        import_id: str,
+        fingerprint: str,
+        arrivals: Sequence[Arrival],
+        removed: Sequence[str],
+        pruned: Sequence[Sequence[Pruned]],
     ) -> None:
         """Writes all of it to an unfinished import, or none."""
         with _staged(collection) as staged:
@@ -68,6 +83,8 @@ class Imports:
             _check_same_import(collection, info, import_id)
             self._check_fingerprint(collection, info.spec, fingerprint)
             checked = self._checked(arrivals, info.spec)
+            for items in pruned:
+                check_pruned(items, self._limits)
             with self._backend.write(staged) as transaction:
                 _check_same_import(collection, transaction.info, import_id)
                 records = {}
@@ -77,6 +94,8 @@ class Imports:
                     records[item_id] = record
                 transaction.delete(key_array(list(transaction.find(removed).values())))
                 transaction.put(list(records.values()))
+                outdated = transaction.pruned([*removed, *records])
+                transaction.put_pruned(dict.fromkeys(outdated, ()) | {items[0].item.id: items for items in pruned})
 
     def finish(self, collection: str, import_id: str, count: int) -> None:
         def check(transaction: Transaction) -> None:
@@ -94,10 +113,10 @@ class Imports:
             if existing is None or existing.uid != import_id:
                 raise _taken(collection) if existing else refusal from None
 
-    def discard(self, collection: str, import_id: str) -> None:
+    def discard(self, collection: str, import_id: str) -> bool:
+        """Without an id, drops whichever import of that name is unfinished. Says whether there was one."""
         staged = look_up(self._backend, staged_name(checked_name(collection), "import"))
-        if staged and staged.uid == import_id:
-            drop_if_there(self._backend, staged.name)
+        return staged is not None and import_id in ("", staged.uid) and drop_if_there(self._backend, staged.name)
 
     def _check_fingerprint(self, collection: str, spec: CollectionSpec, fingerprint: str) -> None:
         if not self._presets.fingerprints.compare(fingerprint, spec.fingerprint):

@@ -40,3 +40,5 @@ def mirror(live: Reader, staged: Transaction, ids: Sequence[str], features: Mapp
             records.append(Record(item, features[item.digest], live.working_copy(live_key)))
     staged.delete(key_array([key for item_id, (key, _) in held.items() if item_id not in wanted]))
     staged.put(records)
+    pruned = live.pruned(ids)
+    staged.put_pruned(dict.fromkeys(staged.pruned(ids), ()) | pruned)

@@ -42,11 +42,12 @@ _SECONDS_AT_SWITCH = 5
 
 @dataclass(frozen=True)
 class _Place:
-    """`sweep_after` is how far the twin has been searched for items that went unseen; None once it has none."""
+    """How far the twin has been searched for stored and for pruned items that went unseen; None once it has none."""
 
     twin: str = ""
     cursor: Cursor = field(default_factory=Cursor)
     sweep_after: str | None = ""
+    sweep_pruned_after: str | None = ""
 
 
 _TOKEN = TypeAdapter(_Place)
@@ -174,7 +175,7 @@ class Rebuilds:
 
     def _plan(self, live: View, twin: View, step: Step) -> Step:
         walk = Walk(live, step.place.cursor)
-        place = replace(step.place, sweep_after="") if walk.restarted else step.place
+        place = replace(step.place, sweep_after="", sweep_pruned_after="") if walk.restarted else step.place
         steps = dict(islice(walk, _IDS_PER_STEP))
         self._take(live, twin, step, list(steps))
         if len(step.ids) < len(steps) or len(steps) == _IDS_PER_STEP:
@@ -185,7 +186,12 @@ class Rebuilds:
             held = [item.id for item in twin.items(twin.scan(place.sweep_after or None, _IDS_PER_STEP, None))]
             step.ids += set(held).difference(live.find(held), step.ids)
             place = replace(place, sweep_after=held[-1] if len(held) == _IDS_PER_STEP else None)
-        step.place, step.is_last = replace(place, cursor=walk.end), place.sweep_after is None
+        if place.sweep_pruned_after is not None:
+            held = twin.scan_pruned(place.sweep_pruned_after or None, _IDS_PER_STEP)
+            step.ids += set(held).difference(live.pruned(held), step.ids)
+            place = replace(place, sweep_pruned_after=held[-1] if len(held) == _IDS_PER_STEP else None)
+        step.place = replace(place, cursor=walk.end)
+        step.is_last = place.sweep_after is None and place.sweep_pruned_after is None
         return step
 
     def _take(self, live: View, twin: Reader, step: Step, ids: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self, get_args
 
@@ -11,8 +12,10 @@ from lookalike_server.api import (
     CollectionSpec,
     Features,
     Floats,
+    Item,
     Metric,
     PictureInfo,
+    Pruned,
     Reason,
     Record,
     RefusalError,
@@ -64,9 +67,7 @@ def check_spec(spec: CollectionSpec) -> None:
 def checked_record(record: Record, spec: CollectionSpec, limits: Limits) -> Record:
     """The record as a collection of this spec keeps it."""
     item, features = record.item, record.features
-    check_id(item.id, limits)
-    check_metadata(item.metadata, limits)
-    check_version(item.version, limits)
+    _check_item(item, limits)
     if holds_own_vectors(spec):
         _check_own_vector(record, limits)
         return record
@@ -83,6 +84,22 @@ def checked_record(record: Record, spec: CollectionSpec, limits: Limits) -> Reco
         raise invalid("This collection keeps working copies, so each record needs one, of at most 1 MiB.")
     open_working_copy(record.working_copy)
     return record
+
+
+def check_pruned(pruned: Sequence[Pruned], limits: Limits) -> None:
+    items = [each.item for each in pruned]
+    digests = {item.digest for item in items if len(item.digest) == hashlib.sha256().digest_size}
+    if len({item.id for item in items}) != 1 or len(digests) < len(items):
+        raise invalid("Pruned items come in groups that have one id, and different SHA-256 digests.")
+    for each in pruned:
+        _check_item(each.item, limits)
+        check_id(each.heir or each.item.id, limits)
+
+
+def _check_item(item: Item, limits: Limits) -> None:
+    check_id(item.id, limits)
+    check_metadata(item.metadata, limits)
+    check_version(item.version, limits)
 
 
 def _check_own_vector(record: Record, limits: Limits) -> None:
