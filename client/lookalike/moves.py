@@ -109,7 +109,7 @@ def _folded(text: str) -> str:
 
 
 def _pair(items: list[StoredItem], new_ids: list[str], listing: Listing) -> Mapping[str, StoredItem]:
-    """Identical files may have different metadata. Those with the same inode, or else time, which renaming keeps, are paired
+    """Identical files may have different metadata. Those with the same inode, or else the same time, are paired
     first, and among equals those whose paths end most alike.
     """
     pairs: dict[str, StoredItem] = {}

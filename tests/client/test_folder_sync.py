@@ -8,36 +8,16 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from lookalike import Item
+from lookalike.folders import FileVersion
+from tests.support.folders import described, state, tally, write
 from tests.support.making import encoded, ids, picture, png, refused
 from tests.support.pages import run_page
 from tests.support.swatch import Swatch
 
 
-def write(folder, files):
-    for name, seed in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(png(seed))
-
-
 @pytest.fixture
 def root(tmp_path):
     return tmp_path / "photos"
-
-
-def described(photos, root, files):
-    """Adds the files, each with its first name as metadata."""
-    write(root, files)
-    photos.add_folder(root)
-    photos.add(Item(str(root / name), metadata={"was": name}) for name in files).raise_for_failures()
-
-
-def state(photos, root):
-    return {os.path.relpath(item.id, root): item.metadata.get("was") for item in photos.items()}
-
-
-def tally(report):
-    names = "added", "updated", "unchanged", "moved", "pruned"
-    return {name: getattr(report, name) for name in names if getattr(report, name)}
 
 
 def test_unchanged_files_are_not_opened(photos, root, monkeypatch):
@@ -242,3 +222,51 @@ def test_a_photo_put_ahead_of_renumbered_ones_inherits_nothing(photos, root):
     write(root, {"0.png": 9, "1.png": 0, "2.png": 1})
     assert tally(photos.add_folder(root)) == {"added": 1, "moved": 2}
     assert state(photos, root) == {"0.png": None, "1.png": "0.png", "2.png": "1.png"}
+
+
+def write_scans(root, names):
+    """Uncompressed, so all of one size, and with one time, as an archive's unpacking leaves them."""
+    root.mkdir(parents=True, exist_ok=True)
+    for name, seed in names.items():
+        (root / name).write_bytes(encoded(picture(seed), "BMP"))
+        os.utime(root / name, (5, 5))
+
+
+@pytest.mark.parametrize("keeps_times", ["as a disk does", "as FAT does"])
+def test_renumbered_files_of_one_size_and_time_are_followed(photos, root, monkeypatch, keeps_times):
+    if keeps_times == "as FAT does":
+        of = FileVersion.of
+        monkeypatch.setattr(FileVersion, "of", lambda *given: of(*given)._replace(changed=5))
+    write_scans(root, {"1.bmp": 1, "2.bmp": 2})
+    photos.add_folder(root)
+    photos.add(Item(str(root / name), metadata={"was": name}) for name in ("1.bmp", "2.bmp"))
+    (root / "2.bmp").replace(root / "1.bmp")
+    photos.add_folder(root, prune=True)
+    assert state(photos, root) == {"1.bmp": "2.bmp"}
+
+
+def test_a_file_that_is_rewritten_with_its_size_and_time_is_read_again(photos, root):
+    write_scans(root, {"a.bmp": 1})
+    photos.add_folder(root)
+    write_scans(root, {"a.bmp": 2})
+    assert tally(photos.add_folder(root)) == {"updated": 1}
+
+
+@pytest.mark.parametrize(
+    "version", ["file:{0.st_size}:{0.st_mtime_ns}", "file:{0.st_size}:{0.st_mtime_ns}:{0.st_ctime_ns}:1"]
+)
+def test_a_version_of_format_1_or_of_an_earlier_mount_costs_no_reading(photos, root, monkeypatch, version):
+    write(root, {"a.png": 1})
+    photos.add([Item(str(root / "a.png"), png(1), version=version.format((root / "a.png").stat()))])
+    monkeypatch.setattr(Path, "open", None)
+    assert tally(photos.add_folder(root)) == {"unchanged": 1}
+    assert FileVersion.parse(next(photos.items()).version) == FileVersion.of((root / "a.png").stat())
+
+
+def test_a_photo_library_gives_each_picture_once_and_its_previews_are_pruned(photos, root):
+    originals = {"Mine.photoslibrary/originals/0/a.png": 1, "Old.photolibrary/Masters/b.png": 2, "resources/c.png": 3}
+    previews = {"Mine.photoslibrary/resources/derivatives/a.png": 4, "Old.photolibrary/Thumbnails/b.png": 5}
+    write(root, originals | previews | {"Catalog Previews.lrdata/1/d.png": 6})
+    assert tally(photos.add_folder([root / name for name in previews])) == {"added": 2}
+    assert tally(photos.add_folder(root, prune=True, confirm=True)) == {"added": 3, "pruned": 2}
+    assert state(photos, root).keys() == originals.keys()

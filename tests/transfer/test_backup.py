@@ -1,13 +1,18 @@
 import asyncio
 import errno
 import os
+import re
+import struct
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
-from lookalike import AsyncClient, Client, Item, verify_backup
+from lookalike import AsyncClient, Client, Item, LookalikeError, verify_backup
+from lookalike.backup_file import BackupWriter, read_frames
 from lookalike_server import embedded
+from lookalike_server.cli.main import run
 from tests.support.making import fill, refused
 from tests.support.records import add_pictures, contents
 
@@ -84,8 +89,8 @@ def test_any_changed_byte_or_cut_is_found_before_anything_is_restored(client, ve
             verify_backup(path)
     with refused("INVALID_BACKUP"):
         client.restore(path, new_name="never", progress=lambda *_: pytest.fail("records were sent"))
-    path.write_bytes(whole[:19] + b"\2" + whole[20:])
-    with refused("INVALID_BACKUP", "format 2.*Upgrade"):
+    path.write_bytes(whole[:19] + b"\3" + whole[20:])
+    with refused("INVALID_BACKUP", "format 3.*Upgrade"):
         verify_backup(path)
 
 
@@ -126,3 +131,48 @@ def test_a_killed_restore_leaves_the_name_free_and_the_commands_work(client, vec
 
         assert asyncio.run(restore()) == {"again": 20}
         assert contents(target.collection("again")) == contents(vectors)
+
+
+def test_what_a_killed_restore_left_is_freed_without_the_collection_of_that_name(vectors, cli):
+    fill(vectors, 3)
+    with cli.serving() as server, Client(server.address) as target:
+        (left := target.start_import("taken")).write(next(vectors.export()))
+        fill(target.create_collection("taken", "vectors"), 2)
+        assert "Discarded" in cli("collections", "--discard-import", "taken").stderr
+        assert (left.discard(), target.collection("taken").count()) == (False, 2)
+
+
+def test_an_item_that_is_damaged_in_the_store_is_named_and_not_backed_up(tmp_path):
+    with embedded(tmp_path) as client:
+        client.create_collection("v", "vectors").add([Item("fine", vector=[1, 2]), Item("hit", vector=[3.5, 77.25])])
+    store = tmp_path / "data.mdb"
+    store.write_bytes(store.read_bytes().replace(struct.pack("<2f", 3.5, 77.25), struct.pack("<2f", 3.5, 77.5)))
+    with embedded(tmp_path) as client:
+        with refused("STORE_UNREADABLE", "'hit' of 'v' is damaged"):
+            client.backup(tmp_path / "b")
+        client.collection("v").delete("hit")
+        assert client.backup(tmp_path / "b") == {"v": 1}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda page: setattr(page.records[1].item, "working_copy", b"not a picture"), "'001'.*working copy"),
+        (lambda page: setattr(page.records[1].item, "vector", bytes(4)), "'001'.*1 values"),
+        (lambda page: setattr(page.records[1].item.picture, "file_size", 2**40), "limits.image_bytes"),
+        (lambda page: page.pruned.add(), "Pruned items"),
+        (lambda page: page.records.pop(), "damaged"),
+    ],
+)
+def test_the_check_refuses_what_a_restore_would(client, photos, tmp_path, capsys, spoil, cause):
+    add_pictures(photos, 2)
+    client.backup(tmp_path / "good", photos.name)
+    (frame,) = read_frames(tmp_path / "good")
+    spoil(frame.page)
+    with closing(BackupWriter(tmp_path / "bad")) as writer:
+        writer.write(frame)
+        writer.finish()
+    assert [run(["restore", str(tmp_path / name), "--check"]) for name in ("good", "bad")] == [0, 1]
+    assert re.search(cause, capsys.readouterr().err)
+    with pytest.raises(LookalikeError, match=cause):
+        client.restore(tmp_path / "bad", new_name="never")

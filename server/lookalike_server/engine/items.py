@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader, checkpoint
+from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader, Transaction, checkpoint
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.file_versions import is_file
 from lookalike_server.engine.pruned import PrunedItems
