@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from lookalike import exporting
 from lookalike_server import embedded
 from tests.support import swatch
 from tests.support.processes import Commands
@@ -54,3 +55,8 @@ def photos(create):
 @pytest.fixture
 def cli(tmp_path):
     return Commands(tmp_path)
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr(exporting, "PAGE_BYTES", 500)

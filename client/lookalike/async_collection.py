@@ -11,7 +11,7 @@ from lookalike.backups import Counting
 from lookalike.connection import Connection
 from lookalike.descriptions import CollectionInfo
 from lookalike.duplicates import DuplicateGroup, list_duplicates
-from lookalike.errors import UnavailableError, invalid
+from lookalike.errors import FailedPreconditionError, UnavailableError, invalid
 from lookalike.examples import Ids, id_list
 from lookalike.exporting import export_pages
 from lookalike.folder_sync import Confirm, FolderSync, Sender
@@ -194,7 +194,9 @@ class AsyncCollection:
     async def wait_until_ready(self, timeout: float | None = None) -> None:
         """Waits for background fitting and indexing. Searches work without waiting."""
         started = time.monotonic()
-        while not (await self.info()).ready:
+        while not (info := await self.info()).ready:
+            if info.background_failure:
+                raise FailedPreconditionError("BUILD_FAILED", info.background_failure)
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise UnavailableError("DEADLINE_EXCEEDED", f"'{self.name}' was not ready within {timeout} seconds.")
             await self._connection.transport.sleep(0.05)

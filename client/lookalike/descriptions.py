@@ -20,6 +20,7 @@ class CollectionInfo:
     ready: bool
     problem: str
     fingerprint: str
+    background_failure: str = ""
 
     @classmethod
     def from_message(cls, message: collections_pb2.Collection) -> Self:

@@ -35,7 +35,7 @@ class Commands:
         self.data, self.site, self.log = folder / "data", folder / "site", folder / "server.log"
         install(self.site, "swatch", "tests.support.swatch")
         self.env = os.environ | {
-            "PYTHONPATH": os.pathsep.join([str(self.site), str(ROOT)]),
+            "PYTHONPATH": os.pathsep.join([str(self.site), str(ROOT), *filter(None, [os.getenv("PYTHONPATH")])]),
             "LOOKALIKE_DATA": str(self.data),
             "LOOKALIKE_DEFAULT_PRESET": "swatch",
         }

@@ -28,6 +28,7 @@ class Collection(google.protobuf.message.Message):
     PROBLEM_FIELD_NUMBER: builtins.int
     READY_FIELD_NUMBER: builtins.int
     READS_TEXT_FIELD_NUMBER: builtins.int
+    BACKGROUND_FAILURE_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     preset: builtins.str
@@ -48,6 +49,8 @@ class Collection(google.protobuf.message.Message):
     """False while background work on it is pending. It can be searched either way."""
     reads_text: builtins.bool
     """Whether it can be searched with a text. This may be false until its models are loaded: see `load_models`."""
+    background_failure: builtins.str
+    """Why the pending background work has failed. Empty if it has not, or is being tried again."""
     def __init__(
         self,
         *,
@@ -61,8 +64,9 @@ class Collection(google.protobuf.message.Message):
         problem: builtins.str = ...,
         ready: builtins.bool = ...,
         reads_text: builtins.bool = ...,
+        background_failure: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "keep_copies", b"keep_copies", "name", b"name", "preset", b"preset", "problem", b"problem", "reads_text", b"reads_text", "ready", b"ready", "revision", b"revision"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["background_failure", b"background_failure", "count", b"count", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "keep_copies", b"keep_copies", "name", b"name", "preset", b"preset", "problem", b"problem", "reads_text", b"reads_text", "ready", b"ready", "revision", b"revision"]) -> None: ...
 
 global___Collection = Collection
 

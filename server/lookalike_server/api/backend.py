@@ -143,6 +143,7 @@ class Backend(Plugin, ABC):
     """Keeps collections. `name` is the scheme of its URLs. It is called from many threads.
 
     A missing collection is a `RefusalError` with COLLECTION_NOT_FOUND, and a full disk one with STORAGE_FULL.
+    A name with a slash is that of a staged collection, which an import or a rebuild fills and nobody searches.
     """
 
     @abstractmethod
@@ -179,6 +180,10 @@ class Backend(Plugin, ABC):
         It returns at once. Work that changes what `nearest` answers must raise the revision.
         """
         return True
+
+    def background_failure(self, collection: CollectionInfo) -> str:
+        """Why the work that is due has failed, in words for a client. Empty if it has not, or is being tried again."""
+        return ""
 
     def compact(self, url: str, *, forget_pruned: bool) -> tuple[int, int]:
         """Erases what was deleted from a store that is not open. Gives its size in bytes, before and after."""

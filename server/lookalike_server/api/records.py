@@ -98,7 +98,7 @@ class ModelStamp:
 class CollectionInfo:
     """A collection at one moment.
 
-    `uid` names its contents: it is never used twice, and changes when they are switched.
+    `uid` names its contents: it is never used twice, and changes when they are switched or may have lost writes.
     `dimensions` is 0 until the first item fixes it. `revision` rises with every change.
     `turnover` counts the features ever stored or removed. `models` lists the fitted models by name.
     """

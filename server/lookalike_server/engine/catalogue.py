@@ -87,6 +87,9 @@ class Catalogue:
     def _drop_staged(self, name: str) -> bool:
         return sum(drop_if_there(self._backend, staged) for staged in staged_names(name)) > 0
 
+    def background_failure(self, collection: CollectionInfo) -> str:
+        return self._backend.background_failure(collection)
+
     def problem(self, collection: CollectionInfo) -> str:
         """Why no features can be extracted for it, if that is so."""
         try:

@@ -63,6 +63,7 @@ class CollectionService(Service, CollectionServiceServicer):
             revision=info.revision,
             keep_copies=info.spec.keep_copies,
             problem=problem,
+            background_failure=self._engine.catalogue.background_failure(info),
             reads_text=not problem and self._engine.presets.pipeline_of(info).reads_text,
             ready=self._engine.refresh(info),
         )

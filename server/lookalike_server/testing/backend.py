@@ -66,6 +66,7 @@ _FILTERS: list[Filter] = [
     *(In("x", (value,)) for value in _ODD_VALUES),
     *(Compare("x", side, bound) for side in ("$gt", "$gte", "$lt", "$lte") for bound in (1, 2**53, "a", False)),
     *(In("x", ()), In("x", (0, "a")), In("absent", (1,)), Exists("x"), Not(Exists("x")), Not(In("x", (1,)))),
+    *(Exists("x", as_list=True), Not(Exists("x", as_list=True))),
     *(
         And(()),
         Or(()),

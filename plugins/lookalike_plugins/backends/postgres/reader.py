@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lookalike_plugins.backends.postgres import terms
+from lookalike_plugins.backends.postgres import wide_filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.codec import (
@@ -49,7 +49,7 @@ class PostgresReader(Reader):
         return np.sort(self._session.keys(query, digest, limit))
 
     def matching(self, where: Filter | None) -> Indices:
-        condition, values = terms.condition(where, self.header)
+        condition, values = wide_filters.condition(self._session, where, self.header)
         return np.sort(self._session.keys(f"SELECT key FROM items_{self._number} item WHERE {condition}", *values))
 
     def items(self, keys: Indices) -> list[Item]:
