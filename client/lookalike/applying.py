@@ -1,7 +1,8 @@
 """Brings a table's metadata to stored items, without touching their pictures."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,16 +10,14 @@ from typing import TYPE_CHECKING
 from lookalike.connection import Connection
 from lookalike.file_matching import NoMatch
 from lookalike.items import Item
-from lookalike.metadata_table import ITEM_KEYS, KeyedRows, TableSource, UnmatchedRow, read_rows
+from lookalike.metadata_table import ITEM_KEYS, Changes, KeyedRows, Matches, Stored, TableSource, UnmatchedRow
 from lookalike.reports import AddReport, Failure
 from lookalike.values import Value, checked_text
 
 if TYPE_CHECKING:
     from lookalike.async_collection import AsyncCollection
 
-Matches = dict[str, Sequence[str] | NoMatch]
-
-_SAMPLE = 128
+_PER_CALL = 1000
 
 
 @dataclass
@@ -37,54 +36,77 @@ class TableReport:
 async def apply_table(
     connection: Connection, collection: "AsyncCollection", table: TableSource, match: str | None
 ) -> TableReport:
-    offload = connection.transport.offload
     await collection.info()
     keys = ITEM_KEYS if match is None else [checked_text(match, "The field to match")]
-    rows = await offload(partial(read_rows, table, keys))
-    matches = await (_by_id(connection, collection, rows) if match is None else _by_field(collection, rows, match))
-    metadata, unmatched = await offload(partial(rows.assigned, matches))
-    spelling = await _stored_spelling(collection, metadata)
-    report = await collection.add(
-        Item(item_id, metadata={spelling[name]: value for name, value in fields.items()})
-        for item_id, fields in metadata.items()
-    )
-    return TableReport(report.updated, report.unchanged, report.failed, unmatched)
+    rows = await connection.transport.offload(partial(KeyedRows, table, keys))
+    finding = _by_id(connection, collection, rows) if match is None else _by_field(collection, rows, match)
+    matches, stored = await finding
+    changes = await table_changes(connection, collection, rows, matches, stored)
+    items = (Item(item_id, metadata=new) for item_id in changes if (new := new_values(changes, item_id)))
+    failed = (await collection.add(items)).failed
+    await clear_fields(collection, changes, failed)
+    changed = sum(map(bool, changes.values()))
+    return TableReport(changed - len(failed), len(changes) - changed, failed, rows.unmatched(matches))
 
 
-async def _stored_spelling(collection: "AsyncCollection", metadata: dict[str, dict[str, Value]]) -> dict[str, str]:
-    """The field for each column. A header retyped as "Price" must not leave a stale "price" beside it."""
-    columns = {name for fields in metadata.values() for name in fields}
-    sample = await collection.get(list(metadata)[:: len(metadata) // _SAMPLE + 1])
-    stored = {name for item in sample for name in item.metadata}
-    others = {name.casefold(): name for name in sorted(stored - columns)}
-    return {name: name if name in stored else others.pop(name.casefold(), name) for name in sorted(columns)}
+async def table_changes(
+    connection: Connection, collection: "AsyncCollection", rows: KeyedRows, matches: Matches, stored: Stored
+) -> Changes:
+    """What the table would alter. A field that none of its items has is looked for on a page of other items."""
+    others: dict[str, Mapping[str, Value]] = {}
+    seen = {name.casefold() for metadata in stored.values() for name, value in metadata.items() if value != ""}
+    for column in (column for column in rows.columns if column.casefold() not in seen):
+        spellings = {column, column.lower(), column.upper(), column.title(), column.capitalize()}
+        # Filters tell cases apart, so only a page of any items can show a spelling such as salePrice.
+        for where in {"$or": [{name: {"$exists": True}} for name in spellings]}, *([] if others else [None]):
+            async with aclosing(collection.items(where)) as items:
+                page = [item for _ in range(_PER_CALL) if (item := await anext(items, None))]
+            others |= {item.id: item.metadata for item in page}
+    return await connection.transport.offload(partial(rows.changes, matches, stored, others))
 
 
-async def _by_id(connection: Connection, collection: "AsyncCollection", rows: KeyedRows) -> Matches:
-    keys = rows.keys
+def new_values(changes: Changes, item_id: str) -> dict[str, Value]:
+    return {name: value for name, value in changes.get(item_id, {}).items() if value is not None}
+
+
+async def clear_fields(collection: "AsyncCollection", changes: Changes, failed: list[Failure]) -> None:
+    """Removes the fields that the table empties. An item that failed stays as it was."""
+    ids, spared = defaultdict(list), {failure.id for failure in failed}
+    for item_id, fields in changes.items():
+        for name in (name for name, value in fields.items() if value is None and item_id not in spared):
+            ids[name].append(item_id)
+    for name, holders in ids.items():
+        for start in range(0, len(holders), _PER_CALL):
+            await collection.update(holders[start : start + _PER_CALL], unset=name)
+
+
+async def _by_id(connection: Connection, collection: "AsyncCollection", rows: KeyedRows) -> tuple[Matches, Stored]:
     # A few rows should not cost a listing of a large collection.
-    if 10 * len(keys) < await collection.count() and len(await collection.get(keys)) == len(keys):
-        return {key: [key] for key in keys}
-    ids = {item.id: None async for item in collection.items()}
-    files = [each for each in ids if each.startswith("/") or each[1:3] == ":\\"]
-    others: Matches = dict.fromkeys(keys, NoMatch("no item has this id"))
-    if files:
-        others = await connection.transport.offload(partial(rows.files, files, ()))
-    return {key: [key] if key in ids else others[key] for key in keys}
+    few = await collection.get(list(rows.keys)) if 10 * len(rows.keys) < await collection.count() else []
+    stored, files = {item.id: item.metadata for item in few}, []
+    if len(stored) < len(rows.keys):
+        async for item in collection.items():
+            if item.id in rows.keys:
+                stored[item.id] = item.metadata
+            if item.id.startswith("/") or item.id[1:3] == ":\\":
+                files.append(item.id)
+    paths = await connection.transport.offload(partial(rows.files, files, ())) if files else {}
+    matches = {key: [key] if key in stored else paths.get(key, NoMatch("no item has this id")) for key in rows.keys}
+    unread = [each for ids in matches.values() if not isinstance(ids, NoMatch) for each in ids if each not in stored]
+    return matches, stored | {item.id: item.metadata for item in await collection.get(unread)}
 
 
-async def _by_field(collection: "AsyncCollection", rows: KeyedRows, name: str) -> Matches:
+async def _by_field(collection: "AsyncCollection", rows: KeyedRows, name: str) -> tuple[Matches, Stored]:
     """Values are compared as text, so the key 123 finds the number 123 and the text "123", but not "00123"."""
-    ids = defaultdict(list)
+    ids, stored = defaultdict(list), {}
     async for item in collection.items({name: {"$exists": True}}):
-        stored = item.metadata.get(name, [])
-        for value in stored if isinstance(stored, list) else [stored]:
-            ids[str(int(value) if isinstance(value, float) and value.is_integer() else value)].append(item.id)
-    padded = {text.lstrip("0"): text for text in ids if text.startswith("0")}
-
-    def missing(key: str) -> NoMatch:
-        if key in padded:
-            return NoMatch(f"no item has this {name}; if it is {padded[key]}, the table has lost its leading zeros")
-        return NoMatch(f"no item has this {name}" if ids else f"no item has the field {name!r}")
-
-    return {key: ids.get(key) or missing(key) for key in rows.keys}
+        held = item.metadata.get(name, [])
+        for value in held if isinstance(held, list) else [held]:
+            key = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+            ids[key].append(item.id)
+            if key in rows.keys:
+                stored[item.id] = item.metadata
+    unknown = NoMatch(f"no item has this {name}" if ids else f"no item has the field {name!r}")
+    hint = "; if it is {}, the table has lost its leading zeros"
+    padded = {text.lstrip("0"): NoMatch(unknown.reason + hint.format(text)) for text in ids if text.startswith("0")}
+    return {key: ids.get(key) or padded.get(key, unknown) for key in rows.keys}, stored

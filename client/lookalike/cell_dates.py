@@ -2,16 +2,22 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
-_TIME = r"(?:(?:T|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?:\s?(?P<half>[AP]M))?)?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_ZONE = r"(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?|Z|UTC|GMT|(?P<name>(?-i:[A-Z]{3,4}))"
+# "09:00-12:00" is a span of time, unless the ISO T stands before it.
+_TIME = (
+    r"(?:(?:T|,? (?!\d\d?:\d\d-\d\d?:))(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
+    rf"(?:\s?(?P<half>[AP]M))?(?P<zone> ?(?:{_ZONE}))?)?"
+)
 # `a` is the day and `b` the month, unless the form is written in either order.
 _FORMS = [
-    (re.compile(form + _TIME, re.IGNORECASE), either)
+    (re.compile(_WEEKDAY + form + _TIME, re.IGNORECASE), either)
     for form, either in [
-        (r"(?P<year>\d{4})([-/.])(?P<b>\d\d?)\2(?P<a>\d\d?)", False),
+        (r"(?P<year>\d{4})([-/.:])(?P<b>\d\d?)\2(?P<a>\d\d?)", False),
         (r"(?P<a>\d\d?)\. ?(?P<b>\d\d?)\. ?(?P<year>\d{4})", False),
         (r"(?P<a>\d\d)\.(?P<b>\d\d)\.(?P<year>\d\d)", False),
         (r"(?P<a>\d\d?)\.?[- ](?P<b>[a-z]{3,9})\.?[- ](?P<year>\d{4}|\d\d)", False),
@@ -23,13 +29,16 @@ _FORMS = [
 
 
 def date_in(cell: str) -> dict[str, str] | None:
-    """The date in ISO 8601, if the "day" and if the "month" comes first. A year without its century has no reading."""
+    """The date in ISO 8601, if the "day" and if the "month" comes first. A time with a zone is in UTC and ends in Z.
+
+    A year without its century has no reading, nor has a zone's name: IST is in India, Ireland and Israel.
+    """
     for form, either in _FORMS:
         if found := form.fullmatch(cell):
             a, b = found["a"], found["b"]
             orders = {"day": (a, b), "month": (b, a) if either else (a, b)}
             readings = {first: text for first, (day, month) in orders.items() if (text := _iso(found, day, month))}
-            return (readings if len(found["year"]) == 4 else {}) if readings else None
+            return (readings if len(found["year"]) == 4 and not found["name"] else {}) if readings else None
     return None
 
 
@@ -37,8 +46,11 @@ def _iso(found: re.Match[str], day: str, month: str) -> str | None:
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
     if found["half"]:
         hour = hour % 12 + 12 * (found["half"].upper() == "PM")
-    with suppress(ValueError):
-        number = _MONTHS.get(month.lower()) or int(month)
-        moment = datetime(int(found["year"]) or 2000, number, int(day), hour, minute, second)
-        return moment.isoformat() if found["hour"] else moment.date().isoformat()
+    with suppress(ValueError, OverflowError):
+        moment = datetime(int(found["year"]) or 2000, _MONTHS.get(month.lower()) or int(month), int(day))
+        if not found["hour"]:
+            return moment.date().isoformat()
+        offset = timedelta(hours=int(found["hours"] or 0), minutes=int(found["minutes"] or 0))
+        moment = moment.replace(hour=hour, minute=minute, second=second) + (offset if found["sign"] == "-" else -offset)
+        return moment.isoformat() + (found["fraction"] or "") + ("Z" if found["zone"] else "")
     return None

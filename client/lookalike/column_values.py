@@ -1,43 +1,58 @@
-"""Gives each column of a table one kind of value: numbers, booleans, dates or text."""
+"""Reads each column of a table as the kind of value that its field holds, or that its cells show if it is new."""
 
+import csv
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from lookalike.cell_dates import date_in
 from lookalike.cell_numbers import Number, number_in
-from lookalike.values import Scalar
+from lookalike.values import Scalar, Value
 
-T = TypeVar("T")
-# A column's distinct cells that are not empty, each with the first line that has it.
-Cells = Mapping[str, int]
-
-_AS_TEXT = "keep the column as text with text= or --text-columns"
-_NO_VALUE = frozenset({"n/a", "#n/a", "#nv", "na", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"})
+_NO_VALUE = frozenset({"n/a", "na", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"})
 _BOOLEANS = {
     **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], True),
     **dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False),
 }
+_ANSWERS = _BOOLEANS | {"yes": True, "1": True, "no": False, "0": False}
+_KINDS = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
 _GUARDED = re.compile(r'="(.*)"|\'([-+=]?\d[^\']*)', re.DOTALL)
-_CODE = re.compile(
-    r"""0\d[\d /-]*                       # 00123
-      | \d{19,}                           # past 64 bits, as shorter ones are numbers
-      | (?=.*\d)(?:[A-Za-z]|[\d_-]+[A-Z])[\w/-]*   # A17, 1E5
-      | \d+(?:-\d+){2,}                   # 978-3-16-148410-0""",
-    re.VERBOSE,
-)
 _PHONE = re.compile(r"\+(?:\d{7,}|\d+[ (/-][\d ()/-]+)")
+# 00123; digits past 64 bits, as fewer are a number; A17 or 1E5; 978-3-16-148410-0.
+_CODE = re.compile(r"0\d[\d /-]*|\d{19,}|(?=.*\d)(?:[A-Za-z]|[\d_-]+[A-Z])[\w/-]*|\d+(?:-\d+){2,}")
 _DATE_COLUMN = re.compile(r"(?:.*[ _])?(?:date|datum|taken)(?:[ _].*)?", re.IGNORECASE | re.DOTALL)
 _DAY_COUNT = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
+_MONTH_OR_DIGITS = re.compile(r"(?:19|20)\d\d(?:-[01]\d|[01]\d[0-3]\d)")
 _ROUNDED_CODE = re.compile(r"\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|2\d)")
+_FORMULA_ERROR = re.compile(r"#(?:REF!|VALUE!|DIV/0!|NUM!|NULL!|NAME\?|BEZUG!|WERT!|#{3,})")
+_USE_ISO = "Format the column as YYYY-MM-DD"
 
 
-class CellError(Exception):
-    """A cell that cannot be read without a guess."""
+@dataclass
+class Column:
+    name: str
+    as_text: bool
+    stored: Mapping[str, Value]  # its field's values, by id
+    cells: dict[str, int] = field(default_factory=dict)  # the first line of each distinct cell that is not empty
+    replaced: list[tuple[str, str]] = field(default_factory=list)  # each cell that overwrites other text, and that text
 
-    def __init__(self, column: str, cells: Cells, cell: str, problem: str) -> None:
-        super().__init__(f"line {cells[cell]} has {cell[:80]!r} in the column {column!r}, {problem}.")
+    @cached_property
+    def known(self) -> set[Scalar]:
+        return {each for value in self.stored.values() for each in _elements(value)}
+
+    @cached_property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell in self.known or cell.casefold() not in _NO_VALUE]
+
+    def refuse(self, cells: Iterable[str], problem: str) -> None:
+        """Raises for the first of these cells, if there is one."""
+        for cell in cells:
+            raise csv.Error(
+                f"line {self.cells[cell]} has {cell[:80]!r} in the column {self.name!r}, {problem}, "
+                "or keep the column as text with text= or --text-columns."
+            )
 
 
 def unguarded(cell: str) -> str:
@@ -46,39 +61,54 @@ def unguarded(cell: str) -> str:
     return found[1] or found[2] or "" if found else cell
 
 
-def column_values(
-    columns: Mapping[str, Cells], text: Collection[str], decimal: str | None, delimiter: str
-) -> dict[str, Mapping[str, Scalar]]:
+def column_values(columns: Sequence[Column], decimal: str | None, delimiter: str) -> dict[str, Mapping[str, Value]]:
     """For each column, the value of each cell that has one."""
-    values: dict[str, Mapping[str, Scalar]] = {}
-    numeric: dict[str, dict[str, Number]] = {}
-    for name, cells in columns.items():
-        filled = {cell: line for cell, line in cells.items() if cell.casefold() not in _NO_VALUE}
-        if name in text:
-            values[name] = _texts(cells)
-        elif not filled:
-            values[name] = {}
-        elif booleans := _booleans(name, filled):
-            values[name] = booleans
-        elif dates := _dates(name, filled):
-            values[name] = dates
-        elif numbers := _numbers(name, filled):
-            numeric[name] = numbers
-        else:
-            values[name] = _texts(cells)
-    shown = {name: _forced({cell: each.readings for cell, each in found.items()}) for name, found in numeric.items()}
-    in_table = {mark for marks in shown.values() for mark in marks}
-    for name, numbers in numeric.items():
-        marks = [decimal] if decimal else list(shown[name])[:1] or list(in_table)
-        values[name] = _read_numbers(name, columns[name], numbers, marks, delimiter)
-    return values
+    read = [_texts(column.cells) if column.as_text else _read(column) for column in columns]
+    numbers = [{cell: each.readings for cell, each in cells.items() if isinstance(each, Number)} for cells in read]
+    shown = [_forced(readings) for readings in numbers]
+    result: dict[str, Mapping[str, Value]] = {}
+    for column, cells, readings, own in zip(columns, read, numbers, shown, strict=True):
+        marks = [decimal] if decimal else list(own)[:1] or list(set[str]().union(*shown))
+        values = {cell: each for cell, each in cells.items() if not isinstance(each, Number)}
+        values |= _settled(column, readings, marks, delimiter)
+        if listed := not column.as_text and any(isinstance(value, list) for value in column.stored.values()):
+            several = (cell for cell, value in values.items() if re.search(r"[,;|\n\[]", str(value)))
+            column.refuse(several, "whose field holds lists. A cell gives one element: set longer lists with `add`")
+        result[column.name] = {cell: [value] for cell, value in values.items()} if listed else values
+    return result
 
 
-def _texts(cells: Cells) -> dict[str, str]:
+def _read(column: Column) -> Mapping[str, Scalar | Number]:
+    cells = column.filled
+    if not cells:
+        return {}
+    column.refuse(filter(_FORMULA_ERROR.fullmatch, cells), "which is a spreadsheet's error. Correct it")
+    rounded = (cell for cell in cells if _ROUNDED_CODE.fullmatch(cell) and cell not in column.known)
+    column.refuse(rounded, "which is how a spreadsheet rounds a long code. Export it again as a whole number")
+    kinds = {_KINDS[type(each)]: item_id for item_id, value in column.stored.items() for each in _elements(value)}
+    if len(kinds) > 1:
+        holders = " and ".join(f"{kind} on {item_id!r}" for kind, item_id in kinds.items())
+        column.refuse(cells, f"whose field is {holders}. Give it one kind with `update`")
+    if "text" in kinds:
+        return _dates(column) or _over_text(column)
+    if "a boolean" in kinds or (not kinds and 2 * sum(cell.casefold() in _BOOLEANS for cell in cells) > len(cells)):
+        words = _ANSWERS if kinds else _BOOLEANS
+        column.refuse((cell for cell in cells if cell.casefold() not in words), "among TRUE and FALSE. Correct it")
+        return {cell: words[cell.casefold()] for cell in cells}
+    if not kinds and _DATE_COLUMN.fullmatch(column.name) and all(map(_DAY_COUNT.fullmatch, cells)):
+        column.refuse(cells, f"which is a spreadsheet's count of days. {_USE_ISO}")
+    return (not kinds and _dates(column)) or _numbers(column) or _texts(column.cells)
+
+
+def _elements(value: Value) -> Sequence[Scalar]:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _texts(cells: Iterable[str]) -> dict[str, str]:
     return {cell: unicodedata.normalize("NFC", text) for cell in cells if (text := unguarded(cell))}
 
 
-def _forced(readings: Mapping[str, Mapping[str, T]]) -> dict[str, str]:
+def _forced(readings: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     """The conventions that some cell can only be read by, each with the first such cell."""
     forced: dict[str, str] = {}
     for cell, options in readings.items():
@@ -87,85 +117,99 @@ def _forced(readings: Mapping[str, Mapping[str, T]]) -> dict[str, str]:
     return forced
 
 
-def _booleans(name: str, cells: Cells) -> dict[str, bool] | None:
-    found = {cell: _BOOLEANS[cell.casefold()] for cell in cells if cell.casefold() in _BOOLEANS}
-    if 2 * len(found) <= len(cells):
+def _over_text(column: Column) -> dict[str, str]:
+    """Text is stored as it is written, unless a spreadsheet has taken the stored text for a number or a date."""
+    for cell, old in column.replaced:
+        if cell == old.lstrip("+0"):
+            column.refuse([cell], f"where {old!r} is stored. Restore its leading zeros or plus sign")
+        dated = date_in(old) is not None or _MONTH_OR_DIGITS.fullmatch(old)
+        if dated and (_DAY_COUNT.fullmatch(cell) or (date_in(cell) is not None and _shape(cell) != _shape(old))):
+            column.refuse([cell], f"where the date {old!r} is stored. Write it the same way")
+    return _texts(column.cells)
+
+
+def _shape(date: str) -> str:
+    """What two dates in one spelling share, whatever their time of day."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]{3,}", "a", re.sub(r"[T ]\d\d?:.*", "", date)))
+
+
+def _dates(column: Column) -> dict[str, str] | None:
+    """None for a column of text, and for a field that holds dates in a spelling of its own."""
+    found = {cell: readings for cell in column.filled if (readings := date_in(cell)) is not None}
+    stored = {str(old): iso for old in column.known if (iso := (date_in(str(old)) or {}).get("day"))}
+    zoned = {cell for cell, readings in found.items() if any(iso[-1] == "Z" for iso in readings.values())}
+    own_spelling = any(old != iso and iso[-1] != "Z" for old, iso in stored.items())
+    as_stored = bool(stored) and len(stored) == len(column.known)
+    if as_stored:
+        column.refuse(filter(_DAY_COUNT.fullmatch, column.filled), f"a spreadsheet's count of days. {_USE_ISO}")
+    as_cells = len(found) == len(column.filled) and bool(stored or not column.known)
+    # Left as text, times with zones would sort wrongly, so a few other cells among them are refused.
+    if (own_spelling or not (as_stored or as_cells)) and not (zoned and 2 * len(found) >= len(column.filled)):
         return None
-    if stray := next((cell for cell in cells if cell not in found), None):
-        raise CellError(name, cells, stray, f"among TRUE and FALSE. Correct or empty it, or {_AS_TEXT}")
-    return found
-
-
-def _dates(name: str, cells: Cells) -> dict[str, str] | None:
-    fix = f"Format the column as YYYY-MM-DD, or {_AS_TEXT}"
-    if _DATE_COLUMN.fullmatch(name) and all(map(_DAY_COUNT.fullmatch, cells)):
-        raise CellError(name, cells, next(iter(cells)), f"which is a spreadsheet's count of days. {fix}")
-    found = {}
-    for cell in cells:
-        if (readings := date_in(cell)) is None:
-            return None
-        found[cell] = readings
+    column.refuse((cell for cell in column.filled if cell not in found), "among dates. Correct it")
+    unreadable = (cell for cell, readings in found.items() if not readings)
+    column.refuse(unreadable, "a date without its century, or with a zone's name. Write it as 2024-02-13T14:05+01:00")
     forced = _forced(found)
     first = next(iter(forced), None)
     for cell, readings in found.items():
-        if not readings:
-            raise CellError(name, cells, cell, f"a date without its century. {fix}")
         if first and first not in readings:
-            raise CellError(name, cells, cell, f"but {forced[first]!r} has the {first} first. {fix}")
+            column.refuse([cell], f"but {forced[first]!r} has the {first} first. {_USE_ISO}")
         if not first and readings["day"] != readings["month"]:
-            raise CellError(name, cells, cell, f"which could be {readings['day']} or {readings['month']}. {fix}")
-    return {cell: readings[first or "day"] for cell, readings in found.items()}
+            column.refuse([cell], f"which could be {readings['day']} or {readings['month']}. {_USE_ISO}")
+    return _comparable(column, {cell: readings[first or "day"] for cell, readings in found.items()}, stored)
 
 
-def _numbers(name: str, cells: Cells) -> dict[str, Number] | None:
-    if rounded := next(filter(_ROUNDED_CODE.fullmatch, cells), None):
-        fix = f"Format the column as text or as a whole number and export it again, or {_AS_TEXT}"
-        raise CellError(name, cells, rounded, f"which is how a spreadsheet rounds a long code. {fix}")
-    found = {cell: number for cell in cells if (number := number_in(cell)) and not _PHONE.fullmatch(cell)}
-    others = [cell for cell in cells if cell not in found]
-    if len(others) > len(found):
+def _comparable(column: Column, dates: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
+    """The dates, spelt so that as text they sort in order of time, among themselves and with the stored ones."""
+    times = {text: iso for text, iso in {**stored, **dates}.items() if "T" in iso}
+    first = next(iter(times), "")
+    unlike = (cell for cell in dates if cell in times and (times[cell][-1] == "Z") != (times[first][-1] == "Z"))
+    column.refuse(unlike, f"beside {first!r}, and only one of them has a zone. Give all times a zone or none")
+    if stored and times.keys().isdisjoint(stored):
+        dates = {cell: iso.removesuffix("T00:00:00") for cell, iso in dates.items()}
+    utc = "+00:00" if any(old.endswith("+00:00") for old in stored) else "Z"
+    # Z sorts after a decimal point, so all the fractions of a second need one length.
+    width = max(map(len, times.values()), default=0) - 1
+    return {
+        cell: f"{iso[:19]}.{iso[20:-1]}".ljust(width, "0").rstrip(".") + utc if iso[-1] == "Z" else iso
+        for cell, iso in dates.items()
+    }
+
+
+def _numbers(column: Column) -> dict[str, Number] | None:
+    found = {cell: number for cell in column.filled if (number := number_in(cell)) and not _PHONE.fullmatch(cell)}
+    others = [cell for cell in column.filled if cell not in found]
+    # One typing error must not turn a column of prices into text, which no filter on numbers would find.
+    amounts = any(each.unit or "." in cell or "," in cell for cell, each in found.items())
+    codes = (form.fullmatch(cell) for cell in others if len(cell) < 200 for form in (_CODE, _PHONE, _GUARDED))
+    if not column.known and (len(others) > len(found) or (not amounts and any(codes))):
         return None
-    if others:
-        # One typing error must not turn a column of prices into text, which no filter on numbers would find.
-        amounts = any(each.unit or "." in cell or "," in cell for cell, each in found.items())
-        if not amounts and any(map(_is_code, others)):
-            return None
-        raise CellError(name, cells, others[0], f"among numbers. Correct or empty it, or {_AS_TEXT}")
-    _check_one_unit(name, cells, found)
-    return found
-
-
-def _is_code(cell: str) -> bool:
-    return len(cell) < 200 and any(pattern.fullmatch(cell) for pattern in (_CODE, _PHONE, _GUARDED))
-
-
-def _check_one_unit(name: str, cells: Cells, numbers: Mapping[str, Number]) -> None:
+    column.refuse(others, "whose field holds numbers. Correct it" if column.known else "among numbers. Correct it")
     units: dict[str, str] = {}
-    for cell, number in numbers.items():
+    for cell, number in found.items():
         if any(number.readings.values()):
             units.setdefault(number.unit, cell)
     # A price without its sign is still a price, but 15 beside 20% may be 15% or 1500%.
-    if "%" not in units:
-        units.pop("", None)
-    if len(units) > 1:
-        first, second, *_ = units.values()
-        raise CellError(name, cells, second, f"in another unit than {first!r}. Use one unit, or {_AS_TEXT}")
+    if examples := [cell for unit, cell in units.items() if unit or "%" in units]:
+        column.refuse(examples[1:], f"in another unit than {examples[0]!r}. Use one unit")
+    return found
 
 
-def _read_numbers(
-    name: str, cells: Cells, numbers: Mapping[str, Number], marks: list[str], delimiter: str
+def _settled(
+    column: Column, numbers: Mapping[str, Mapping[str, int | float]], marks: list[str], delimiter: str
 ) -> dict[str, Scalar]:
+    """Each number under the one decimal mark that is known, and as an int or a float if the stored ones all are."""
     values: dict[str, Scalar] = {}
-    for cell, (readings, _) in numbers.items():
-        if len(marks) == 1:
-            if marks[0] not in readings:
-                fix = f"Write all its numbers one way, or {_AS_TEXT}"
-                raise CellError(name, cells, cell, f"whose decimal mark is {marks[0]!r}. {fix}")
-            values[cell] = readings[marks[0]]
-        # Where commas part the cells, a point is the decimal mark unless the table shows otherwise.
-        elif len(set(readings.values())) == 1 or (delimiter == "," and not marks and "." in cell):
-            values[cell] = readings["."]
-        else:
+    types = set(map(type, column.known))
+    # Where commas part the cells, a point is the decimal mark, unless the table or a field of counts shows otherwise.
+    point = delimiter == "," and not marks and types != {int}
+    for cell, readings in numbers.items():
+        if len(marks) == 1 and marks[0] not in readings:
+            column.refuse([cell], f"whose decimal mark is {marks[0]!r}. Write all its numbers one way")
+        if len(marks) != 1 and len(set(readings.values())) > 1 and not (point and "." in cell):
             fix = "Give the decimal mark, '.' or ',', with decimal= or --decimal"
-            raise CellError(name, cells, cell, f"which could be {readings['.']} or {readings[',']}. {fix}")
+            column.refuse([cell], f"which could be {readings['.']} or {readings[',']}. {fix}")
+        value = readings[marks[0] if len(marks) == 1 else next(iter(readings))]
+        alike = float(value) if types == {float} else int(value) if types == {int} and abs(value) < 2**63 else value
+        values[cell] = alike if alike == value else value
     return values

@@ -1,14 +1,15 @@
 """Metadata from a table, in which one column says what each row describes."""
 
+import csv
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lookalike.column_values import CellError, column_values, unguarded
+from lookalike.column_values import Column, column_values, unguarded
 from lookalike.errors import invalid
-from lookalike.file_matching import NoMatch, match_files
+from lookalike.file_matching import Files, Match, NoMatch
 from lookalike.tables import letters, read_table
 from lookalike.values import Value
 
@@ -17,6 +18,8 @@ _FILE_COLUMNS = ("path", "file path", "full path", "source file", "file", "file 
 FILE_KEYS = (*_FILE_COLUMNS, "image path", "image file", "image name", "id", "name")
 ITEM_KEYS = ("id", "item id", *(name for name in FILE_KEYS if name != "id"))
 PICTURE_FIELDS = ("picture.width", "picture.height", "picture.format", "picture.file_size", "picture.taken")
+# What a spreadsheet shows where a look-up found nothing. Unlike "n/a", nobody means it as text.
+_EMPTY = frozenset({"", "#N/A", "#NV", "#N/D", "#N/B"})
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ class MetadataTable:
     """A CSV file, and how to read it.
 
     `key` is the column that names the file or item; by default it is found by its usual names. The columns in `text`
-    stay text whatever they hold. `decimal` is needed only where the numbers do not show it.
+    are text whatever they and their fields hold. `decimal` is needed only where the numbers do not show it.
+    `empty` says what an empty cell does to a stored value; without it, such a table is refused.
     """
 
     path: str | os.PathLike[str]
@@ -32,9 +36,7 @@ class MetadataTable:
     encoding: str = "utf-8"
     text: Sequence[str] = ()
     decimal: Literal[".", ","] | None = None
-
-
-TableSource = MetadataTable | str | os.PathLike[str]
+    empty: Literal["clear", "keep"] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,103 +48,113 @@ class UnmatchedRow:
     reason: str
 
 
-@dataclass(frozen=True)
-class KeyedRow:
-    line: int
-    key: str
-    fields: dict[str, Value]
+TableSource = MetadataTable | str | os.PathLike[str]
+# The ids that each key names.
+Matches = Mapping[str, Match]
+Stored = Mapping[str, Mapping[str, Value]]
+# For each id that a table names, the fields that it alters. None clears one.
+Changes = dict[str, dict[str, Value | None]]
+_Values = Mapping[str, Value]
+_Rows = Sequence[tuple[int, Sequence[str], Mapping[str, str]]]
 
 
-@dataclass(frozen=True)
 class KeyedRows:
-    path: Path
-    rows: list[KeyedRow]
+    """A table's rows, still as text: what a cell means depends on what is stored."""
 
-    @property
-    def keys(self) -> list[str]:
-        return list(dict.fromkeys(row.key for row in self.rows if row.key))
+    def __init__(self, source: TableSource, usual_keys: Sequence[str]) -> None:
+        table = self._table = source if isinstance(source, MetadataTable) else MetadataTable(source)
+        if not isinstance(table.path, str | os.PathLike):
+            raise invalid(f"A table is a CSV file's path or a MetadataTable, not a {type(table.path).__name__}.")
+        if table.decimal not in (None, ".", ","):
+            raise invalid(f"The decimal mark is '.' or ',', not {table.decimal!r}.")
+        if table.empty not in (None, "clear", "keep"):
+            raise invalid(f'`empty` is "clear" or "keep", not {table.empty!r}.')
+        path = self._path = Path(os.path.expanduser(table.path))  # noqa: PTH111 - Path's raises on an unknown user
+        keys = [table.key] if table.key else usual_keys
+        header, self._delimiter, rows = read_table(path, (), table.encoding, one_of=keys)
+        if not rows:
+            raise invalid(f"{path} has a header, but no rows. Check the export that wrote it.")
+        key = next(column for name in keys for column in header if letters(column) == letters(name))
+        self.columns = [name for name in header if name != key]
+        for name in self.columns:
+            if name.startswith("$") or name in PICTURE_FIELDS:
+                why = "is read from the picture" if name in PICTURE_FIELDS else "starts with $"
+                raise invalid(f"Cannot read {path}: the column {name!r} {why}. Rename it.", "INVALID_METADATA")
+        self._text = {letters(name): name for name in ([table.text] if isinstance(table.text, str) else table.text)}
+        if unknown := [name for bare, name in self._text.items() if bare not in map(letters, header)]:
+            raise invalid(f"{path} has no column {unknown[0]!r} to keep as text. It has {', '.join(header)}.")
+        self._rows = [(line, unguarded(cells[key]), cells) for line, cells in rows]
+        self.keys = dict.fromkeys(key for _, key, _ in self._rows if key)
 
-    def files(self, ids: Collection[str], roots: Sequence[Path]) -> dict[str, Sequence[str] | NoMatch]:
-        """The file that each key names."""
-        found = match_files(self.keys, ids, self.path.parent.resolve(), roots)
-        return {key: [match] if isinstance(match, str) else match for key, match in found.items()}
+    def files(self, ids: Collection[str], roots: Sequence[Path]) -> Matches:
+        return Files(ids, self._path.parent.resolve(), roots).match(self.keys)
 
-    def assigned(
-        self, matches: Mapping[str, Sequence[str] | NoMatch]
-    ) -> tuple[dict[str, dict[str, Value]], list[UnmatchedRow]]:
-        """The fields of each id, given the ids of each key. Rows for one id are joined, unless they disagree."""
-        metadata: dict[str, dict[str, Value]] = {}
-        unmatched = []
-        for row in self.rows:
-            ids = matches[row.key] if row.key else NoMatch("its key is empty")
-            if isinstance(ids, NoMatch):
-                unmatched.append(UnmatchedRow(row.line, row.key, ids.reason))
-                continue
-            for item_id in ids:
-                fields = metadata.setdefault(item_id, {})
-                for name, value in row.fields.items():
-                    if fields.setdefault(name, value) != value:
-                        raise invalid(
-                            f"Cannot read {self.path}: line {row.line} gives {row.key!r} the {name!r} {value!r}, but "
-                            f"line {self._first_line(matches, item_id, name)} gives it {fields[name]!r}. Keep one."
-                        )
-        return metadata, unmatched
+    def unmatched(self, matches: Matches) -> list[UnmatchedRow]:
+        found = ((line, key, matches.get(key, NoMatch("its key is empty"))) for line, key, _ in self._rows)
+        return [UnmatchedRow(line, key, match.reason) for line, key, match in found if isinstance(match, NoMatch)]
 
-    def _first_line(self, matches: Mapping[str, Sequence[str] | NoMatch], item_id: str, field: str) -> int:
-        keys = {key for key, ids in matches.items() if not isinstance(ids, NoMatch) and item_id in ids}
-        return next(row.line for row in self.rows if row.key in keys and field in row.fields)
+    def changes(self, matches: Matches, stored: Stored, others: Stored) -> Changes:
+        """Checks the whole table. `stored` is for the items that it names, and `others` for the fields they lack."""
+        ids = {key: () if isinstance(match, NoMatch) else match for key, match in matches.items()}
+        # Rows without a key hold totals and notes, which say nothing of a column's kind.
+        rows = [(line, ids[key], cells) for line, key, cells in self._rows if key]
+        changes: Changes = {item_id: {} for found in ids.values() for item_id in found}
+        fields = {name: name for name in self.columns} | self._spelling(others) | self._spelling(stored)
+        olds = {name: _held(stored, field) for name, field in fields.items()}
+        try:
+            columns = [self._column(name, rows, olds[name], _held(others, fields[name])) for name in self.columns]
+            for name, values in column_values(columns, self._table.decimal, self._delimiter).items():
+                for item_id, new in self._assigned(name, rows, olds[name], values):
+                    changes[item_id][fields[name]] = new
+        except csv.Error as error:
+            raise invalid(f"Cannot read {self._path}: {error}") from None
+        return changes
+
+    def _spelling(self, stored: Stored) -> dict[str, str]:
+        """The stored field of each column that has one: a header retyped as "Price" must leave no stale "price"."""
+        names = {name for metadata in stored.values() for name in metadata}
+        free = {name.casefold(): name for name in sorted(names - set(self.columns))}
+        found = {name: name if name in names else free.pop(name.casefold(), "") for name in self.columns}
+        return {name: field for name, field in found.items() if field}
+
+    def _column(self, name: str, rows: _Rows, olds: _Values, elsewhere: _Values) -> Column:
+        column = Column(name, letters(name) in self._text, olds or elsewhere)
+        for line, ids, cells in rows:
+            if (cell := cells[name]) not in _EMPTY:
+                column.cells.setdefault(cell, line)
+                column.replaced += [(cell, old) for old in map(olds.get, ids) if isinstance(old, str) and old != cell]
+        return column
+
+    def _assigned(self, name: str, rows: _Rows, olds: _Values, values: _Values) -> Iterator[tuple[str, Value | None]]:
+        """Each id whose value changes, and its new one. Of several rows for one item, those with a value must agree."""
+        chosen: dict[str, tuple[int, Value]] = {}
+        for line, ids, cells in rows:
+            for item_id in ids if cells[name] in values else ():
+                first_line, first = chosen.setdefault(item_id, (line, new := values[cells[name]]))
+                if new != first:
+                    problem = f"line {line} gives {item_id!r} the {name!r} {new!r}"
+                    raise csv.Error(f"{problem}, but line {first_line} gives it {first!r}. Keep one.")
+        yield from ((each, new) for each, (_, new) in chosen.items() if repr(new) != repr(olds.get(each)))
+        for line, ids, _ in () if self._table.empty == "keep" else rows:
+            for item_id in (each for each in ids if olds.get(each, []) != [] and each not in chosen):
+                if self._table.empty is None:
+                    raise csv.Error(
+                        f"line {line} is empty or N/A in the column {name!r}, where {item_id!r} has "
+                        f'{olds[item_id]!r:.80}. Pass empty="clear" to remove such values, or empty="keep" '
+                        "to leave them (--empty clear, --empty keep)."
+                    )
+                yield item_id, None
+
+
+def _held(stored: Stored, field: str) -> _Values:
+    return {item_id: metadata[field] for item_id, metadata in stored.items() if metadata.get(field, "") != ""}
 
 
 def metadata_for_files(
     table: TableSource, ids: Collection[str], roots: Sequence[Path]
 ) -> tuple[dict[str, dict[str, Value]], list[UnmatchedRow]]:
     """The fields for each of the files with these ids that has a row, and the rows that name none of them."""
-    rows = read_rows(table, FILE_KEYS)
-    given = [Path(root).expanduser() for root in roots]
-    return rows.assigned(rows.files(ids, [(root if root.is_dir() else root.parent).resolve() for root in given]))
-
-
-def read_rows(source: TableSource, usual_keys: Sequence[str]) -> KeyedRows:
-    """Reads and checks the whole table."""
-    table = _checked(source)
-    path = Path(os.path.expanduser(table.path))  # noqa: PTH111 - Path's raises on an unknown user
-    keys = [table.key] if table.key else usual_keys
-    read = read_table(path, (), table.encoding, one_of=keys)
-    key = next(column for name in keys for column in read.columns if letters(column) == letters(name))
-    names = [name for name in read.columns if name != key]
-    for name in names:
-        if name.startswith("$") or name in PICTURE_FIELDS:
-            why = "is read from the picture" if name in PICTURE_FIELDS else "starts with $"
-            raise invalid(f"Cannot read {path}: the column {name!r} {why}. Rename it.", "INVALID_METADATA")
-    text = [table.text] if isinstance(table.text, str) else table.text
-    if unknown := [name for name in text if letters(name) not in map(letters, read.columns)]:
-        raise invalid(f"{path} has no column {unknown[0]!r} to keep as text. It has {', '.join(read.columns)}.")
-    columns: dict[str, dict[str, int]] = {name: {} for name in names}
-    # Rows without a key hold totals and notes, which say nothing of a column's kind.
-    for row in read.rows:
-        for name in names if row.cells[key] else ():
-            if cell := row.cells[name]:
-                columns[name].setdefault(cell, row.line)
-    try:
-        as_text = [name for name in names if letters(name) in map(letters, text)]
-        values = column_values(columns, as_text, table.decimal, read.delimiter)
-    except CellError as error:
-        raise invalid(f"Cannot read {path}: {error}") from None
-    rows = [
-        KeyedRow(
-            row.line,
-            unguarded(row.cells[key]),
-            {name: value for name in names if (value := values[name].get(row.cells[name])) is not None},
-        )
-        for row in read.rows
-    ]
-    return KeyedRows(path, rows)
-
-
-def _checked(source: TableSource) -> MetadataTable:
-    table = source if isinstance(source, MetadataTable) else MetadataTable(source)
-    if not isinstance(table.path, str | os.PathLike):
-        raise invalid(f"A table is a CSV file's path or a MetadataTable, not a {type(table.path).__name__}.")
-    if table.decimal not in (None, ".", ","):
-        raise invalid(f"The decimal mark is '.' or ',', not {table.decimal!r}.")
-    return table
+    rows = KeyedRows(table, FILE_KEYS)
+    matches = rows.files(ids, roots)
+    changes = rows.changes(matches, {}, {}).items()
+    return {each: {k: v for k, v in new.items() if v is not None} for each, new in changes}, rows.unmatched(matches)

@@ -6,9 +6,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from lookalike.errors import invalid
 from lookalike.pictures import unreadable
@@ -20,18 +20,12 @@ _HEADER_WITHIN = 100
 _END = "\0"
 
 
-@dataclass(frozen=True)
-class Row:
-    """`cells` holds the text under each named column, and `line` is where the row starts in the file."""
-
+class Row(NamedTuple):
     line: int
     cells: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Table:
-    """The required columns are spelt as they were asked for, and the others as in the file."""
-
+class Table(NamedTuple):
     columns: list[str]
     delimiter: str
     rows: list[Row]
@@ -40,25 +34,26 @@ class Table:
 def read_table(
     path: str | os.PathLike[str], required: Sequence[str], encoding: str = "utf-8", *, one_of: Sequence[str] = ()
 ) -> Table:
-    """The rows below the first that names all the `required` columns, in any case.
+    """The rows below the first that names all the `required` columns, in any case. These are spelt as asked for.
 
     With `one_of`, the header also has one of those names, by its `letters`, and at least one other column.
     Cells are stripped of spaces. Blank rows, and repeats of the header, are left out.
     """
     text = _read_text(path, encoding)
-    declared = _DECLARED.match(text)
     try:
-        delimiters = declared[1] if declared else _DELIMITERS
-        delimiter, header_line, header = _find_header(text, delimiters, required, one_of)
+        delimiter, header_line, header = _find_header(text, required, one_of)
         spelling = {name.casefold(): name for name in required}
         names = [spelling.get(name.casefold(), name) for name in header]
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
             raise csv.Error(f"line {header_line} names the column {repeated[0]!r} twice. Rename one.")
-        rows = [
-            _row(line, cells, names, delimiter)
-            for line, cells in _records(text, delimiter)
-            if line > header_line and any(cells) and cells != header
-        ]
+        # Columns without a name before the last named one hold row numbers or notes. After it, they mean a split cell.
+        width, rows = max(position for position, name in enumerate(names, 1) if name), []
+        for line, cells in _records(text, delimiter):
+            if line > header_line and any(cells) and cells != header:
+                if any(cells[width:]):
+                    fix = f"Name the column, or put quotation marks around a cell that holds {delimiter!r}."
+                    raise csv.Error(f"line {line} has more cells than the header names. {fix}")
+                rows.append(Row(line, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}))
     except csv.Error as error:
         raise invalid(f"Cannot read {path}: {error}") from None
     return Table([name for name in names if name], delimiter, rows)
@@ -100,13 +95,13 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     raise csv.Error(f"line {line} opens a quotation mark that is never closed.")
 
 
-def _find_header(
-    text: str, delimiters: str, required: Sequence[str], one_of: Sequence[str]
-) -> tuple[str, int, list[str]]:
+def _find_header(text: str, required: Sequence[str], one_of: Sequence[str]) -> tuple[str, int, list[str]]:
     wanted, keys = {name.casefold() for name in required}, set(map(letters, one_of))
-    found: list[tuple[str, int, list[str]]] = []
-    problem = None
-    for delimiter in delimiters:
+    lacking = f"the columns {', '.join(required)}. Add one."
+    if one_of:
+        lacking = f"a key column ({', '.join(one_of)}) and another. Add one, or name the key column with key= or --key."
+    found, problem = [], csv.Error(f"none of its first {_HEADER_WITHIN} rows is a header with {lacking}")
+    for delimiter in declared[1] if (declared := _DECLARED.match(text)) else _DELIMITERS:
         try:
             for line, cells in islice(_records(text, delimiter), _HEADER_WITHIN):
                 keyed = not keys or (sum(map(bool, cells)) > 1 and not keys.isdisjoint(map(letters, cells)))
@@ -116,22 +111,5 @@ def _find_header(
         except csv.Error as error:
             problem = error
     if not found:
-        lacking = (
-            f"a key column ({', '.join(one_of)}) and another. Add one, or name the key column with key= or --key."
-            if one_of
-            else f"the columns {', '.join(required)}. Add one."
-        )
-        raise problem or csv.Error(f"none of its first {_HEADER_WITHIN} rows is a header with {lacking}")
+        raise problem
     return min(found, key=lambda header: (header[1], -len(header[2])))
-
-
-def _row(line: int, cells: list[str], names: list[str], delimiter: str) -> Row:
-    # Columns without a name before the last named one hold row numbers or notes. After it, they mean a split cell.
-    width = max(position for position, name in enumerate(names, 1) if name)
-    if any(cells[width:]):
-        raise csv.Error(
-            f"line {line} has more cells than the header names. "
-            f"Name the column, or put quotation marks around a cell that holds {delimiter!r}."
-        )
-    padded = cells + [""] * (len(names) - len(cells))
-    return Row(line, {name: cell for name, cell in zip(names, padded, strict=False) if name})

@@ -25,7 +25,7 @@ def metadata(collection):
 def test_rows_update_items_by_id_and_create_none(vectors, table, count):
     fill(vectors, count)
     assert vectors.apply_table(table("id,price\n00000,1.5\n")).updated == 1
-    report = vectors.apply_table(table("ID,Price,N\n00000,1.5,\n00001,2.5,7\n1,3,\n"))
+    report = vectors.apply_table(table("ID,Price,N\n00000,1.5,0\n00001,2.5,7\n1,3,\n"))
     assert (report.updated, report.unchanged, [row.line for row in report.unmatched]) == (1, 1, [4])
     assert [item.metadata for item in vectors.get(["00000", "00001"])] == [
         {"n": 0, "price": 1.5},

@@ -4,9 +4,15 @@ from pathlib import Path
 import pytest
 
 from lookalike import MetadataTable
-from lookalike.metadata_table import PICTURE_FIELDS, metadata_for_files
+from lookalike.metadata_table import FILE_KEYS, PICTURE_FIELDS, KeyedRows
 from lookalike_server import api
 from tests.support.making import refused
+
+
+def metadata_for_files(table, ids, roots):
+    rows = KeyedRows(table, FILE_KEYS)
+    matches = rows.files(ids, roots)
+    return rows.changes(matches, {}, {}), rows.unmatched(matches)
 
 
 @pytest.fixture
@@ -57,6 +63,9 @@ def column(tmp_path):
         (["01/02/2024", "2/13/2024 2:05 PM"], ["2024-01-02", "2024-02-13T14:05:00"]),
         (["01.02.2024", "2024/2/1", "1 Feb 2024", "February 1, 2024"], ["2024-02-01"] * 4),
         (["01/02/2024", "summer 1987"], ["01/02/2024", "summer 1987"]),
+        (["Tuesday, February 13, 2024", "2024:02:13 14:05:00"], ["2024-02-13", "2024-02-13T14:05:00"]),
+        (["2024-02-13 09:00-12:00"], ["2024-02-13 09:00-12:00"]),
+        (["red", "#N/A", "n/a"], ["red", None, "n/a"]),
     ],
 )
 def test_cells_become_values(column, cells, values):
@@ -82,6 +91,10 @@ def test_one_code_keeps_its_column_text(column, code):
         (["03/03/2024", "01/02/2024"], "2024-02-01 or 2024-01-02"),
         (["13/02/2024", "02/13/2024"], "day first"),
         (["2024-02-01", "13/02/24"], "century"),
+        (["2024-02-13 10:00 UTC", "2024-02-13 10:00 IST"], "zone's name"),
+        (["2024-02-13T10:00+01:00", "2024-02-13 10:00"], "only one of them has a zone"),
+        (["2024-02-13T10:00+01:00", "soon"], "among dates"),
+        (["red", "#REF!"], "spreadsheet's error"),
     ],
 )
 def test_a_guess_is_refused_with_its_line_and_fix(column, cells, fix):
@@ -89,6 +102,23 @@ def test_a_guess_is_refused_with_its_line_and_fix(column, cells, fix):
         column(cells)
     assert f"line 3 has {cells[1]!r}" in str(caught.value)
     assert column(cells, text=["V"]) == cells
+
+
+def test_times_with_zones_sort_in_order_of_time(column):
+    cells = [
+        "2024-03-01T04:30:00+05:30",
+        "Fri, 01 Mar 2024 00:15:00 +0100",
+        "2024-02-29 23:20:00 UTC",
+        "2024-02-29T23:20:00.25Z",
+        "2/29/2024 6:30 PM GMT-5",
+        "2024-02-29 15:45:00-08",
+    ]
+    values = column(cells)
+    assert values == sorted(values)
+    assert [value[11:] for value in values] == [
+        f"23:{rest}Z" for rest in ("00:00.00", "15:00.00", "20:00.00", "20:00.25", "30:00.00", "45:00.00")
+    ]
+    assert column(cells[:1]) == ["2024-02-29T23:00:00Z"]
 
 
 def test_the_decimal_mark_is_given_or_shown_by_the_table(column, read):

@@ -20,16 +20,15 @@ def add_table_flags(parser: argparse.ArgumentParser) -> None:
         "--text-columns", metavar="COLUMN", nargs="+", action="extend", default=[], help="columns that stay text"
     )
     group.add_argument("--decimal", metavar="MARK", choices=[".", ","], help="the decimal mark, '.' or ','")
+    group.add_argument("--empty", choices=["clear", "keep"], help="what an empty cell does to a stored value")
 
 
 def table_from(arguments: argparse.Namespace) -> MetadataTable | None:
-    if arguments.metadata is None:
-        if arguments.key or arguments.encoding or arguments.text_columns or arguments.decimal:
-            raise invalid("--key, --encoding, --text-columns and --decimal describe a table. Name it with --metadata.")
-        return None
-    return MetadataTable(
-        arguments.metadata, arguments.key, arguments.encoding or "utf-8", arguments.text_columns, arguments.decimal
-    )
+    flags = {"key": "key", "encoding": "encoding", "text": "text_columns", "decimal": "decimal", "empty": "empty"}
+    given = {option: value for option, flag in flags.items() if (value := getattr(arguments, flag))}
+    if arguments.metadata is None and given:
+        raise invalid(f"--{flags[next(iter(given))].replace('_', '-')} describes a table. Name it with --metadata.")
+    return None if arguments.metadata is None else MetadataTable(arguments.metadata, **given)
 
 
 def note_unmatched(rows: Sequence[UnmatchedRow], limit: int | None = _ROWS_SHOWN) -> None:

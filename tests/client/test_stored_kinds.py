@@ -1,0 +1,182 @@
+"""A table over stored fields, through each way of applying one."""
+
+import csv
+
+import pytest
+
+from lookalike import Item, MetadataTable
+from lookalike_server.cli.main import run
+from tests.support.making import fill, png, refused
+
+
+class Shop:
+    """Three pictures, a.png to c.png, and a nightly table."""
+
+    def __init__(self, photos, folder, way):
+        self.photos, self.folder, self.way = photos, folder, way
+        for seed, name in enumerate("abc"):
+            (folder / f"{name}.png").write_bytes(png(seed))
+        photos.add_folder(folder)
+
+    def store(self, **metadata):
+        items = [Item(str(self.folder / f"{name}.png"), metadata=fields) for name, fields in metadata.items()]
+        self.photos.add(items).raise_for_failures()
+
+    def write(self, *rows):
+        with (self.folder / "night.csv").open("w", newline="") as file:
+            csv.writer(file).writerows(rows)
+        return self.folder / "night.csv"
+
+    def apply(self, *rows, **options):
+        table = MetadataTable(self.write(*rows), **options)
+        if self.way == "apply_table":
+            return self.photos.apply_table(table)
+        before = self.metadata()
+        foreseen = self.photos.add_folder(self.folder, metadata=table, dry_run=True)
+        assert self.metadata() == before
+        assert self.photos.add_folder(self.folder, metadata=table) == foreseen
+        return foreseen
+
+    def metadata(self):
+        return [item.metadata for item in self.photos.items()]
+
+
+@pytest.fixture(params=["apply_table"])
+def shop(request, photos, tmp_path):
+    return Shop(photos, tmp_path, request.param)
+
+
+@pytest.mark.parametrize(
+    ("stored", "cell", "value"),
+    [
+        ("B4", "808", "808"),
+        ("17", "18.50", "18.50"),
+        ("maybe", "TRUE", "TRUE"),
+        ("A-1", "1.2.2024", "1.2.2024"),
+        ("NA", "NA", "NA"),
+        (True, "0", False),
+        (False, "Yes", True),
+        (3, "4.0", 4),
+        (3, "4.5", 4.5),
+        (2.5, "3", 3.0),
+        ("2023-12-24", "13.02.2024", "2024-02-13"),
+        ("2023-12-24", "2/13/2024 0:00", "2024-02-13"),
+        ("24.12.2023", "13.02.2024", "13.02.2024"),
+        ("2023-12-24 10:00:00", "2024-02-13 11:00:00", "2024-02-13 11:00:00"),
+        ("2023-12-24T10:00:00+01:00", "2023-12-24T10:00:00+01:00", "2023-12-24T09:00:00Z"),
+        ("2023-12-24T10:00:00+00:00", "2024-02-13T10:00:00+01:00", "2024-02-13T09:00:00+00:00"),
+        (["sea", "sky"], "7", ["7"]),
+        ([1, 2], "7", [7]),
+    ],
+)
+def test_a_field_keeps_its_kind_and_spelling_whichever_item_has_it(shop, stored, cell, value):
+    shop.store(a={"itemNo": stored})
+    for name in "ba":
+        shop.apply(["file", "ITEMNO"], [name, cell])
+    assert repr(shop.metadata()) == repr([{"itemNo": value}, {"itemNo": value}, {}])
+
+
+@pytest.mark.parametrize(
+    ("stored", "cell", "cause"),
+    [
+        (5, "A17", "holds numbers"),
+        (5, "007", "holds numbers"),
+        (5, "TRUE", "holds numbers"),
+        (5, "2024-02-13", "holds numbers"),
+        (1200, "1.200", "--decimal"),
+        (True, "2", "TRUE and FALSE"),
+        ("2023-12-24", "45284", "count of days"),
+        ("2023-12-24T10:00:00", "45284.42", "count of days"),
+        ("24 Dec 2023", "45284", "count of days"),
+        ("24/12/23", "45284", "is stored"),
+        ("2023-12", "45261", "is stored"),
+        ("2023-12-24", "soon", "among dates"),
+        ("24.12.2023", "2023-12-24", "same way"),
+        ("2023-12-24T10:00:00Z", "2023-12-24 10:00", "zone"),
+        ("2023-12-24T10:00:00", "2023-12-24T10:00:00Z", "zone"),
+        ("0042", "42", "leading zeros"),
+        ("4006381333931", "4.00638E+12", "long code"),
+        (["sea"], "sea, sky", "holds lists"),
+    ],
+)
+def test_a_cell_of_another_kind_is_refused_unless_text_is_asked_for(shop, stored, cell, cause):
+    shop.store(a={"v": stored})
+    rows = ["file", "new", "v"], ["a", "x", cell]
+    with refused("INVALID_ARGUMENT", f"line 2 .* 'v'.*{cause}"):
+        shop.apply(*rows)
+    assert shop.metadata() == [{"v": stored}, {}, {}]
+    shop.apply(*rows, text=["v"])
+    assert shop.metadata()[0] == {"new": "x", "v": cell}
+
+
+def test_a_date_among_other_text_is_not_replaced_by_a_count_of_days(shop):
+    shop.store(a={"made": "1987-06-05"}, b={"made": "summer 1987"})
+    with refused("INVALID_ARGUMENT", "line 2 .*'1987-06-05' is stored"):
+        shop.apply(["file", "made"], ["a", "31933"], ["b", "summer 1987"])
+    assert shop.apply(["file", "made"], ["a", "1987-06-05"], ["b", "spring 1988"]).updated == 1
+
+
+def test_a_field_of_two_kinds_is_refused_with_an_item_of_each(shop):
+    shop.store(a={"code": "A17"}, b={"code": 123})
+    rows = ["file", "code"], ["a", "122"], ["b", "123"]
+    with refused("INVALID_ARGUMENT", r"text on .*a\.png.* a number on .*b\.png"):
+        shop.apply(*rows)
+    shop.apply(*rows, text="code")
+    assert shop.apply(*rows).updated == 0
+    assert shop.metadata() == [{"code": "122"}, {"code": "123"}, {}]
+
+
+@pytest.mark.parametrize(("old", "cell"), [(0, ""), (9.5, "#N/A"), (False, "-"), ("red", "#N/A"), (["x"], "")])
+def test_an_empty_cell_over_a_stored_value_needs_a_decision(shop, old, cell):
+    shop.store(a={"n": 1}, b={"n": 2, "sale": old}, c={"sale": old})
+    before, rows = shop.metadata(), (["file", "n", "Sale"], ["a", "5", cell], ["b", "2", cell])
+    with refused("INVALID_ARGUMENT", """line 3 .*'Sale'.*empty="clear".*empty="keep".*--empty"""):
+        shop.apply(*rows)
+    assert shop.metadata() == before
+    assert shop.apply(*rows, empty="keep").updated == 1
+    assert shop.metadata() == [{"n": 5}, *before[1:]]
+    assert shop.apply(*rows, empty="clear").updated == 1
+    assert shop.metadata() == [{"n": 5}, {"n": 2}, {"sale": old}]
+    assert shop.apply(*rows).updated == 0
+
+
+def test_another_row_may_fill_an_empty_cell(shop):
+    shop.store(a={"x": 1, "y": 1})
+    for empty in None, "clear":
+        shop.apply(["file", "x", "y"], ["a", "2", ""], ["a.png", "", "3"], empty=empty)
+        assert shop.metadata()[0] == {"x": 2, "y": 3}
+
+
+def test_an_item_that_fails_keeps_the_field_that_would_be_cleared(photos, tmp_path):
+    shop = Shop(photos, tmp_path, "apply_table")
+    shop.store(a={"sale": 1}, b={"sale": 2})
+    report = shop.apply(["file", "note", "sale"], ["a", "x" * 70_000, ""], ["b", "", ""], empty="clear")
+    assert (report.updated, len(report.failed), shop.metadata()) == (1, 1, [{"sale": 1}, {}, {}])
+
+
+def test_a_header_alone_and_an_unknown_choice_are_refused(shop):
+    with refused("INVALID_ARGUMENT", "header, but no rows"):
+        shop.apply(["file", "price"], ["", ""], ["file", "price"])
+    with refused("INVALID_ARGUMENT", '"clear" or "keep"'):
+        shop.apply(["file", "price"], ["a", "1"], empty="drop")
+
+
+def test_a_field_is_found_on_one_far_item_of_many(vectors, tmp_path):
+    fill(vectors, 1100, dimensions=2)
+    vectors.update(["01099"], set={"code": "A17"})
+    (tmp_path / "t.csv").write_text("n,Code\n3,123\n")
+    vectors.apply_table(tmp_path / "t.csv", match="n")
+    assert vectors.get(["00003"])[0].metadata == {"n": 3, "code": "123"}
+
+
+def test_the_command_line_takes_the_choice(shop, client, capsys):
+    shop.store(a={"sale": 5, "code": "A17"})
+    table = shop.write(["file", "sale", "code"], ["a", "", "123"])
+    command = ["items", shop.photos.name] if shop.way == "apply_table" else ["add", shop.photos.name, str(shop.folder)]
+    command += ["--server", client.address]
+    assert run([*command, "--empty", "clear"]) == 1
+    assert "--empty describes a table" in capsys.readouterr().err
+    assert run([*command, "--metadata", str(table)]) == 1
+    assert "--empty clear" in capsys.readouterr().err
+    assert run([*command, "--metadata", str(table), "--empty", "clear"]) == 0
+    assert shop.metadata()[0] == {"code": "123"}
