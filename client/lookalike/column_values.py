@@ -4,7 +4,9 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
 from functools import cached_property
 
 from lookalike.cell_dates import date_in
@@ -95,8 +97,6 @@ def _read(column: Column) -> Mapping[str, Scalar | Number]:
         words = _ANSWERS if kinds else _BOOLEANS
         column.refuse((cell for cell in cells if cell.casefold() not in words), "among TRUE and FALSE. Correct it")
         return {cell: words[cell.casefold()] for cell in cells}
-    if not kinds and _DATE_COLUMN.fullmatch(column.name) and all(map(_DAY_COUNT.fullmatch, cells)):
-        column.refuse(cells, f"which is a spreadsheet's count of days. {_USE_ISO}")
     return (not kinds and _dates(column)) or _numbers(column) or _texts(column.cells)
 
 
@@ -118,34 +118,37 @@ def _forced(readings: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
 
 
 def _over_text(column: Column) -> dict[str, str]:
-    """Text is stored as it is written, unless a spreadsheet has taken the stored text for a number or a date."""
+    """Text is stored as it is written, unless a spreadsheet has taken the stored text for another kind."""
     for cell, old in column.replaced:
-        if cell == old.lstrip("+0"):
-            column.refuse([cell], f"where {old!r} is stored. Restore its leading zeros or plus sign")
-        dated = date_in(old) is not None or _MONTH_OR_DIGITS.fullmatch(old)
-        if dated and (_DAY_COUNT.fullmatch(cell) or (date_in(cell) is not None and _shape(cell) != _shape(old))):
-            column.refuse([cell], f"where the date {old!r} is stored. Write it the same way")
-    return _texts(column.cells)
+        with suppress(InvalidOperation):
+            if (cell.upper() == old.upper() in ("TRUE", "FALSE")) or (cell[0] != "0" and Decimal(cell) == Decimal(old)):
+                column.refuse([cell], f"which is how a spreadsheet rewrites the stored text {old!r}. Restore it")
+    dates = {old for old in map(str, column.known) if date_in(old) is not None or _MONTH_OR_DIGITS.fullmatch(old)}
+    shapes = set(map(_shape, dates))
+    for cell in column.filled if dates == column.known else [cell for cell, old in column.replaced if old in dates]:
+        if _DAY_COUNT.fullmatch(cell) or (date_in(cell) is not None and _shape(cell) not in shapes):
+            column.refuse([cell], f"whose field holds dates such as {min(dates)!r}. Write it that way")
+    words = any(number_in(cell) is None and date_in(cell) is None for cell in column.filled)
+    return _texts(column.cells if words else column.filled)
 
 
 def _shape(date: str) -> str:
-    """What two dates in one spelling share, whatever their time of day."""
-    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]{3,}", "a", re.sub(r"[T ]\d\d?:.*", "", date)))
+    return re.sub(r"\d+", "0", re.sub(r"[A-Za-z]{2,}", "a", date))
 
 
 def _dates(column: Column) -> dict[str, str] | None:
     """None for a column of text, and for a field that holds dates in a spelling of its own."""
     found = {cell: readings for cell in column.filled if (readings := date_in(cell)) is not None}
     stored = {str(old): iso for old in column.known if (iso := (date_in(str(old)) or {}).get("day"))}
-    zoned = {cell for cell, readings in found.items() if any(iso[-1] == "Z" for iso in readings.values())}
+    zoned = any(iso[-1] == "Z" for readings in found.values() for iso in readings.values())
     own_spelling = any(old != iso and iso[-1] != "Z" for old, iso in stored.items())
-    as_stored = bool(stored) and len(stored) == len(column.known)
-    if as_stored:
-        column.refuse(filter(_DAY_COUNT.fullmatch, column.filled), f"a spreadsheet's count of days. {_USE_ISO}")
-    as_cells = len(found) == len(column.filled) and bool(stored or not column.known)
+    by_name = _DATE_COLUMN.fullmatch(column.name) and all(map(_DAY_COUNT.fullmatch, column.filled))
+    by_cells = len(found) == len(column.filled)
+    dated = stored and (by_cells or len(stored) == len(column.known)) if column.known else by_cells or by_name
     # Left as text, times with zones would sort wrongly, so a few other cells among them are refused.
-    if (own_spelling or not (as_stored or as_cells)) and not (zoned and 2 * len(found) >= len(column.filled)):
+    if (own_spelling or not dated) and not (zoned and 2 * len(found) >= len(column.filled)):
         return None
+    column.refuse(filter(_DAY_COUNT.fullmatch, column.filled), f"which is a spreadsheet's count of days. {_USE_ISO}")
     column.refuse((cell for cell in column.filled if cell not in found), "among dates. Correct it")
     unreadable = (cell for cell, readings in found.items() if not readings)
     column.refuse(unreadable, "a date without its century, or with a zone's name. Write it as 2024-02-13T14:05+01:00")
@@ -161,15 +164,17 @@ def _dates(column: Column) -> dict[str, str] | None:
 
 def _comparable(column: Column, dates: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
     """The dates, spelt so that as text they sort in order of time, among themselves and with the stored ones."""
-    times = {text: iso for text, iso in {**stored, **dates}.items() if "T" in iso}
-    first = next(iter(times), "")
-    unlike = (cell for cell in dates if cell in times and (times[cell][-1] == "Z") != (times[first][-1] == "Z"))
-    column.refuse(unlike, f"beside {first!r}, and only one of them has a zone. Give all times a zone or none")
-    if stored and times.keys().isdisjoint(stored):
+    # An example of a time, by whether it has a zone.
+    held = {iso[-1] == "Z": old for old, iso in stored.items() if "T" in iso}
+    seen = dict(held) if len(held) == 1 else {}
+    for cell, iso in dates.items():
+        if "T" in iso and seen.setdefault(iso[-1] == "Z", cell) and len(seen) > 1:
+            column.refuse([cell], f"beside {seen[iso[-1] != 'Z']!r}, and only one has a zone. Give all a zone, or none")
+    if stored and not held:
         dates = {cell: iso.removesuffix("T00:00:00") for cell, iso in dates.items()}
     utc = "+00:00" if any(old.endswith("+00:00") for old in stored) else "Z"
     # Z sorts after a decimal point, so all the fractions of a second need one length.
-    width = max(map(len, times.values()), default=0) - 1
+    width = max(map(len, dates.values())) - 1
     return {
         cell: f"{iso[:19]}.{iso[20:-1]}".ljust(width, "0").rstrip(".") + utc if iso[-1] == "Z" else iso
         for cell, iso in dates.items()

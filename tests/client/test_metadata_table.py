@@ -92,7 +92,7 @@ def test_one_code_keeps_its_column_text(column, code):
         (["13/02/2024", "02/13/2024"], "day first"),
         (["2024-02-01", "13/02/24"], "century"),
         (["2024-02-13 10:00 UTC", "2024-02-13 10:00 IST"], "zone's name"),
-        (["2024-02-13T10:00+01:00", "2024-02-13 10:00"], "only one of them has a zone"),
+        (["2024-02-13T10:00+01:00", "2024-02-13 10:00"], "only one has a zone"),
         (["2024-02-13T10:00+01:00", "soon"], "among dates"),
         (["red", "#REF!"], "spreadsheet's error"),
     ],

@@ -54,6 +54,7 @@ def shop(request, photos, tmp_path):
         ("maybe", "TRUE", "TRUE"),
         ("A-1", "1.2.2024", "1.2.2024"),
         ("NA", "NA", "NA"),
+        ("42", "0042", "0042"),
         (True, "0", False),
         (False, "Yes", True),
         (3, "4.0", 4),
@@ -87,14 +88,18 @@ def test_a_field_keeps_its_kind_and_spelling_whichever_item_has_it(shop, stored,
         (True, "2", "TRUE and FALSE"),
         ("2023-12-24", "45284", "count of days"),
         ("2023-12-24T10:00:00", "45284.42", "count of days"),
-        ("24 Dec 2023", "45284", "count of days"),
-        ("24/12/23", "45284", "is stored"),
-        ("2023-12", "45261", "is stored"),
+        ("24 Dec 2023", "45284", "dates such as"),
+        ("24/12/23", "45284", "dates such as"),
+        ("2023-12", "45261", "dates such as"),
         ("2023-12-24", "soon", "among dates"),
-        ("24.12.2023", "2023-12-24", "same way"),
+        ("24.12.2023", "2023-12-24", "that way"),
+        ("2023-12-24 10:00:00", "2023-12-24T11:00:00", "that way"),
         ("2023-12-24T10:00:00Z", "2023-12-24 10:00", "zone"),
         ("2023-12-24T10:00:00", "2023-12-24T10:00:00Z", "zone"),
-        ("0042", "42", "leading zeros"),
+        ("0042", "42", "rewrites"),
+        ("1.10", "1.1", "rewrites"),
+        ("42", "42.0", "rewrites"),
+        ("true", "TRUE", "rewrites"),
         ("4006381333931", "4.00638E+12", "long code"),
         (["sea"], "sea, sky", "holds lists"),
     ],
@@ -111,7 +116,7 @@ def test_a_cell_of_another_kind_is_refused_unless_text_is_asked_for(shop, stored
 
 def test_a_date_among_other_text_is_not_replaced_by_a_count_of_days(shop):
     shop.store(a={"made": "1987-06-05"}, b={"made": "summer 1987"})
-    with refused("INVALID_ARGUMENT", "line 2 .*'1987-06-05' is stored"):
+    with refused("INVALID_ARGUMENT", "line 2 .*dates such as '1987-06-05'"):
         shop.apply(["file", "made"], ["a", "31933"], ["b", "summer 1987"])
     assert shop.apply(["file", "made"], ["a", "1987-06-05"], ["b", "spring 1988"]).updated == 1
 
@@ -138,6 +143,12 @@ def test_an_empty_cell_over_a_stored_value_needs_a_decision(shop, old, cell):
     assert shop.apply(*rows, empty="clear").updated == 1
     assert shop.metadata() == [{"n": 5}, {"n": 2}, {"sale": old}]
     assert shop.apply(*rows).updated == 0
+
+
+def test_a_placeholder_among_codes_is_empty_as_it_is_among_numbers(shop):
+    shop.store(a={"code": "A17"}, b={"code": "B2"})
+    shop.apply(["file", "code"], ["a", "123"], ["b", "n/a"], empty="clear")
+    assert shop.metadata() == [{"code": "123"}, {}, {}]
 
 
 def test_another_row_may_fill_an_empty_cell(shop):
