@@ -51,7 +51,7 @@ def ranges_of(test: Test) -> list[Range]:
     prefix = _prefix(test.field)
     match test:
         case Exists():
-            return [(prefix, prefix + b"\xff")]
+            return [(prefix + b"l", prefix + b"m") if test.as_list else (prefix, prefix + b"\xff")]
         case In():
             return [(term := prefix + _encoded(value), term + b"\0") for value in test.values]
         case Compare():
