@@ -225,4 +225,4 @@ def test_an_export_follows_pruned_items_through_any_changes(client, create, tmp_
     for page in photos.export(token):
         copy.write(page)
     copy.finish(page.count)
-    assert kept(client.collection(copy.name)) == kept(photos)
+    assert kept(client.collection(f"{photos.name} copy")) == kept(photos)
