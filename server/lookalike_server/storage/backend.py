@@ -24,7 +24,7 @@ from lookalike_server.api import (
     Transaction,
     View,
 )
-from lookalike_server.storage import index_file
+from lookalike_server.storage import compaction, index_file
 from lookalike_server.storage.background import background_worker
 from lookalike_server.storage.caches import Caches
 from lookalike_server.storage.catalogue import Catalogue, Header
@@ -47,11 +47,11 @@ class LmdbBackend(Backend):
     name = "lmdb"
 
     class Options(Backend.Options):
-        map_size: int = Field(
-            default=2**40,
+        map_size: int | None = Field(
+            default=None,
             ge=2**20,
             le=2**46,
-            description="The most bytes the store may grow to. It reserves only address space.",
+            description="The most bytes the store may grow to. By default 1 TiB more, as address space allows.",
         )
         index_threshold: int = Field(
             default=30_000, ge=1, description="From this many items on, a collection gets an approximate index."
@@ -76,9 +76,13 @@ class LmdbBackend(Backend):
         self._opened = Environment(self._folder, self.options.map_size)
         self._worker = background_worker()
         self._filter_memory = FilterMemory()
-        self._sweep()
-        with self._environment.read() as tables:
-            index_file.remove_others(self._folder, [header.number for header in Catalogue(tables).headers()])
+        try:
+            self._sweep()
+            with self._environment.read() as tables:
+                index_file.remove_others(self._folder, [header.number for header in Catalogue(tables).headers()])
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         with self._caches_lock:
@@ -90,6 +94,9 @@ class LmdbBackend(Backend):
             self._worker.shutdown(cancel_futures=True)
             del self._filter_memory
             environment.close()
+
+    def compact(self, url: str, *, forget_pruned: bool) -> tuple[int, int]:
+        return compaction.compact(_folder_of(url), forget_pruned=forget_pruned)
 
     def collections(self) -> list[CollectionInfo]:
         with self._environment.read() as tables:
@@ -201,8 +208,11 @@ class LmdbBackend(Backend):
                 with self._environment.write() as tables:
                     if not Catalogue(tables).sweep(limit):
                         return
-            except RefusalError:
-                # The store is full, and a smaller commit needs less room.
+            except RefusalError as refusal:
+                if refusal.reason != Reason.STORAGE_FULL:
+                    _log.warning("A dropped collection could not be freed. %s", refusal)
+                    return
+                # A smaller commit needs less room.
                 limit //= 8
         _log.warning("There is no room to free a dropped collection. The next drop or start will try again.")
 

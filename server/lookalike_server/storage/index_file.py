@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgpack
 import numpy as np
@@ -82,16 +82,9 @@ def save(path: Path, uid: str, index: InvertedLists, training: Training, check: 
 def load(path: Path, header: Header, check: Callable[[], None]) -> tuple[InvertedLists, Training]:
     """`header` must be no older than the file."""
     with path.open("rb") as file:
-        if file.read(_DIGEST_BYTES) != _digest(file, check):
-            raise UnusableIndexError("it is damaged")
-        file.seek(_DIGEST_BYTES)
-        facts = msgpack.unpackb(np.load(file).tobytes())
-        if facts["format"] != _FORMAT:
-            raise UnusableIndexError("it has another format")
+        facts = _checked_facts(file, header, check)
         origin, centroids, radii, sizes, misfits = (np.load(file) for _ in range(5))
         next_key, revision, complete_from = facts["contents"]
-        if facts["uid"] != header.uid or revision > header.revision or next_key > header.next_key:
-            raise UnusableIndexError("it is not of this store")
 
         def lists() -> Iterator[tuple[Indices, Codes]]:
             for _ in sizes:
@@ -102,6 +95,29 @@ def load(path: Path, header: Header, check: Callable[[], None]) -> tuple[Inverte
         index = InvertedLists(quantizer, facts["first_key"])
         index.restore(Contents(next_key, revision, complete_from, sizes, misfits), lists())
         return index, Training(**facts["training"])
+
+
+def training_of(path: Path, header: Header) -> Training | None:
+    """None if there is no index that `load` would take."""
+    try:
+        with path.open("rb") as file:
+            return Training(**_checked_facts(file, header, lambda: None)["training"])
+    except (UnusableIndexError, OSError):
+        return None
+
+
+def _checked_facts(file: BinaryIO, header: Header, check: Callable[[], None]) -> dict[str, Any]:
+    """Leaves the file at the array that follows them."""
+    if file.read(_DIGEST_BYTES) != _digest(file, check):
+        raise UnusableIndexError("it is damaged")
+    file.seek(_DIGEST_BYTES)
+    facts: dict[str, Any] = msgpack.unpackb(np.load(file).tobytes())
+    if facts["format"] != _FORMAT:
+        raise UnusableIndexError("it has another format")
+    next_key, revision, _ = facts["contents"]
+    if facts["uid"] != header.uid or revision > header.revision or next_key > header.next_key:
+        raise UnusableIndexError("it is not of this store")
+    return facts
 
 
 def _digest(file: BinaryIO, check: Callable[[], None]) -> bytes:

@@ -7,11 +7,13 @@ import numpy as np
 
 from lookalike_server.api import Floats, Indices
 from lookalike_server.storage.codec import FLOAT, number_key
+from lookalike_server.storage.failures import damaged
 from lookalike_server.storage.tables import Table
 
 # Eight pages, less LMDB's header. Part of the format, since it decides which block holds a key.
 _BLOCK_BYTES = 8 * 4096 - 16
 _BLOCKS_PER_BATCH = 64
+_SLOTS = bytes(range(256))
 
 
 class VectorBlocks:
@@ -22,6 +24,7 @@ class VectorBlocks:
         self.dimensions = dimensions
         self._row_bytes = dimensions * FLOAT.itemsize
         self._span = min(max(_BLOCK_BYTES // (self._row_bytes + 1), 1), 256)
+        self._all_slots = _SLOTS[: self._span]
 
     def read(self, keys: Indices) -> Floats:
         numbers, slots = np.divmod(np.asarray(keys, np.int64), self._span)
@@ -32,7 +35,9 @@ class VectorBlocks:
         full = self._span * (size + 1)
         places = slots.tolist()
         if sum(map(len, blocks)) != full * len(blocks):
-            places = [self._slots(block).index(slot) for block, slot in zip(blocks, places, strict=True)]
+            places = [self._slots(block).find(slot) for block, slot in zip(blocks, places, strict=True)]
+            if -1 in places:
+                raise damaged("an item's vector is missing")
         rows = [block[place * size : (place + 1) * size] for block, place in zip(blocks, places, strict=True)]
         return np.frombuffer(bytearray().join(rows), FLOAT).reshape(len(rows), self.dimensions)
 
@@ -79,7 +84,10 @@ class VectorBlocks:
         return block[len(block) // (self._row_bytes + 1) * self._row_bytes :].tobytes()
 
     def _unpack(self, number: int, block: memoryview) -> tuple[Indices, Floats]:
-        keys = np.frombuffer(self._slots(block), np.uint8) + np.int64(number * self._span)
+        slots = self._slots(block)
+        if slots != self._all_slots and slots != bytes(sorted(set(slots).intersection(self._all_slots))):
+            raise damaged("a block of vectors is garbled")
+        keys = np.frombuffer(slots, np.uint8) + np.int64(number * self._span)
         return keys, np.frombuffer(block, FLOAT, len(keys) * self.dimensions).reshape(len(keys), -1)
 
     def _store(self, number: int, keys: Indices, vectors: Floats) -> None:
