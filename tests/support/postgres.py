@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -23,6 +24,7 @@ class Postgres:
 
     def __init__(self, folder, settings):
         self.data, self._log = Path(folder, "data"), Path(folder, "log")
+        self.wrapper = []
         settings = {**settings, "listen_addresses": "", "unix_socket_directories": folder, "port": 5432}
         self._flags = [f"--{name}={value}" for name, value in settings.items()]
         self._folder, self._as_owner = folder, _owner_of(folder)
@@ -36,7 +38,8 @@ class Postgres:
         return f"postgresql://{user}@/{database}?{self._place}"
 
     def start(self):
-        self._server = self._spawn([PROGRAMS / "postgres", "-D", self.data, *self._flags])
+        self._server = self._spawn([PROGRAMS / "postgres", "-D", self.data, *self._flags], self.wrapper)
+        self.pid = self._server.pid
         deadline = time.monotonic() + _START_SECONDS
         while subprocess.run([PROGRAMS / "pg_isready", "--quiet", "--dbname", self.url]).returncode:
             if self._server.poll() is not None or time.monotonic() > deadline:
@@ -48,9 +51,43 @@ class Postgres:
         self._server.send_signal(signal.SIGQUIT)
         self._server.wait()
 
-    def _spawn(self, command):
+    def base_backup(self):
+        """Copies the running database, and gives the copy's folder."""
+        copy = Path(self._folder, "copy")
+        command = [PROGRAMS / "pg_basebackup", "-d", self.url, "-D", copy, "--checkpoint=fast", "--no-sync"]
+        assert self._spawn(command).wait() == 0, self._log.read_text()
+        return copy
+
+    def replace_with(self, copy, *, as_standby):
+        """Crashes, and serves the copy at the same address: as a standby that is then promoted, or as it is."""
+        self.crash()
+        shutil.rmtree(self.data)
+        copy.rename(self.data)
+        if as_standby:
+            (self.data / "standby.signal").touch()
+        self.start()
+        if as_standby:
+            psql(self.url, "SELECT pg_promote()")
+
+    def _spawn(self, command, wrapper=()):
         with self._log.open("a") as output:
-            return subprocess.Popen([*self._as_owner, *command], stdout=output, stderr=output, cwd=self._folder)
+            line = [*wrapper, *self._as_owner, *command]
+            return subprocess.Popen(line, stdout=output, stderr=output, cwd=self._folder)
+
+
+def psql(url, script):
+    """Gives what it printed, messages included."""
+    command = [PROGRAMS / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=on", url]
+    done = subprocess.run(command, input=script, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @contextmanager

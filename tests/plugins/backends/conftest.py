@@ -1,9 +1,11 @@
 import itertools
 import os
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 import pytest
 
+from lookalike_plugins.backends.postgres import PostgresBackend
 from tests.support.postgres import PROGRAMS, postgres_server
 
 _numbers = itertools.count()
@@ -26,7 +28,7 @@ def sql(postgres):
     def run(statement, url=postgres.url):
         with psycopg.connect(url, autocommit=True) as connection:
             cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
     return run
 
@@ -45,3 +47,16 @@ def url(postgres, sql):
     """A database without Lookalike's schema, which is quicker to have than a new one."""
     sql("DROP SCHEMA IF EXISTS lookalike CASCADE")
     return postgres.url
+
+
+@pytest.fixture
+def opened(url):
+    with ExitStack() as stack:
+
+        def open_one(url=url, **options):
+            backend = PostgresBackend(PostgresBackend.Options(**options))
+            backend.open(url)
+            stack.callback(backend.close)
+            return backend
+
+        yield open_one

@@ -4,13 +4,11 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from lookalike_plugins.backends.postgres import PostgresBackend
 from lookalike_server.api import Reason, RefusalError, unit
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
 from lookalike_server.testing.backend import (
@@ -24,6 +22,7 @@ from lookalike_server.testing.backend import (
     refused,
     wait_until_ready,
 )
+from tests.support.postgres import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -36,19 +35,6 @@ SCALARS = [
 FIELDS = ["x", "x\0", "it's %s", "f" * 9000]
 
 
-@pytest.fixture
-def opened(url):
-    with ExitStack() as stack:
-
-        def open_one(url=url, **options):
-            backend = PostgresBackend(PostgresBackend.Options(**options))
-            backend.open(url)
-            stack.callback(backend.close)
-            return backend
-
-        yield open_one
-
-
 def numbered(count, dimensions, start=0):
     vectors = np.random.default_rng(start).standard_normal((count, dimensions), np.float32)
     return [record(str(n), vector, n=n) for n, vector in enumerate(vectors, start)]
@@ -58,14 +44,9 @@ def own_tables(sql):
     return sorted(name for (name,) in sql("SELECT tablename::text FROM pg_tables WHERE tablename ~ '_[0-9]+$'"))
 
 
-def eventually(holds):
-    deadline = time.monotonic() + 60
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def test_random_filters_mean_what_matches_says(opened):
+@pytest.mark.parametrize("most_subqueries", [32, 0])
+def test_random_filters_mean_what_matches_says(opened, monkeypatch, most_subqueries):
+    monkeypatch.setattr("lookalike_plugins.backends.postgres.wide_filters._MOST_SUBQUERIES", most_subqueries)
     chance, backend = random.Random(0), opened()
 
     def value():
@@ -76,7 +57,7 @@ def test_random_filters_mean_what_matches_says(opened):
         if kind < 4:
             side = chance.choice(["$gt", "$gte", "$lt", "$lte"])
             compare = Compare(field, side, chance.choice(SCALARS))
-            return [In(field, (value(), value())), Exists(field), compare, compare][kind]
+            return [In(field, (value(), value())), Exists(field, chance.random() < 0.5), compare, compare][kind]
         return Not(clause(depth - 1)) if kind == 4 else (And, Or)[kind - 5](tuple(clause(depth - 1) for _ in "abc"))
 
     records = [record(str(n), **{field: value() for field in chance.sample(FIELDS, 3)}) for n in range(200)]
@@ -87,6 +68,25 @@ def test_random_filters_mean_what_matches_says(opened):
         for where in [*(clause(2) for _ in range(500)), And(wide)]:
             expected = [each.item.id for each in records if where.matches(each.item.fields)]
             assert ids_of(view, view.matching(where)) == expected
+            assert view.count(where) == len(expected)
+
+
+def test_a_wide_filter_reads_each_term_once_and_follows_writes(opened):
+    backend, records = opened(index_threshold=1), numbered(3000, 4)
+    backend.create(NAME, SPEC)
+    put(backend, records)
+    wait_until_ready(backend)
+    where = Or(tuple(And((Compare("n", "$gte", n), Not(Compare("n", "$gt", n + 1)))) for n in range(0, 3000, 3)))
+    passing, probes = [each for each in records if each.item.metadata["n"] % 3 < 2], np.ones((1, 4), np.float32)
+    with backend.view(NAME) as view:
+        assert view.count(where) == len(view.matching(where)) == 2000
+        assert ids_of(view, view.scan(None, 50, where)) == sorted(each.item.id for each in passing)[:50]
+        assert ids_of(view, view.nearest(probes, 5, where)[0]) == literal_nearest(passing, probes[0], 5)
+        query = "SELECT pg_stat_get_xact_tuples_returned(oid) FROM pg_class WHERE relname ~ '^terms_'"
+        assert sum(read for (read,) in view._session.run(query)) < 10 * len(records)
+    put(backend, [record("new", probes[0], n=0)])
+    with backend.view(NAME) as view:
+        assert view.count(where) == 2001
 
 
 def test_two_bounds_hold_before_and_after_a_field_gets_a_list(opened):
@@ -246,3 +246,47 @@ def test_errors_never_hold_the_password(opened, tmp_path, caplog, password):
         opened(f"postgresql://me:{password}@/photos?host={tmp_path}")
     assert caught.value.reason in (Reason.UNAVAILABLE, Reason.INVALID_ARGUMENT)
     assert "hunter2" not in f"{caught.value} {caught.value.__cause__} {caplog.text}"
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_the_database_may_have_another_encoding(opened, postgres, sql, encoding):
+    sql(f"CREATE DATABASE {encoding} ENCODING {encoding} TEMPLATE template0")
+    url = postgres.url_of(encoding.lower())
+    backend, spec = opened(url, index_threshold=1), replace(SPEC, preset="café")
+    backend.create("写真", spec)
+    put(backend, [record("猫", [1, 2], 名="é😀")], "写真")
+    wait_until_ready(backend, "写真")
+    with opened(url).view("写真") as view:
+        assert view.info.spec == spec
+        assert ids_of(view, view.matching(In("名", ("é😀",)))) == ["猫"]
+    if encoding == "LATIN1":
+        with refused(Reason.INVALID_ARGUMENT):
+            backend.create(NAME, replace(SPEC, preset="写真"))
+
+
+@pytest.mark.parametrize("timeout", ["statement", "lock", "transaction", "idle_in_transaction_session", "idle_session"])
+def test_the_databases_timeouts_do_not_stop_a_build(opened, postgres, database, sql, monkeypatch, timeout):
+    import psycopg
+
+    from lookalike_plugins.backends.postgres.index import Index
+
+    url, train = postgres.url_of(database), Index.train
+    writer = opened(url)
+    writer.create(NAME, SPEC)
+    put(writer, numbered(50, 4))
+
+    def slowly(index, memory):
+        index.session.script("SELECT pg_sleep(0.5), pg_advisory_xact_lock(1)")
+        time.sleep(0.5)
+        train(index, memory)
+
+    monkeypatch.setattr(Index, "train", slowly)
+    with psycopg.connect(url, autocommit=True) as rival:
+        rival.execute("SELECT pg_advisory_lock(1)")
+        sql(f"ALTER DATABASE {database} SET {timeout}_timeout = '300ms'")
+        builder = opened(url, index_threshold=1)
+        builder.refresh(writer.collections()[0])
+        eventually(lambda: sql("SELECT FROM pg_locks WHERE waitstart < now() - interval '0.5s'"))
+    wait_until_ready(builder)
+    with writer.view(NAME) as view:
+        assert view.header.index
