@@ -6,7 +6,6 @@ statement reads each term that any test asks for, once, and the tests are combin
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -80,7 +79,10 @@ class _Postings:
                 for clause in where.clauses:
                     self._mark(clause, mask)
             case And():
-                mask |= reduce(np.logical_and, map(self.mask, where.clauses), np.True_)
+                passing = np.ones_like(mask)
+                for clause in where.clauses:
+                    passing &= self.mask(clause)
+                mask |= passing
             case Not():
                 mask |= ~self.mask(where.clause)
             case _:
