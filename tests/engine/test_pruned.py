@@ -226,3 +226,15 @@ def test_an_export_follows_pruned_items_through_any_changes(client, create, tmp_
         copy.write(page)
     copy.finish(page.count)
     assert kept(client.collection(f"{photos.name} copy")) == kept(photos)
+
+
+@pytest.mark.parametrize("name", ["{}/cover.png", "renamed {}/front.png"])
+def test_many_identical_files_each_get_metadata_back(photos, root, tmp_path, name):
+    described(photos, root, {f"{n}/cover.png": 1 for n in range(100)})
+    shutil.rmtree(root)
+    prune(photos, root)
+    write(tmp_path / "new", {name.format(n): 1 for n in range(100)})
+    photos.add_folder(tmp_path / "new")
+    found = state(photos, tmp_path / "new")
+    assert set(found.values()) == {f"{n}/cover.png" for n in range(100)}
+    assert "renamed" in name or all(path == was for path, was in found.items())

@@ -4,6 +4,7 @@ A file that is out of sight cannot be told from one that is gone, so only deleti
 """
 
 import os
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from lookalike_server.settings import Limits
 # A file that is replaced again and again, as a webcam's is, must not grow without end.
 _MOST_PER_ID = 32
 _MOST_TWINS = 64
+_NEIGHBOURS = 4
 _SCANNED_AT_ONCE = 1024
 
 
@@ -40,6 +42,17 @@ class PrunedItems:
     def read(self, items: Sequence[Item]) -> None:
         """Reads, in one go, what is kept under the items' ids and digests. The other methods rely on it."""
         self._read({item.id for item in items}, {item.digest for item in items})
+
+    def read_closest(self, items: Sequence[Item]) -> None:
+        """As `read`, for `arrive`. Of thousands of identical files it takes those whose paths end most alike."""
+        digests = {item.digest for item in items}
+        endings = sorted(each[::-1] for each in self._transaction.find_pruned(list(digests))) if self.has_stored else []
+        if len(endings) <= _NEIGHBOURS * len(items):
+            self._read_digests |= digests
+        else:
+            places = (bisect(endings, item.id[::-1]) for item in items)
+            endings = [each for place in places for each in endings[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]]
+        self._read({item.id for item in items} | {each[::-1] for each in endings}, set())
 
     def prune(self, item: Item) -> None:
         self._keep(item, heir="")
@@ -126,6 +139,9 @@ class PrunedItems:
         if old is not None and not is_file(new.version):
             return None
         candidates = [each for each in kept.values() if not each.heir or is_untouched(each.item.version, new.version)]
+        if not candidates and self.has_stored and new.digest not in self._read_digests:
+            self._read(set(), {new.digest})
+            return self._returning(new, old)
         if not candidates and old is None and is_file(new.version):
             # Bytes that another item has too, such as a placeholder's, say nothing of where they came from.
             replaced = [each for each in kept.values() if each.heir == each.item.id]

@@ -57,7 +57,7 @@ class _Writes:
         ]
         self._pruned = PrunedItems(transaction, limits) if pictures else None
         if self._pruned:
-            self._pruned.read([*pictures, *self._items.values()])
+            self._pruned.read_closest([*pictures, *self._items.values()])
 
     def apply(self, new: Prepared) -> Outcome:
         if isinstance(new.content, RefusalError):

@@ -6,6 +6,7 @@ from itertools import islice
 
 from lookalike_server.api import CollectionInfo, CollectionSpec, ModelStamp, Reason, RefusalError
 from lookalike_server.storage.codec import number_key, pack, text_key, unpack
+from lookalike_server.storage.failures import damaged
 from lookalike_server.storage.tables import Tables
 
 _LAST_NUMBER = b"last_collection_number"
@@ -48,9 +49,12 @@ class Header:
 
 def _unpack_header(packed: memoryview) -> Header:
     fields = unpack(packed)
-    fields["spec"] = CollectionSpec(**fields["spec"])
-    fields["models"] = {name: ModelStamp(**stamp) for name, stamp in fields["models"].items()}
-    return Header(**fields)
+    try:
+        fields["spec"] = CollectionSpec(**fields["spec"])
+        fields["models"] = {name: ModelStamp(**stamp) for name, stamp in fields["models"].items()}
+        return Header(**fields)
+    except (KeyError, TypeError) as error:
+        raise damaged("a collection's record has the wrong fields") from error
 
 
 class Catalogue:

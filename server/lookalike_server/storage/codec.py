@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from lookalike_server.api import Arrays, Item, Metadata, PictureInfo, Pruned, RegionBatch, Regions
+from lookalike_server.storage.failures import damaged
 
 FLOAT = np.dtype("<f4")
 # LMDB's keys stop at 511 bytes.
@@ -46,28 +47,37 @@ def pack(value: object) -> bytes:
 
 
 def unpack(packed: memoryview) -> Any:
-    return msgpack.unpackb(packed)
+    try:
+        return msgpack.unpackb(packed)
+    except ValueError as error:
+        raise damaged("a record cannot be decoded") from error
 
 
 def unpack_item(packed: memoryview) -> Item:
-    return _item(msgpack.unpackb(packed))
+    return _item(unpack(packed))
 
 
 def unpack_pruned(packed: memoryview) -> list[Pruned]:
-    return [Pruned(_item(each["item"]), each["heir"]) for each in msgpack.unpackb(packed)]
+    return [Pruned(_item(each["item"]), each["heir"]) for each in unpack(packed)]
 
 
 def _item(fields: dict[str, Any]) -> Item:
-    if fields["picture"] is not None:
-        fields["picture"] = PictureInfo(**fields["picture"])
-    return Item(**fields)
+    try:
+        if fields["picture"] is not None:
+            fields["picture"] = PictureInfo(**fields["picture"])
+        return Item(**fields)
+    except (KeyError, TypeError) as error:
+        raise damaged("an item's record has the wrong fields") from error
 
 
 def unpack_fields(packed: memoryview) -> Metadata:
     """`Item.fields`, without the cost of making an item."""
-    fields = msgpack.unpackb(packed)
-    metadata: Metadata = fields["metadata"]
-    return metadata if fields["picture"] is None else {**metadata, **PictureInfo(**fields["picture"]).fields}
+    fields = unpack(packed)
+    try:
+        metadata: Metadata = fields["metadata"]
+        return metadata if fields["picture"] is None else {**metadata, **PictureInfo(**fields["picture"]).fields}
+    except (KeyError, TypeError) as error:
+        raise damaged("an item's record has the wrong fields") from error
 
 
 def pack_arrays(arrays: Arrays) -> bytes:
@@ -76,7 +86,10 @@ def pack_arrays(arrays: Arrays) -> bytes:
 
 
 def unpack_arrays(packed: memoryview) -> Arrays:
-    return safetensors.numpy.load(bytes(packed))
+    try:
+        return safetensors.numpy.load(bytes(packed))
+    except safetensors.SafetensorError as error:
+        raise damaged("a fitted model cannot be decoded") from error
 
 
 def pack_regions(regions: Regions) -> bytes:

@@ -11,7 +11,7 @@ import safetensors.numpy
 from lookalike_server.api import Arrays, Floats, Item, PictureInfo, Pruned, RegionBatch, Regions
 
 FLOAT = np.dtype("<f4")
-_ORDERED_BYTES = 400
+ORDERED_BYTES = 400
 # A region's weight and box.
 _PLACEMENT = 5
 
@@ -19,7 +19,7 @@ _PLACEMENT = 5
 def place_of(text: str) -> bytes:
     """Stands for text of any length in a B-tree, and sorts by the text's start."""
     encoded = text.encode()
-    return encoded if len(encoded) <= _ORDERED_BYTES else encoded[:_ORDERED_BYTES] + hashlib.sha256(encoded).digest()
+    return encoded if len(encoded) <= ORDERED_BYTES else encoded[:ORDERED_BYTES] + hashlib.sha256(encoded).digest()
 
 
 def _as_map(value: object) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from lookalike_plugins.backends.postgres import wide_filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.codec import (
+    ORDERED_BYTES,
     place_of,
     unpack_item,
     unpack_pruned,
@@ -81,14 +82,17 @@ class PostgresReader(Reader):
         return {items[0].item.id: items for items in (unpack_pruned(entries) for (entries,) in rows)}
 
     def find_pruned(self, digests: Sequence[bytes]) -> set[str]:
-        query = "SELECT entries FROM pruned WHERE collection = %s AND digests && %b::bytea[]"
-        rows = self._session.run(query, self._number, list(digests)) if digests else []
-        return {unpack_pruned(entries)[0].item.id for (entries,) in rows}
+        return set(self._pruned_ids("digests && %b::bytea[]", list(digests))) if digests else set()
 
     def scan_pruned(self, after: str | None, limit: int) -> list[str]:
-        query = "SELECT entries FROM pruned WHERE collection = %s AND id > %b ORDER BY id LIMIT %s"
-        rows = self._session.run(query, self._number, place_of(after or ""), limit)
-        return [unpack_pruned(entries)[0].item.id for (entries,) in rows]
+        return self._pruned_ids("id > %b ORDER BY id LIMIT %s", place_of(after or ""), limit)
+
+    def _pruned_ids(self, condition: str, *values: object) -> list[str]:
+        """Only an id that is too long for its column is read from the entries."""
+        long = f"CASE WHEN length(id) > {ORDERED_BYTES} THEN entries END"
+        query = f"SELECT id, {long} FROM pruned WHERE collection = %s AND {condition}"
+        rows = self._session.run(query, self._number, *values)
+        return [unpack_pruned(entries)[0].item.id if entries else place.decode() for place, entries in rows]
 
     def _features(self, column: str, keys: Indices, *, keep: bool = True) -> list[bytes]:
         shelf, wanted = f"{self.header.uid} {column}", keys.tolist()
