@@ -1,5 +1,6 @@
 """Calls to a server: routing, errors, limits, deadlines and trying again."""
 
+import os
 import random
 import time
 from collections import deque
@@ -31,6 +32,7 @@ _SLOW = (
     "UpdateItems",
     "MoveItems",
     "DeleteItems",
+    "PruneItems",
     "ListDuplicates",
     "Import",
     "BeginImport",
@@ -49,7 +51,6 @@ class Connection:
         self.endpoints = endpoints
         self._timeout = timeout
         self._patience = patience
-        self._has_answered = False
         self._closed = False
         self._limits: Mapping[str, int] | None = None
 
@@ -79,7 +80,6 @@ class Connection:
             except grpc.RpcError as error:
                 failure = self.translate(error, response)
             else:
-                self._has_answered = True
                 return response.FromString(answer)
             if not repeatable and failure.reason != "OVERLOADED":
                 raise failure
@@ -117,9 +117,9 @@ class Connection:
             f"sides agree on TLS. ({cause})",
         )
 
-    def patience(self, error: LookalikeError) -> float:
-        """A server that has never answered is more likely a wrong address than a restart."""
-        return self._patience if (self._has_answered or error.reason == "OVERLOADED") and not self._closed else 0
+    @property
+    def patience(self) -> float:
+        return 0 if self._closed else self._patience
 
     async def close(self) -> None:
         self._closed = True
@@ -147,7 +147,7 @@ class Outage:
         self._failures += 1
         connection.endpoints.move_on(self._tried)
         if self._failures % len(connection.endpoints) == 0:
-            if time.monotonic() - self._since >= connection.patience(error):
+            if time.monotonic() - self._since >= connection.patience:
                 raise error from None
             # Uneven, so that clients that were turned away together do not come back together.
             await connection.transport.sleep(self._pause * random.uniform(0.5, 1.5))
@@ -162,7 +162,13 @@ class Pipe(Generic[R]):
         self._connection = connection
         self._response = response
         self._stream: Stream | None = None
+        self._opened_by = 0
         self._unanswered: deque[Message] = deque()
+
+    @property
+    def is_open(self) -> bool:
+        """A stream that a forked process has inherited is its parent's."""
+        return self._stream is not None and self._opened_by == os.getpid()
 
     def send(self, request: Message) -> None:
         self._open().send(request)
@@ -189,13 +195,14 @@ class Pipe(Generic[R]):
         return self._response.FromString(answer)
 
     def _open(self) -> Stream:
-        if self._stream is None:
+        if self._stream is None or not self.is_open:
             self._stream = self._connection.transport.stream(self._connection.method(self._response))
+            self._opened_by = os.getpid()
             for request in self._unanswered:
                 self._stream.send(request)
         return self._stream
 
     def close(self) -> None:
-        if self._stream is not None:
+        if self._stream is not None and self.is_open:
             self._stream.cancel()
-            self._stream = None
+        self._stream = None

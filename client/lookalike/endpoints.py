@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import grpc
-
 from lookalike.errors import invalid
+from lookalike.forks import inherited_grpc
 from lookalike.pictures import unreadable
-from lookalike.transports import Credentials, Transport
+from lookalike.relay import RelayTransport
+from lookalike.transports import Target, Transport
 
 Tls = bool | str | os.PathLike[str]
 
@@ -38,24 +38,36 @@ class Endpoints:
             raise invalid(f"An address is a host and port, such as '127.0.0.1:50051', not {address!r}.")
         if api_key and not (isinstance(api_key, str) and api_key.isascii() and api_key.isprintable()):
             raise invalid("An API key is a str of only printable ASCII characters. Look for a stray line break.")
-        headers, credentials = (("authorization", f"Bearer {api_key}"),) if api_key else (), _credentials(tls)
+        headers, trust = (("authorization", f"Bearer {api_key}"),) if api_key else (), _trust(tls)
         self.address = ",".join(address)
-        self._transports = [
-            transport(each, credentials, [*_OPTIONS, ("grpc.enable_http_proxy", int(not _is_local(each)))], headers)
+        self._kind = transport
+        self._targets = [
+            Target(each, trust, (*_OPTIONS, ("grpc.enable_http_proxy", int(not _is_local(each)))), headers)
             for each in address
         ]
-        self.transport = self._transports[0]
+        self._in_use = 0
+        self._by_process: dict[int, list[Transport]] = {}
 
     def __len__(self) -> int:
-        return len(self._transports)
+        return len(self._targets)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_by_process": {}}
+
+    @property
+    def transport(self) -> Transport:
+        if (process := os.getpid()) not in self._by_process:
+            transports = [self._kind(target) for target in self._targets]
+            self._by_process.setdefault(process, [*map(RelayTransport, transports)] if inherited_grpc() else transports)
+        return self._by_process[process][self._in_use]
 
     def move_on(self, failed: Transport) -> None:
         """Calls that fail together move on only once."""
         if self.transport is failed:
-            self.transport = self._transports[(self._transports.index(failed) + 1) % len(self)]
+            self._in_use = (self._by_process[os.getpid()].index(failed) + 1) % len(self)
 
     async def close(self) -> None:
-        for transport in self._transports:
+        for transport in self._by_process.get(os.getpid(), []):
             await transport.close()
 
 
@@ -76,12 +88,10 @@ def _is_local(address: str) -> bool:
     return ip.is_loopback or ip.is_unspecified
 
 
-def _credentials(tls: Tls) -> Credentials:
-    if not tls:
-        return None
-    if tls is True:
-        return grpc.ssl_channel_credentials()
+def _trust(tls: Tls) -> bool | bytes:
+    if not tls or tls is True:
+        return bool(tls)
     try:
-        return grpc.ssl_channel_credentials(Path(tls).read_bytes())
+        return Path(tls).read_bytes()
     except OSError as error:
         raise unreadable(tls, error) from None

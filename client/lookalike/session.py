@@ -27,6 +27,9 @@ class AsyncSession:
         self._pipe: Pipe[pb.SessionResponse] | None = None
         self._busy = self._closed = False
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_pipe": None, "_busy": False}
+
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
@@ -102,7 +105,7 @@ class AsyncSession:
         relevant = [item_id for item_id, right in judgements.items() if right]
         irrelevant = [item_id for item_id, right in judgements.items() if not right]
         request = pb.SessionRequest(judge=pb.Judgements(relevant=relevant, irrelevant=irrelevant))
-        if self._pipe is None:
+        if self._pipe is None or not self._pipe.is_open:
             self._pipe = Pipe(self._connection, pb.SessionResponse)
             self._request.relevant[:], self._request.irrelevant[:] = relevant, irrelevant
             request = pb.SessionRequest(start=self._request)

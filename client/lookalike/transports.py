@@ -6,28 +6,48 @@ without an event loop.
 
 import asyncio
 import queue
+import socket
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
+from lookalike.forks import owned
+
 T = TypeVar("T")
-Headers = tuple[tuple[str, str], ...]
-Credentials = grpc.ChannelCredentials | None
-Options = Sequence[tuple[str, Any]]
+Request = Message | bytes
 
 
-def _serialise(message: Message) -> bytes:
-    return message.SerializeToString()
+@dataclass(frozen=True)
+class Target:
+    """A server, in plain values that another process can be given. `tls` may be a PEM certificate to trust."""
+
+    address: str
+    tls: bool | bytes
+    options: tuple[tuple[str, int], ...]
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+
+    def channel(self, api: Any) -> Any:
+        """`api` is `grpc` or `grpc.aio`."""
+        if self.tls is False:
+            return owned(api.insecure_channel(self.address, self.options))
+        credentials = grpc.ssl_channel_credentials(None if self.tls is True else self.tls)
+        return owned(api.secure_channel(self.address, credentials, self.options))
+
+
+def serialise(request: Request) -> bytes:
+    return request if isinstance(request, bytes) else request.SerializeToString()
 
 
 class Stream(ABC):
     @abstractmethod
-    def send(self, request: Message) -> None:
+    def send(self, request: Request) -> None:
         """Never waits: the sender bounds how much is unanswered."""
 
     @abstractmethod
@@ -41,11 +61,11 @@ class Stream(ABC):
 class Transport(ABC):
     """Raises `grpc.RpcError`."""
 
-    @abstractmethod
-    def __init__(self, address: str, credentials: Credentials, options: Options, headers: Headers) -> None: ...
+    def __init__(self, target: Target) -> None:
+        self.target = target
 
     @abstractmethod
-    async def call(self, method: str, request: Message, timeout: float | None) -> bytes: ...
+    async def call(self, method: str, request: Request, timeout: float | None) -> bytes: ...
 
     @abstractmethod
     def stream(self, method: str) -> Stream: ...
@@ -58,15 +78,19 @@ class Transport(ABC):
         """Runs work that blocks, such as reading files."""
 
     @abstractmethod
+    async def wait_to_read(self, line: socket.socket, timeout: float | None) -> None:
+        """Raises `TimeoutError`."""
+
+    @abstractmethod
     async def close(self) -> None: ...
 
 
 class _BlockingStream(Stream):
-    def __init__(self, start: Callable[..., Any], headers: Headers) -> None:
-        self._requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self._call = start(iter(self._requests.get, None), metadata=headers)
+    def __init__(self, start: Callable[..., Any], target: Target) -> None:
+        self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self._call = owned(start(iter(self._requests.get, None), metadata=target.headers))
 
-    def send(self, request: Message) -> None:
+    def send(self, request: Request) -> None:
         self._requests.put(request)
 
     async def receive(self, timeout: float | None) -> bytes | None:
@@ -91,22 +115,25 @@ class _BlockingStream(Stream):
 
 
 class BlockingTransport(Transport):
-    def __init__(self, address: str, credentials: Credentials, options: Options, headers: Headers) -> None:
-        self._channel = (
-            grpc.secure_channel(address, credentials, options)
-            if credentials
-            else grpc.insecure_channel(address, options)
-        )
-        self._headers = headers
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._opening = threading.Lock()
+        self._opened: grpc.Channel | None = None
 
-    async def call(self, method: str, request: Message, timeout: float | None) -> bytes:
-        response: bytes = self._channel.unary_unary(method, _serialise)(
-            request, timeout=timeout, metadata=self._headers
+    @property
+    def _channel(self) -> grpc.Channel:
+        with self._opening:
+            self._opened = self._opened or self.target.channel(grpc)
+            return self._opened
+
+    async def call(self, method: str, request: Request, timeout: float | None) -> bytes:
+        response: bytes = self._channel.unary_unary(method, serialise)(
+            request, timeout=timeout, metadata=self.target.headers
         )
         return response
 
     def stream(self, method: str) -> Stream:
-        return _BlockingStream(self._channel.stream_stream(method, _serialise), self._headers)
+        return _BlockingStream(self._channel.stream_stream(method, serialise), self.target)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -114,20 +141,25 @@ class BlockingTransport(Transport):
     async def offload(self, work: Callable[[], T]) -> T:
         return work()
 
+    async def wait_to_read(self, line: socket.socket, timeout: float | None) -> None:
+        if not wait([line], timeout):
+            raise TimeoutError
+
     async def close(self) -> None:
-        self._channel.close()
+        if self._opened is not None:
+            self._opened.close()
 
 
 class _AsyncioStream(Stream):
-    def __init__(self, start: Callable[..., Any], headers: Headers) -> None:
-        self._requests: asyncio.Queue[Message | None] = asyncio.Queue()
-        self._call = start(self._drain(), metadata=headers)
+    def __init__(self, start: Callable[..., Any], target: Target) -> None:
+        self._requests: asyncio.Queue[Request | None] = asyncio.Queue()
+        self._call = owned(start(self._drain(), metadata=target.headers))
 
-    async def _drain(self) -> AsyncIterator[Message]:
+    async def _drain(self) -> AsyncIterator[Request]:
         while (request := await self._requests.get()) is not None:
             yield request
 
-    def send(self, request: Message) -> None:
+    def send(self, request: Request) -> None:
         self._requests.put_nowait(request)
 
     async def receive(self, timeout: float | None) -> bytes | None:
@@ -141,9 +173,8 @@ class _AsyncioStream(Stream):
 
 
 class AsyncioTransport(Transport):
-    def __init__(self, address: str, credentials: Credentials, options: Options, headers: Headers) -> None:
-        self._target = address, credentials, options
-        self._headers = headers
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
         self._opened: grpc.aio.Channel | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -152,28 +183,31 @@ class AsyncioTransport(Transport):
         # A channel belongs to the event loop it is made in, and a client may come before a loop or outlive it.
         if self._opened is None or self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()
-            address, credentials, options = self._target
-            self._opened = (
-                grpc.aio.secure_channel(address, credentials, options)
-                if credentials
-                else grpc.aio.insecure_channel(address, options)
-            )
+            self._opened = self.target.channel(grpc.aio)
         return self._opened
 
-    async def call(self, method: str, request: Message, timeout: float | None) -> bytes:
-        response: bytes = await self._channel.unary_unary(method, _serialise)(
-            request, timeout=timeout, metadata=self._headers
+    async def call(self, method: str, request: Request, timeout: float | None) -> bytes:
+        response: bytes = await self._channel.unary_unary(method, serialise)(
+            request, timeout=timeout, metadata=self.target.headers
         )
         return response
 
     def stream(self, method: str) -> Stream:
-        return _AsyncioStream(self._channel.stream_stream(method, _serialise), self._headers)
+        return _AsyncioStream(self._channel.stream_stream(method, serialise), self.target)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def offload(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
+
+    async def wait_to_read(self, line: socket.socket, timeout: float | None) -> None:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(line, readable.set)
+        try:
+            await asyncio.wait_for(readable.wait(), timeout)
+        finally:
+            loop.remove_reader(line)
 
     async def close(self) -> None:
         if self._opened is not None:

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import ssl
 import tempfile
 import threading
@@ -16,7 +17,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from lookalike import Client
+from lookalike import Client, FailedPreconditionError, forks
 from lookalike.errors import error_for
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
@@ -82,7 +83,13 @@ def client_for(address: str, settings: Settings, **options: Any) -> Client:
 @contextmanager
 def running(settings: Settings, plugins: Sequence[object] = (), *, private: bool) -> Iterator[Addresses]:
     """Serves at a socket that only this user can reach, or at the host and ports in `settings`."""
-    with ExitStack() as stack:
+    if forks.inherited_asyncio_grpc():
+        raise FailedPreconditionError(
+            "FORKED",
+            "No server can start in this process: its parent had used `embedded` or an `AsyncClient` before the fork. "
+            "Use the parent's client here, or start workers with multiprocessing's 'spawn' or 'forkserver'.",
+        )
+    with _closed_by_this_process() as stack:
         with _as_sdk_errors():
             public = None if private else _public_address(settings)
             socket = f"unix:{stack.enter_context(_socket_folder())}/grpc" if private or settings.tls_cert else None
@@ -105,6 +112,18 @@ def running(settings: Settings, plugins: Sequence[object] = (), *, private: bool
         yield addresses
 
 
+@contextmanager
+def _closed_by_this_process() -> Iterator[ExitStack]:
+    """A forked child that leaves the block, or exits, must leave its parent's server, socket and store alone."""
+    owner = os.getpid()
+    with forks.owned(ExitStack()) as stack:
+        try:
+            yield stack
+        finally:
+            if os.getpid() != owner:
+                forks.never_free(stack.pop_all())
+
+
 def _claim_if_empty(folder: Path) -> None:
     """A folder that was made for the data becomes private too. One with other files in it is left as it is."""
     with suppress(OSError):
@@ -119,10 +138,16 @@ def _announce(file: Path, addresses: Addresses) -> None:
         file.write_text(json.dumps(asdict(addresses)))
 
 
-def _socket_folder() -> tempfile.TemporaryDirectory[str]:
+@contextmanager
+def _socket_folder() -> Iterator[str]:
+    """No `TemporaryDirectory`, which a forked child would remove at its exit."""
     # A socket's path may have only about 100 bytes.
     short = len(os.fsencode(tempfile.gettempdir())) < 70
-    return tempfile.TemporaryDirectory(prefix="lookalike-", dir=None if short else "/tmp")
+    folder = tempfile.mkdtemp(prefix="lookalike-", dir=None if short else "/tmp")
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _public_address(settings: Settings) -> str:

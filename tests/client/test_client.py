@@ -2,13 +2,16 @@ import asyncio
 import hashlib
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from lookalike import AsyncClient, AsyncCollection, Client, Collection, Id, Item, NotFoundError, UnavailableError
+from lookalike.transports import BlockingTransport
 from tests.support.making import counts, encoded, fill, ids, picture, png, refused
 
 
@@ -83,7 +86,8 @@ def test_one_client_serves_many_threads(vectors):
 
 
 def test_no_server_and_a_closed_client_are_explained(tmp_path):
-    with Client(f"unix:{tmp_path}/none") as client, pytest.raises(UnavailableError, match="lookalike serve") as caught:
+    client = Client(f"unix:{tmp_path}/none", patience=0)
+    with client, pytest.raises(UnavailableError, match="lookalike serve") as caught:
         client.collections()
     assert pickle.loads(pickle.dumps(caught.value)).reason == "UNAVAILABLE"
     with refused("CLIENT_CLOSED"):
@@ -127,3 +131,15 @@ def test_a_generator_may_reuse_its_file_even_with_versions(photos, tmp_path):
 def test_an_async_client_outlives_an_event_loop(client, vectors):
     other = AsyncClient(client.address)
     assert asyncio.run(other.collection(vectors.name)).name == asyncio.run(other.collection(vectors.name)).name
+
+
+def test_a_new_client_waits_for_its_server_to_start(client, tmp_path, monkeypatch):
+    async def start_the_server(transport, seconds):
+        with suppress(FileExistsError):
+            (tmp_path / "socket").symlink_to(client.address.removeprefix("unix:"))
+        time.sleep(seconds)
+
+    monkeypatch.setattr(BlockingTransport, "sleep", start_the_server)
+    with Client(f"unix:{tmp_path}/socket", patience=60) as early:
+        assert early.create_collection("early", "vectors").count() == 0
+    client.delete_collection("early")

@@ -107,7 +107,7 @@ def test_tls_keys_metrics_and_logs_of_a_real_server(cli, tmp_path):
             fill(client.create_collection("c", "vectors"), 3)
         assert len(asyncio.run(AsyncClient(server.address, "sesame", tls=ca).collections())) == 1
         for tls in False, True:
-            with Client(server.address, "sesame", tls=tls) as client, pytest.raises(UnavailableError):
+            with Client(server.address, "sesame", tls=tls, patience=0) as client, pytest.raises(UnavailableError):
                 client.collections()
         with Client(server.address, "wrong-secret", tls=ca) as client, refused("UNAUTHENTICATED"):
             client.collections()

@@ -127,7 +127,7 @@ def _local_server(settings: Settings, stack: ExitStack) -> tuple[str, bool]:
                 raise
         with suppress(OSError, ValueError, UnavailableError):
             owner = Addresses(**json.loads((settings.data / ADDRESS_FILE).read_text()))
-            with client_for(owner.local, settings) as client:
+            with client_for(owner.local, settings, patience=0) as client:
                 client.collections()
             return owner.local, owner.grpc is None
         time.sleep(0.2)

@@ -3,13 +3,14 @@
 import json
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
 from PIL.Image import Image
 
-from lookalike_server.api import Extractor, Features, Floats, Reason, RefusalError, Regions
+from lookalike_server.api import Extractor, Features, Floats, Regions
+from lookalike_server.api.cancellation import wait_for
 from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.code_digest import stamped
 from lookalike_server.extraction.decoding import DECODING_VERSION
@@ -35,10 +36,7 @@ class SharedExtractor:
                 self._loading = Future()
                 threading.Thread(target=self._load, args=[self._loading], name="lookalike-load", daemon=True).start()
             loading = self._loading
-        while not wait([loading], timeout=0.1).done:
-            if self._stopping.is_set():
-                raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
-        loading.result()
+        wait_for(loading, self._stopping)
 
     def _load(self, loading: Future[None]) -> None:
         try:
