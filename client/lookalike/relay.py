@@ -128,7 +128,9 @@ class _Helper:
         try:
             with theirs:
                 # In a session of its own, so that Ctrl-C leaves it to serve a worker that is finishing.
-                process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, start_new_session=True)
+                process = subprocess.Popen(
+                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
+                )
             if not self._control.recv(1):
                 raise OSError(f"it exited with {process.wait()}")
         except OSError as error:
@@ -173,7 +175,7 @@ async def _serve(line: socket.socket) -> None:
         return pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(_LENGTH_BYTES))))
 
     async def answer() -> None:
-        with closing(writer), suppress(ConnectionError):
+        with suppress(OSError):
             try:
                 if stream is None:
                     writer.write(_frame(await _transport(target).call(method, *only_request)))
@@ -184,6 +186,9 @@ async def _serve(line: socket.socket) -> None:
                 writer.write(_frame(None))
             except grpc.RpcError as error:
                 writer.write(_frame(error))
+            finally:
+                # Closing would stop the reading, and leave a caller that is still sending stuck.
+                writer.write_eof()
 
     with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
         target, method, only_request = await read()
