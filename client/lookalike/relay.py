@@ -7,7 +7,6 @@ import asyncio
 import os
 import pickle
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -25,7 +24,8 @@ T = TypeVar("T")
 
 _LENGTH_BYTES = 8
 _START_SECONDS = 60
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from lookalike.relay import main; main()"
+# It first closes what it has inherited, such as a web server's listening socket.
+_PROGRAM = "import os, sys; os.closerange(3, 65536); sys.path[:] = sys.argv[1:]; import lookalike.relay as r; r.main()"
 
 
 def _frame(value: object) -> bytes:
@@ -109,37 +109,47 @@ class _Helper:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket | None = None
+        self._process = 0
 
     def new_line(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         ours.settimeout(None)
         with theirs, self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._start()
-            with suppress(ConnectionError):
-                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            if self._control is None or not _hand_over(theirs, self._control):
+                self._control = self._start()
+                _hand_over(theirs, self._control)
         return ours
 
-    def _start(self) -> None:
-        self._control, theirs = socket.socketpair()
-        self._control.settimeout(_START_SECONDS)
+    def _start(self) -> socket.socket:
+        if self._process:
+            with suppress(ChildProcessError):
+                os.waitpid(self._process, os.WNOHANG)
+        control, theirs = socket.socketpair()
+        control.settimeout(_START_SECONDS)
         command = [get_executable() or "", "-c", _PROGRAM, *map(str, sys.path)]
         try:
             with theirs:
-                # In a session of its own, so that Ctrl-C leaves it to serve a worker that is finishing.
-                process = subprocess.Popen(
-                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
-                )
-            if not self._control.recv(1):
-                raise OSError(f"it exited with {process.wait()}")
+                # `subprocess` may fork, as it does under gevent, and gRPC's handlers then crash the new process.
+                # With a process group of its own, the helper outlasts a Ctrl-C for a worker that is finishing.
+                as_input = os.POSIX_SPAWN_DUP2, theirs.fileno(), 0
+                self._process = os.posix_spawnp(command[0], command, os.environ, file_actions=[as_input], setpgroup=0)
+            if not control.recv(1):
+                raise OSError("it exited")
         except OSError as error:
             raise FailedPreconditionError(
                 "FORKED",
-                f"gRPC does not survive a fork, and the helper process that makes this one's calls did not start: "
+                "gRPC does not survive a fork, and the helper process that makes this one's calls did not start: "
                 f"{error}. Name Python with `multiprocessing.set_executable`, or make no call before forking.",
             ) from None
-        self._process = process
+        return control
+
+
+def _hand_over(line: socket.socket, control: socket.socket) -> bool:
+    try:
+        return socket.send_fds(control, [b"."], [line.fileno()]) > 0
+    except ConnectionError:
+        return False
 
 
 # By process id, since a further fork needs a helper and a lock of its own.

@@ -112,7 +112,7 @@ def losing_the_helper(address, name):
             (helper,) = psutil.Process().children()
             helper.kill()
             assert session.feedback(irrelevant=["00001"])
-        (helper,) = psutil.Process().children()
+        (helper,) = set(psutil.Process().children()) - {helper}
         os.write(telling, str(helper.pid).encode())
         os.kill(os.getpid(), signal.SIGKILL)
 
