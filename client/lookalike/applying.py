@@ -1,16 +1,15 @@
 """Brings a table's metadata to stored items, without touching their pictures."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
 from lookalike.connection import Connection
-from lookalike.file_matching import NoMatch
+from lookalike.file_matching import Matches, NoMatch, named_ids
 from lookalike.items import Item
-from lookalike.metadata_table import ITEM_KEYS, Changes, KeyedRows, Matches, Stored, TableSource, UnmatchedRow
+from lookalike.metadata_table import ITEM_KEYS, Changes, KeyedRows, Stored, TableSource, UnmatchedRow
 from lookalike.reports import AddReport, Failure
 from lookalike.values import Value, checked_text
 
@@ -41,7 +40,8 @@ async def apply_table(
     rows = await connection.transport.offload(partial(KeyedRows, table, keys))
     finding = _by_id(connection, collection, rows) if match is None else _by_field(collection, rows, match)
     matches, stored = await finding
-    changes = await table_changes(connection, collection, rows, matches, stored)
+    others = await other_holders(collection, rows.columns, stored)
+    changes = await connection.transport.offload(partial(rows.changes, matches, stored, others))
     items = (Item(item_id, metadata=new) for item_id in changes if (new := new_values(changes, item_id)))
     failed = (await collection.add(items)).failed
     await clear_fields(collection, changes, failed)
@@ -49,20 +49,18 @@ async def apply_table(
     return TableReport(changed - len(failed), len(changes) - changed, failed, rows.unmatched(matches))
 
 
-async def table_changes(
-    connection: Connection, collection: "AsyncCollection", rows: KeyedRows, matches: Matches, stored: Stored
-) -> Changes:
-    """What the table would alter. A field that none of its items has is looked for on a page of other items."""
-    others: dict[str, Mapping[str, Value]] = {}
+async def other_holders(collection: "AsyncCollection", columns: list[str], stored: Stored) -> Stored:
+    """For each column whose field none of the `stored` items has, a page of the items that do have it."""
+    others: dict[str, dict[str, Value]] = {}
     seen = {name.casefold() for metadata in stored.values() for name, value in metadata.items() if value != ""}
-    for column in (column for column in rows.columns if column.casefold() not in seen):
+    for column in (column for column in columns if column.casefold() not in seen):
         spellings = {column, column.lower(), column.upper(), column.title(), column.capitalize()}
         # Filters tell cases apart, so only a page of any items can show a spelling such as salePrice.
         for where in {"$or": [{name: {"$exists": True}} for name in spellings]}, *([] if others else [None]):
             async with aclosing(collection.items(where)) as items:
                 page = [item for _ in range(_PER_CALL) if (item := await anext(items, None))]
             others |= {item.id: item.metadata for item in page}
-    return await connection.transport.offload(partial(rows.changes, matches, stored, others))
+    return others
 
 
 def new_values(changes: Changes, item_id: str) -> dict[str, Value]:
@@ -92,7 +90,7 @@ async def _by_id(connection: Connection, collection: "AsyncCollection", rows: Ke
                 files.append(item.id)
     paths = await connection.transport.offload(partial(rows.files, files, ())) if files else {}
     matches = {key: [key] if key in stored else paths.get(key, NoMatch("no item has this id")) for key in rows.keys}
-    unread = [each for ids in matches.values() if not isinstance(ids, NoMatch) for each in ids if each not in stored]
+    unread = [item_id for item_id in named_ids(matches) if item_id not in stored]
     return matches, stored | {item.id: item.metadata for item in await collection.get(unread)}
 
 

@@ -13,6 +13,8 @@ _TIME = (
     r"(?:(?:T|,? (?!\d\d?:\d\d-\d\d?:))(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
     rf"(?:\s?(?P<half>[AP]M))?(?P<zone> ?(?:{_ZONE}))?)?"
 )
+# Every form has this, and most other text fails it far sooner.
+_DIGITS_APART = re.compile(r"\d\D+\d")
 # `a` is the day and `b` the month, unless the form is written in either order.
 _FORMS = [
     (re.compile(_WEEKDAY + form + _TIME, re.IGNORECASE), either)
@@ -33,7 +35,7 @@ def date_in(cell: str) -> dict[str, str] | None:
 
     A year without its century has no reading, nor has a zone's name: IST is in India, Ireland and Israel.
     """
-    for form, either in _FORMS:
+    for form, either in _FORMS if _DIGITS_APART.search(cell) else ():
         if found := form.fullmatch(cell):
             a, b = found["a"], found["b"]
             orders = {"day": (a, b), "month": (b, a) if either else (a, b)}

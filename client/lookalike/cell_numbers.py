@@ -10,7 +10,6 @@ _DRESSED = re.compile(
     rf"(?P<exponent>[eE][-+][0-9]{{1,2}})?(?: ?(?P<after>%|{_UNIT}))?"
 )
 _PLAIN = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")
-_LONGEST = 64
 
 
 def _notation(mark: str, other: str) -> re.Pattern[str]:
@@ -30,14 +29,12 @@ class Number(NamedTuple):
 
 
 def number_in(cell: str) -> Number | None:
-    if len(cell) > _LONGEST:
-        return None
     text = cell if cell.isascii() else cell.translate(_PLAIN)
     if text[0] == "(" and text[-1] == ")":
         text = f"-{text[1:-1]}"
     elif text[-1] == "-" and text[-2:-1].isdigit() and ("." in text or "," in text):
         text = f"-{text[:-1]}"
-    if not (found := _DRESSED.fullmatch(text)):
+    if len(text) > 64 or not (found := _DRESSED.fullmatch(text)):
         return None
     unit = found["before"] or found["after"] or ""
     sign = "-" if found["sign"] == "-" or found["late_sign"] else ""

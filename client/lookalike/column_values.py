@@ -65,7 +65,7 @@ def unguarded(cell: str) -> str:
 
 def column_values(columns: Sequence[Column], decimal: str | None, delimiter: str) -> dict[str, Mapping[str, Value]]:
     """For each column, the value of each cell that has one."""
-    read = [_texts(column.cells) if column.as_text else _read(column) for column in columns]
+    read = [_texts(column.cells) if column.as_text else _read(column) if column.filled else {} for column in columns]
     numbers = [{cell: each.readings for cell, each in cells.items() if isinstance(each, Number)} for cells in read]
     shown = [_forced(readings) for readings in numbers]
     result: dict[str, Mapping[str, Value]] = {}
@@ -82,8 +82,6 @@ def column_values(columns: Sequence[Column], decimal: str | None, delimiter: str
 
 def _read(column: Column) -> Mapping[str, Scalar | Number]:
     cells = column.filled
-    if not cells:
-        return {}
     column.refuse(filter(_FORMULA_ERROR.fullmatch, cells), "which is a spreadsheet's error. Correct it")
     rounded = (cell for cell in cells if _ROUNDED_CODE.fullmatch(cell) and cell not in column.known)
     column.refuse(rounded, "which is how a spreadsheet rounds a long code. Export it again as a whole number")
@@ -139,7 +137,7 @@ def _shape(date: str) -> str:
 def _dates(column: Column) -> dict[str, str] | None:
     """None for a column of text, and for a field that holds dates in a spelling of its own."""
     found = {cell: readings for cell in column.filled if (readings := date_in(cell)) is not None}
-    stored = {str(old): iso for old in column.known if (iso := (date_in(str(old)) or {}).get("day"))}
+    stored = {old: iso.get("day", "?") for old in map(str, column.known) if (iso := date_in(old)) is not None}
     zoned = any(iso[-1] == "Z" for readings in found.values() for iso in readings.values())
     own_spelling = any(old != iso and iso[-1] != "Z" for old, iso in stored.items())
     by_name = _DATE_COLUMN.fullmatch(column.name) and all(map(_DAY_COUNT.fullmatch, column.filled))

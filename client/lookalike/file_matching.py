@@ -6,7 +6,7 @@ import re
 import unicodedata
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -24,7 +24,8 @@ class NoMatch:
     reason: str
 
 
-Match = Sequence[str] | NoMatch
+Match = Sequence[str] | NoMatch  # the ids that a key names
+Matches = Mapping[str, Match]
 _NOT_FOUND = NoMatch("no picture has this path or name")
 
 
@@ -109,6 +110,10 @@ class Files:
             ):
                 found[key] = NoMatch(f"no picture has this path, and {item_id} may be another of the same name")
         return found
+
+
+def named_ids(matches: Matches) -> list[str]:
+    return [item_id for ids in matches.values() if not isinstance(ids, NoMatch) for item_id in ids]
 
 
 def _parts(path: str) -> Parts:

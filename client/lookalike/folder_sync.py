@@ -1,23 +1,24 @@
 """Brings a collection into step with folders. All is worked out before anything is written."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from lookalike.adding import Progress, add_items
+from lookalike.applying import clear_fields, new_values, other_holders
 from lookalike.connection import Connection
 from lookalike.errors import FailedPreconditionError
 from lookalike.file_ids import id_of, path_of
+from lookalike.file_matching import named_ids
 from lookalike.folders import Listing, list_pictures
 from lookalike.items import Item, StoredItem
-from lookalike.metadata_table import TableSource, metadata_for_files
+from lookalike.metadata_table import FILE_KEYS, Changes, KeyedRows, TableSource
 from lookalike.moves import Moves, find_moves, former_ids, has_left
 from lookalike.pruning import Loss, loss_below
 from lookalike.reports import AddReport
 from lookalike.v1 import items_pb2 as pb
-from lookalike.values import Value
 
 if TYPE_CHECKING:
     from lookalike.async_collection import AsyncCollection
@@ -35,7 +36,7 @@ class FolderSync:
     collection: "AsyncCollection"
     report: AddReport = field(default_factory=AddReport)
     _listing: Listing = field(default_factory=Listing)
-    _metadata: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
+    _changes: Changes = field(default_factory=dict)
     _stored: dict[str, StoredItem] = field(default_factory=dict)
     _pending: dict[str, None] = field(default_factory=dict)
     _moves: Moves = field(default_factory=Moves)
@@ -49,10 +50,7 @@ class FolderSync:
         listing = self._listing = await offload(partial(list_pictures, paths, missing_ok=missing_ok))
         report.skipped_kinds, report.failed = listing.skipped, listing.failed
         report.skipped, report.total = listing.skipped.total(), len(listing.versions) + len(listing.failed)
-        if table is not None:
-            self._metadata, report.unmatched = await offload(
-                partial(metadata_for_files, table, listing.versions, listing.roots)
-            )
+        rows = None if table is None else await offload(partial(KeyedRows, table, FILE_KEYS))
         self._stored = {item.id: item for item in await self.collection.get(listing.versions)}
         self._pending = {
             item_id: None
@@ -61,9 +59,23 @@ class FolderSync:
         }
         self._moves = await offload(partial(find_moves, listing, self._pending, await self._same_sized()))
         await self._find_edited_moves()
+        if rows:
+            await self._plan_table(rows)
         for folder in listing.roots if prune else ():
             below = [item async for item in self.collection.items(prefix=os.path.join(id_of(folder), ""))]  # noqa: PTH118
             self._losses.append(await offload(partial(loss_below, folder, below, listing, self._moves)))
+
+    async def _plan_table(self, rows: KeyedRows) -> None:
+        offload, sources = self.connection.transport.offload, self._moves.sources
+        matches = await offload(partial(rows.files, self._listing.versions, self._listing.roots))
+        self.report.unmatched = rows.unmatched(matches)
+        # A moved file has the values of the item that it was, and leaves none to a new file under its old name.
+        vacated = {item.id for item in sources.values()}
+        items = {each: item for each, item in self._stored.items() if each not in vacated} | sources
+        stored = {each: items[each].metadata for each in named_ids(matches) if each in items}
+        others = await other_holders(self.collection, rows.columns, stored)
+        # The server decides which metadata a new picture inherits, so such a file is sent with its whole row.
+        self._changes = await offload(partial(rows.changes, matches, stored, others, whole=self._to_send))
 
     async def _find_edited_moves(self) -> None:
         """A file that was edited, and moved with its folder, is known by its place in that folder."""
@@ -113,16 +125,12 @@ class FolderSync:
                 report.moved += 1
             elif item_id not in self._stored or item_id in vacated:
                 report.added += 1
-            elif item_id in self._to_send or self._has_news(item_id):
+            elif item_id in self._to_send or self._changes.get(item_id):
                 report.updated += 1
             else:
                 report.unchanged += 1
         report.pruned_ids = self._gone
         return report
-
-    def _has_news(self, item_id: str) -> bool:
-        stored = self._stored[item_id].metadata
-        return any(repr(stored.get(name)) != repr(value) for name, value in self._metadata.get(item_id, {}).items())
 
     def ask_about_losses(self, confirm: Confirm) -> None:
         for loss in filter(lambda loss: loss.is_large, self._losses):
@@ -139,13 +147,14 @@ class FolderSync:
         for moves in self._move_batches():
             request = pb.MoveItemsRequest(collection=name, moves=moves)
             await self.connection.call(request, pb.MoveItemsResponse, repeatable=False)
-        described = self._moves.sources.keys() & self._metadata.keys() - self._edited
-        arrivals = [Item(new, metadata=self._metadata[new]) for new in described]
+        described = self._moves.sources.keys() - self._edited
+        arrivals = [Item(new, metadata=values) for new in described if (values := new_values(self._changes, new))]
         failed = (await self.collection.add(arrivals)).failed if arrivals else []
         report.failed += failed
         report.moved = len(self._moves.sources) - len(self._edited) - len(failed)
         send = send or partial(add_items, lasting=True)
         await send(self.connection, name, self._items(), report, progress)
+        await clear_fields(self.collection, self._changes, report.failed)
         await self._prune()
         return report
 
@@ -170,13 +179,16 @@ class FolderSync:
         )
 
     def _items(self) -> Iterator[Item]:
-        """What is left to send. The rest is counted as unchanged."""
+        """What is left to send. The rest is counted here."""
         for item_id, version in self._listing.versions.items():
+            values = new_values(self._changes, item_id)
             if item_id in self._to_send:
-                yield Item(item_id, path_of(item_id), metadata=self._metadata.get(item_id), version=str(version))
+                yield Item(item_id, path_of(item_id), metadata=values, version=str(version))
             elif item_id in self._moves.sources:
                 continue
-            elif self._has_news(item_id):
-                yield Item(item_id, metadata=self._metadata[item_id])
+            elif values:
+                yield Item(item_id, metadata=values)
+            elif self._changes.get(item_id):
+                self.report.updated += 1  # its row only clears fields
             else:
                 self.report.unchanged += 1

@@ -2,14 +2,14 @@
 
 import csv
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from lookalike.column_values import Column, column_values, unguarded
 from lookalike.errors import invalid
-from lookalike.file_matching import Files, Match, NoMatch
+from lookalike.file_matching import Files, Matches, NoMatch, named_ids
 from lookalike.tables import letters, read_table
 from lookalike.values import Value
 
@@ -49,8 +49,6 @@ class UnmatchedRow:
 
 
 TableSource = MetadataTable | str | os.PathLike[str]
-# The ids that each key names.
-Matches = Mapping[str, Match]
 Stored = Mapping[str, Mapping[str, Value]]
 # For each id that a table names, the fields that it alters. None clears one.
 Changes = dict[str, dict[str, Value | None]]
@@ -65,10 +63,9 @@ class KeyedRows:
         table = self._table = source if isinstance(source, MetadataTable) else MetadataTable(source)
         if not isinstance(table.path, str | os.PathLike):
             raise invalid(f"A table is a CSV file's path or a MetadataTable, not a {type(table.path).__name__}.")
-        if table.decimal not in (None, ".", ","):
-            raise invalid(f"The decimal mark is '.' or ',', not {table.decimal!r}.")
-        if table.empty not in (None, "clear", "keep"):
-            raise invalid(f'`empty` is "clear" or "keep", not {table.empty!r}.')
+        for option, choices in ("decimal", (".", ",")), ("empty", ("clear", "keep")):
+            if (given := getattr(table, option)) not in (None, *choices):
+                raise invalid(f'`{option}` is "{choices[0]}" or "{choices[1]}", not {given!r}.')
         path = self._path = Path(os.path.expanduser(table.path))  # noqa: PTH111 - Path's raises on an unknown user
         keys = [table.key] if table.key else usual_keys
         header, self._delimiter, rows = read_table(path, (), table.encoding, one_of=keys)
@@ -93,19 +90,22 @@ class KeyedRows:
         found = ((line, key, matches.get(key, NoMatch("its key is empty"))) for line, key, _ in self._rows)
         return [UnmatchedRow(line, key, match.reason) for line, key, match in found if isinstance(match, NoMatch)]
 
-    def changes(self, matches: Matches, stored: Stored, others: Stored) -> Changes:
-        """Checks the whole table. `stored` is for the items that it names, and `others` for the fields they lack."""
-        ids = {key: () if isinstance(match, NoMatch) else match for key, match in matches.items()}
+    def changes(self, matches: Matches, stored: Stored, others: Stored, whole: Container[str] = ()) -> Changes:
+        """Checks the whole table. `stored` is for the items that it names, and `others` for the fields they lack.
+
+        The ids in `whole` get all their fields, altered or not.
+        """
         # Rows without a key hold totals and notes, which say nothing of a column's kind.
-        rows = [(line, ids[key], cells) for line, key, cells in self._rows if key]
-        changes: Changes = {item_id: {} for found in ids.values() for item_id in found}
+        rows = [(n, () if isinstance(ids := matches[key], NoMatch) else ids, row) for n, key, row in self._rows if key]
+        changes: Changes = {item_id: {} for item_id in named_ids(matches)}
         fields = {name: name for name in self.columns} | self._spelling(others) | self._spelling(stored)
         olds = {name: _held(stored, field) for name, field in fields.items()}
         try:
             columns = [self._column(name, rows, olds[name], _held(others, fields[name])) for name in self.columns]
             for name, values in column_values(columns, self._table.decimal, self._delimiter).items():
-                for item_id, new in self._assigned(name, rows, olds[name], values):
-                    changes[item_id][fields[name]] = new
+                for item_id, new in self._assigned(name, rows, olds[name], values).items():
+                    if item_id in whole or repr(new) != repr(olds[name].get(item_id)):
+                        changes[item_id][fields[name]] = new
         except csv.Error as error:
             raise invalid(f"Cannot read {self._path}: {error}") from None
         return changes
@@ -125,36 +125,25 @@ class KeyedRows:
                 column.replaced += [(cell, old) for old in map(olds.get, ids) if isinstance(old, str) and old != cell]
         return column
 
-    def _assigned(self, name: str, rows: _Rows, olds: _Values, values: _Values) -> Iterator[tuple[str, Value | None]]:
-        """Each id whose value changes, and its new one. Of several rows for one item, those with a value must agree."""
-        chosen: dict[str, tuple[int, Value]] = {}
+    def _assigned(self, name: str, rows: _Rows, olds: _Values, values: _Values) -> dict[str, Value | None]:
+        """Each id's value, or None to clear it. Of several rows for one item, those with a value must agree."""
+        assigned: dict[str, Value | None] = {}
         for line, ids, cells in rows:
-            for item_id in ids if cells[name] in values else ():
-                first_line, first = chosen.setdefault(item_id, (line, new := values[cells[name]]))
-                if new != first:
-                    problem = f"line {line} gives {item_id!r} the {name!r} {new!r}"
-                    raise csv.Error(f"{problem}, but line {first_line} gives it {first!r}. Keep one.")
-        yield from ((each, new) for each, (_, new) in chosen.items() if repr(new) != repr(olds.get(each)))
-        for line, ids, _ in () if self._table.empty == "keep" else rows:
-            for item_id in (each for each in ids if olds.get(each, []) != [] and each not in chosen):
-                if self._table.empty is None:
-                    raise csv.Error(
-                        f"line {line} is empty or N/A in the column {name!r}, where {item_id!r} has "
-                        f'{olds[item_id]!r:.80}. Pass empty="clear" to remove such values, or empty="keep" '
-                        "to leave them (--empty clear, --empty keep)."
-                    )
-                yield item_id, None
+            for item_id in ids if (new := values.get(cells[name])) is not None else ():
+                if (first := assigned.setdefault(item_id, new)) != new:
+                    other = next(n for n, each, row in rows if item_id in each and row[name] in values)
+                    problem = f"line {line} gives {item_id!r} the {name!r} {new!r}, but line {other} gives it {first!r}"
+                    raise csv.Error(f"{problem}. Keep one.")
+        for line, item_id in ((line, each) for line, ids, _ in rows for each in ids if each not in assigned):
+            if self._table.empty == "clear":
+                assigned[item_id] = None
+            elif self._table.empty is None and olds.get(item_id, []) != []:
+                raise csv.Error(
+                    f"line {line} is empty or N/A in the column {name!r}, where {item_id!r} has {olds[item_id]!r:.80}. "
+                    'Pass empty="clear" to remove such values, or empty="keep" to leave them (--empty clear or keep).'
+                )
+        return assigned
 
 
 def _held(stored: Stored, field: str) -> _Values:
     return {item_id: metadata[field] for item_id, metadata in stored.items() if metadata.get(field, "") != ""}
-
-
-def metadata_for_files(
-    table: TableSource, ids: Collection[str], roots: Sequence[Path]
-) -> tuple[dict[str, dict[str, Value]], list[UnmatchedRow]]:
-    """The fields for each of the files with these ids that has a row, and the rows that name none of them."""
-    rows = KeyedRows(table, FILE_KEYS)
-    matches = rows.files(ids, roots)
-    changes = rows.changes(matches, {}, {}).items()
-    return {each: {k: v for k, v in new.items() if v is not None} for each, new in changes}, rows.unmatched(matches)

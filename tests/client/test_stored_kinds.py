@@ -3,10 +3,11 @@
 import csv
 
 import pytest
+from PIL import ExifTags, Image
 
 from lookalike import Item, MetadataTable
 from lookalike_server.cli.main import run
-from tests.support.making import fill, png, refused
+from tests.support.making import encoded, fill, picture, png, refused
 
 
 class Shop:
@@ -41,7 +42,7 @@ class Shop:
         return [item.metadata for item in self.photos.items()]
 
 
-@pytest.fixture(params=["apply_table"])
+@pytest.fixture(params=["apply_table", "add_folder"])
 def shop(request, photos, tmp_path):
     return Shop(photos, tmp_path, request.param)
 
@@ -163,6 +164,44 @@ def test_an_item_that_fails_keeps_the_field_that_would_be_cleared(photos, tmp_pa
     shop.store(a={"sale": 1}, b={"sale": 2})
     report = shop.apply(["file", "note", "sale"], ["a", "x" * 70_000, ""], ["b", "", ""], empty="clear")
     assert (report.updated, len(report.failed), shop.metadata()) == (1, 1, [{"sale": 1}, {}, {}])
+
+
+@pytest.fixture
+def synced(photos, tmp_path):
+    return Shop(photos, tmp_path, "add_folder")
+
+
+def test_a_moved_file_has_the_stored_values_of_the_item_that_it_was(synced, tmp_path):
+    synced.store(a={"code": "A17", "sale": 5})
+    (tmp_path / "a.png").rename(tmp_path / "d.png")
+    (tmp_path / "a.png").write_bytes(png(7))
+    rows = ["file", "Code", "Sale"], ["a", "122", ""], ["d", "123", ""]
+    table = synced.write(*rows)
+    for dry_run in True, False:
+        with refused("INVALID_ARGUMENT", r"line 3 is empty.*d\.png"):
+            synced.photos.add_folder(tmp_path, metadata=table, dry_run=dry_run)
+    assert synced.metadata() == [{"code": "A17", "sale": 5}, {}, {}]
+    report = synced.apply(*rows, empty="clear")
+    assert (report.added, report.moved) == (1, 1)
+    assert synced.metadata() == [{"code": "122"}, {}, {}, {"code": "123"}]
+
+
+def test_a_file_that_returns_after_pruning_is_cleared_too(synced, tmp_path):
+    synced.store(a={"caption": "kept", "sale": 5})
+    (tmp_path / "a.png").unlink()
+    synced.photos.add_folder(tmp_path, prune=True)
+    (tmp_path / "a.png").write_bytes(png(0))
+    synced.apply(["file", "sale"], ["a", ""], empty="clear")
+    assert synced.metadata()[0] == {"caption": "kept"}
+
+
+def test_a_new_picture_that_inherits_nothing_gets_its_whole_row(synced, tmp_path):
+    for day in 1, 2:
+        exif = Image.Exif()
+        exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: f"2020:05:0{day} 14:03:00"}
+        (tmp_path / "IMG_0001.jpg").write_bytes(encoded(picture(day), "JPEG", exif=exif.tobytes()))
+        synced.photos.add_folder(tmp_path, metadata=synced.write(["file", "year"], ["IMG_0001", "2020"]))
+        assert synced.metadata()[0] == {"year": 2020}
 
 
 def test_a_header_alone_and_an_unknown_choice_are_refused(shop):
