@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from lookalike_server.api import Filter, Reason, RefusalError, Scalar, over_limit
+from lookalike_server.api import Filter, Reason, RefusalError, Scalar, Value, over_limit
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
 from lookalike_server.engine.wording import quoted
 from lookalike_server.settings import Limits
@@ -50,7 +50,26 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _all_of(clauses: list[Filter]) -> Filter:
-    return clauses[0] if len(clauses) == 1 else And(tuple(clauses))
+    """Joins what must not equal any of several values into one condition for each field."""
+    excluded = [clause.clause for clause in clauses if isinstance(clause, Not) and isinstance(clause.clause, In)]
+    others = [clause for clause in clauses if not (isinstance(clause, Not) and isinstance(clause.clause, In))]
+    joined = (*others, *map(Not, _by_field(excluded)))
+    return joined[0] if len(joined) == 1 else And(joined)
+
+
+def _any_of(clauses: list[Filter]) -> Filter:
+    """Joins equalities into one condition for each field, so that a wide `$or` costs what `$in` does."""
+    flat = [part for clause in clauses for part in (clause.clauses if isinstance(clause, Or) else [clause])]
+    others = [clause for clause in flat if not isinstance(clause, In)]
+    joined = (*_by_field([clause for clause in flat if isinstance(clause, In)]), *others)
+    return joined[0] if len(joined) == 1 else Or(joined)
+
+
+def _by_field(members: list[In]) -> list[In]:
+    values: dict[str, list[Value]] = {}
+    for member in members:
+        values.setdefault(member.field, []).extend(member.values)
+    return [In(field, tuple(own)) for field, own in values.items()]
 
 
 class _Parser:
@@ -73,8 +92,8 @@ class _Parser:
         if name in ("$and", "$or"):
             if not isinstance(value, list) or not value:
                 raise _malformed(f"{name} takes a list of one or more filters")
-            clauses = tuple(self.clause(each, depth + 1) for each in value)
-            return And(clauses) if name == "$and" else Or(clauses)
+            clauses = [self.clause(each, depth + 1) for each in value]
+            return _all_of(clauses) if name == "$and" else _any_of(clauses)
         if name == "$not":
             return Not(self.clause(value, depth + 1))
         if name.startswith("$"):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lookalike_server.api import Floats, Indices
+from lookalike_server.api import Floats, Indices, checkpoint
 from lookalike_server.storage.inverted_lists import Contents, InvertedLists
 from lookalike_server.storage.probing import shortlists
 from lookalike_server.storage.reader import LmdbReader
@@ -43,6 +43,7 @@ def approximate_nearest(
             group = pending[start : start + step]
             distances, found = shortlists(index, contents, points[group], size, among)
             for probe, rough, keys in zip(group, distances[:, :size], found[:, :size], strict=True):
+                checkpoint()
                 keys = keys[keys >= 0]
                 scores = _rescored(snapshot, keys, probes[probe])
                 if k < len(keys) == size < _WIDEST * k and _is_blurred(index, rough, scores, k):

@@ -3,21 +3,24 @@
 import operator
 import sys
 import threading
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import islice, repeat
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lookalike_server.api import Floats, Indices, Scalar, Value
-from lookalike_server.api.filters import Compare, Exists, In
+from lookalike_server.api.filters import Compare, Exists, In, Operator
 from lookalike_server.storage.arrays import with_room
 from lookalike_server.storage.selection import Mask
 
 _ABSENT, _NUMBER, _BOOLEAN, _TEXT, _LIST = range(5)
 # Every integer below this is a float too.
 _EXACT = 2**53
-_BYTES_PER_TEXT = 80
+_BYTES_PER_TEXT = 96
+# Sorting texts costs about as much as comparing them all with so many bounds.
+_SCANS_PER_SORT = 16
 _FEW_VALUES = 24
 _BLOCK = 2**16
 _SPARE_WRITES = 1024
@@ -94,6 +97,10 @@ class Column:
         self._rows, self._elements = _Cells(), _Cells()
         self._owners: Indices = np.zeros(0, np.int64)
         self._codes: dict[str, int] = {}
+        # The texts of the first codes in order, each code's place among them, and the comparisons made since.
+        self._sorted_texts: list[str] = []
+        self._ranks: Indices = np.zeros(0, np.int64)
+        self._compared = 0
         self._text_bytes = 0
         self._written = 0
 
@@ -138,13 +145,23 @@ class Column:
             if lists := [cell for cell in wanted if cell[0] == _LIST]:
                 unsure = np.flatnonzero(self._rows.equal(lists))
         elif isinstance(clause.bound, str):
-            verdicts = map(_SIDES[clause.operator], self._codes, repeat(clause.bound))
-            by_code = np.fromiter(verdicts, bool, len(self._codes))
+            by_code = self._compare_texts(clause.operator, clause.bound)
             passing, elements = (cells.with_codes(by_code) for cells in both)
         else:
             passing, elements = (cells.ordered(clause, _number(clause.bound)) for cells in both)
         passing[self._owners[: len(elements)].compress(elements)] = True
         return passing, unsure
+
+    def _compare_texts(self, side: Operator, bound: str) -> Mask:
+        """A verdict for each code. Texts that are compared often get sorted, as for an `$or` of date ranges."""
+        self._compared += len(self._codes) - len(self._ranks)
+        if self._compared > _SCANS_PER_SORT * len(self._codes):
+            self._sorted_texts, self._compared = sorted(self._codes), 0
+            self._ranks = np.fromiter(map(self._codes.__getitem__, self._sorted_texts), np.int64).argsort()
+        edge = (bisect_right if side in ("$gt", "$lte") else bisect_left)(self._sorted_texts, bound)
+        newer = islice(reversed(self._codes), len(self._codes) - len(self._ranks))
+        unsorted = np.fromiter(map(_SIDES[side], newer, repeat(bound)), bool)[::-1]
+        return np.concatenate([self._ranks >= edge if side in ("$gt", "$gte") else self._ranks < edge, unsorted])
 
     def _stored(self, value: Value | None) -> _Cell:
         if isinstance(value, str) and value not in self._codes:

@@ -8,17 +8,20 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 from cachetools import LRUCache
 
-from lookalike_server.api import Filter, Indices
-from lookalike_server.api.filters import And, Not, Or
+from lookalike_server.api import Filter, Indices, checkpoint
 from lookalike_server.storage.column import Column
+from lookalike_server.storage.evaluation import in_batches, leaves, on_columns
 from lookalike_server.storage.reader import LmdbReader
 from lookalike_server.storage.roster import Roster
 from lookalike_server.storage.selection import Mask, Selection
+from lookalike_server.storage.shared_lock import Turn
 
 COLUMN_BYTES = 256 * 2**20
 SELECTION_BYTES = 48 * 2**20
-# A filter on more fields is put to each item instead.
+# A filter on more fields gets no lasting columns, which would push all others out.
 MOST_FIELDS = 16
+# With so few conditions, putting a filter to each item beats making columns for it alone.
+_FEW_CONDITIONS = 8
 _MOST_CACHED = 2048
 _DECODED_AT_ONCE = 512
 # With so few changes, mending an earlier answer beats going through the columns.
@@ -79,7 +82,7 @@ class FilterIndex:
         self._memory = memory
         self._roster: Roster | None = None
         self._roster_lock = threading.Lock()
-        self._building = threading.Lock()
+        self._building = Turn()
         self._too_large: LRUCache[frozenset[str], None] = LRUCache(8)
 
     def select(self, snapshot: LmdbReader, where: Filter | None) -> Selection:
@@ -132,14 +135,20 @@ class FilterIndex:
             stale = roster.changed(min(earlier.revision, revision), len(earlier.mask), size)
             if len(stale) <= _FEW_CHANGES:
                 return mended, stale
-        mask, unsure = roster.alive(size), list[Indices]()
+        mask, unsure = roster.alive(size), np.empty(0, np.int64)
         if where is not None:
-            columns = self._columns(snapshot, roster, keys, frozenset(_fields_of(where)))
+            fields = [leaf.field for leaf in leaves(where)]
+            columns = self._columns(snapshot, roster, keys, frozenset(fields))
             if columns is None:
-                return mended, np.arange(size) if stale is None else stale
-            mask &= _evaluate(where, columns, size, unsure)
+                rows = np.arange(size) if stale is None else stale
+                if len(fields) <= _FEW_CONDITIONS:
+                    return mended, rows
+                mended[rows], unsure = in_batches(where, map(snapshot.fields, _slices(keys[rows])))
+                return mended, rows[unsure]
+            passing, unsure = on_columns(where, columns, size)
+            mask &= passing
         # Asked last, since a newer snapshot may have moved the roster and the columns on meanwhile.
-        return mask, np.unique(np.concatenate([roster.changed(revision, size, size), *unsure]))
+        return mask, np.union1d(roster.changed(revision, size, size), unsure)
 
     def _columns(
         self, snapshot: LmdbReader, roster: Roster, keys: Indices, fields: frozenset[str]
@@ -150,7 +159,7 @@ class FilterIndex:
         cache, revision = self._memory.columns, snapshot.header.revision
         columns = self._cached(roster, fields)
         if len(columns) < len(fields):
-            with self._building:
+            with self._building.taken():
                 columns = self._cached(roster, fields)
                 if new := {field: Column() for field in fields - columns.keys()}:
                     if fields in self._too_large or not _fill(new, snapshot, keys, np.arange(len(keys)), cache.budget):
@@ -175,7 +184,9 @@ class FilterIndex:
 
 
 def _slices(rows: Indices) -> Iterator[Indices]:
-    return (rows[start : start + _DECODED_AT_ONCE] for start in range(0, len(rows), _DECODED_AT_ONCE))
+    for start in range(0, len(rows), _DECODED_AT_ONCE):
+        checkpoint()
+        yield rows[start : start + _DECODED_AT_ONCE]
 
 
 def _fill(columns: Mapping[str, Column], snapshot: LmdbReader, keys: Indices, rows: Indices, budget: int) -> bool:
@@ -189,27 +200,3 @@ def _fill(columns: Mapping[str, Column], snapshot: LmdbReader, keys: Indices, ro
     for column in columns.values():
         column.revision = snapshot.header.revision
     return True
-
-
-def _fields_of(where: Filter) -> set[str]:
-    if isinstance(where, And | Or):
-        return set().union(*map(_fields_of, where.clauses))
-    return _fields_of(where.clause) if isinstance(where, Not) else {where.field}
-
-
-def _evaluate(where: Filter, columns: Mapping[str, Column], size: int, unsure: list[Indices]) -> Mask:
-    """Adds to `unsure` the rows that the columns cannot judge."""
-    if isinstance(where, Not):
-        return ~_evaluate(where.clause, columns, size, unsure)
-    if isinstance(where, And | Or):
-        join = np.logical_and if isinstance(where, And) else np.logical_or
-        mask = np.full(size, isinstance(where, And))
-        for clause in where.clauses:
-            join(mask, _evaluate(clause, columns, size, unsure), out=mask)
-        return mask
-    column = columns[where.field]
-    with column.lock:
-        mask, rows = column.test(where)
-    if len(rows):
-        unsure[:] = [np.unique(np.concatenate([rows[rows < size], *unsure]))]
-    return mask[:size]

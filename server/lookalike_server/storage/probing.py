@@ -5,7 +5,7 @@ No fixed number of lists would do: a probe amid a cluster needs a few, and one f
 
 import numpy as np
 
-from lookalike_server.api import Floats, Indices
+from lookalike_server.api import Floats, Indices, checkpoint
 from lookalike_server.storage.inverted_lists import Contents, InvertedLists
 from lookalike_server.storage.selection import Selection
 
@@ -35,6 +35,7 @@ def shortlists(
     # For each probe that goes on, how many lists it has scanned, and will have after this round.
     spans = {probe: (0, max(_reach(row, FIRST_ITEMS * k), FIRST_LISTS)) for probe, row in enumerate(covered)}
     while spans and len(occupied):
+        checkpoint()
         lists = np.full((len(spans), min(max(stop - start for start, stop in spans.values()), len(occupied))), -1)
         for row, (probe, (start, stop)) in zip(lists, spans.items(), strict=True):
             next_lists = order[probe, start:stop]

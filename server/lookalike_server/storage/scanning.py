@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lookalike_server.api import Floats, Indices, Metric, unit
+from lookalike_server.api import Floats, Indices, Metric, checkpoint, unit
 from lookalike_server.storage.reader import LmdbReader
 from lookalike_server.storage.scoring import exact_scores
 
@@ -24,6 +24,7 @@ def scan(snapshot: LmdbReader, probes: Floats, k: int, among: Indices | None) ->
     metric = snapshot.header.spec.metric
     leaders = [_Leaders(k) for _ in probes]
     for keys, vectors in _batches(snapshot, among):
+        checkpoint()
         for probe, found, ceilings in zip(probes, leaders, _ceilings(metric, vectors, probes), strict=True):
             # Overflow leaves NaN, which must pass.
             hopeful = ~(ceilings < found.floor)

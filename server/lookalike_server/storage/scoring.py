@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lookalike_server.api import Floats, Indices, Metric, Reader, unit
+from lookalike_server.api import Floats, Indices, Metric, Reader, checkpoint, unit
 from lookalike_server.storage.matrix import Matrix
 
 _EPSILON = float(np.finfo(np.float32).eps)
@@ -17,6 +17,7 @@ _DIGITS = 12
 _TIE_SLACK = 1e-10
 _PRODUCTS_AT_ONCE = 2**23
 _RESCORED_AT_ONCE = 256
+_IDS_AT_ONCE = 1024
 # Below this share of the matrix, copying out the wanted rows beats multiplying them all.
 _GATHER_SHARE = 1 / 8
 
@@ -25,6 +26,7 @@ def contenders(matrix: Matrix, rows: Indices, probes: Floats, k: int) -> Iterato
     """For each probe, the keys and exact scores of all the ascending rows that may be among its k closest."""
     probes = np.asarray(probes, np.float64)
     for probe, shortlist in zip(probes, _shortlists(matrix, rows, probes, k), strict=True):
+        checkpoint()
         yield matrix.keys[shortlist], _scores_of_rows(matrix, shortlist, probe)
 
 
@@ -96,7 +98,10 @@ def best(snapshot: Reader, keys: Indices, scores: Floats, k: int) -> Indices:
     same = np.flatnonzero(scores[1:] == scores[:-1])
     if len(same):
         tied = np.union1d(same, same + 1)
-        ids = [item.id for item in snapshot.items(keys[tied])]
+        ids: list[str] = []
+        for start in range(0, len(tied), _IDS_AT_ONCE):
+            checkpoint()
+            ids += [item.id for item in snapshot.items(keys[tied[start : start + _IDS_AT_ONCE]])]
         settled = sorted(zip((-scores[tied]).tolist(), ids, keys[tied].tolist(), strict=True))
         keys[tied] = [key for _, _, key in settled]
     closest: Indices = keys[:k]

@@ -1,8 +1,35 @@
-"""A lock for many readers or one writer."""
+"""Locks for the caches that views share."""
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+
+from lookalike_server.api.cancellation import wait_for
+
+
+class Turn:
+    """A lock around long work. A request that waits for it holds no worker, and starts again once it is free."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._released: Future[None] | None = None
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        own: Future[None] = Future()
+        while True:
+            with self._lock:
+                released = self._released = self._released or own
+            if released is own:
+                break
+            wait_for(released)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._released = None
+            own.set_result(None)
 
 
 class SharedLock:

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View
+from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View, checkpoint
 from lookalike_server.storage.approximate import approximate_nearest
 from lookalike_server.storage.caches import Caches
 from lookalike_server.storage.catalogue import Header
@@ -87,9 +87,11 @@ class LmdbView(LmdbReader, View):
         if _IDS_PER_ITEM * selection.count**2 <= min(limit, selection.count) * self.header.count:
             named = []
             for first in range(0, selection.count, _IDS_AT_ONCE):
+                checkpoint()
                 part = selection.keys[first : first + _IDS_AT_ONCE]
                 named += list(zip([text_key(item.id) for item in self.items(part)], part.tolist(), strict=True))
             yield from (key for name, key in sorted(named) if name >= start)
         else:
             while len(part := np.fromiter(islice(keys, _IDS_AT_ONCE), np.int64)):
+                checkpoint()
                 yield from part[selection.holds(part)].tolist()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 
@@ -10,8 +9,11 @@ from lookalike_server.api import Floats, Indices, Probe, Query
 from lookalike_server.engine.search.ranking import Scored
 from lookalike_server.engine.search.request import Hit
 from lookalike_server.engine.search.retrieval import Retriever
+from lookalike_server.engine.search.thinning import Thinner
 
 _FIRST_STAGE = 256
+# Once this share of a stage is of groups already seen, filtering those out beats reading on.
+_MOSTLY = 31 / 32
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Ordering:
     retriever: Retriever
     query: Query
     min_similarity: float
+    thinner: Thinner
 
     def hits(self, relevant: Indices, pool: Scored, wanted: int) -> Iterator[Hit]:
         """`wanted` is only a hint, of how many to read at once."""
@@ -32,9 +35,12 @@ class Ordering:
             floor = min(floor, first.scores.min() + lift)
         yield from self._sorted(pool, wanted)
         front = 1 if pool.fronts is None else int(pool.fronts.max()) + 1
+        # Later stages keep the first one's drop, so that a score does not depend on which groups were skipped.
+        drop = 0.0
         for keys, similarities in self._stages(pool.keys):
             stage = self._by_similarity(keys, similarities, front)
-            scores = stage.scores - _gap(floor, stage.scores.max())
+            drop += _gap(floor, float(stage.scores.max()) - drop)
+            scores = stage.scores.astype(np.float64) - drop
             yield from self._sorted(replace(stage, scores=scores), wanted)
             floor = scores.min()
 
@@ -52,28 +58,35 @@ class Ordering:
         return Scored(keys, self._overall(similarities), similarities, np.full(len(keys), front))
 
     def _stages(self, given: Indices) -> Iterator[tuple[Indices, Floats]]:
-        """The items past the pool, with their similarities to each example, in stages of fixed sizes."""
-        for stage in count():
-            size = _FIRST_STAGE * 4**stage
-            if size <= len(given):
-                continue
-            keys = np.unique(
-                np.concatenate(self.retriever.nearest([Probe(example, size) for example in self.query.examples]))
-            )
+        """The items past the pool, with their similarities to each example.
+
+        Each stage is planned once all before it have been thinned, so `limit` and `offset` cannot change it.
+        """
+        retriever, thinner, size = self.retriever, self.thinner, _FIRST_STAGE
+        while size <= len(given):
+            size *= 4
+        while True:
+            keys = np.unique(np.concatenate(retriever.nearest([Probe(each, size) for each in self.query.examples])))
             similarities = self._similarities(keys)
             exhausted = len(keys) < size
             # An item that no probe reached may be as close to each example as its size-th, so only better are sure.
             bar = -np.inf if exhausted else self._overall(np.partition(similarities, -size)[:, -size])
             fresh = (self._overall(similarities) > bar) & ~np.isin(keys, given)
+            shown, repeats = thinner.shown, thinner.repeats
             if fresh.any():
                 yield keys[fresh], similarities[:, fresh]
                 given = np.concatenate([given, keys[fresh]])
             # A shortlist for another measure may have missed some, so then it takes a stage with none to stop.
-            any_left = (
-                not self.retriever.follows_index and (self._overall(similarities)[fresh] >= self.min_similarity).any()
-            )
+            any_left = not retriever.follows_index and (self._overall(similarities)[fresh] >= self.min_similarity).any()
             if exhausted or (bar < self.min_similarity and not any_left):
                 return
+            repeats = thinner.repeats - repeats
+            if repeats and repeats >= _MOSTLY * (thinner.shown - shown):
+                # The index then skips whole groups, so stages need hardly grow.
+                size = _FIRST_STAGE if retriever is self.retriever else size + size // 8
+                retriever = self.retriever.narrowed(thinner.other_groups())
+            else:
+                size *= 4
 
     def _sorted(self, block: Scored, wanted: int) -> Iterator[Hit]:
         order = np.argsort(-block.scores, kind="stable")
@@ -82,7 +95,8 @@ class Ordering:
         while start < len(order):
             # Equal scores are read together, so that ids can break the tie.
             stop = int(np.searchsorted(losses, losses[min(start + step, len(order)) - 1], side="right"))
-            yield from sorted(self.read(block, order[start:stop]), key=lambda hit: (-hit.score, hit.item.id))
+            hits = sorted(self.read(block, order[start:stop]), key=lambda hit: (-hit.score, hit.item.id))
+            yield from filter(self.thinner.keeps, hits)
             start, step = stop, min(2 * step, 1024)
 
     def read(self, block: Scored, places: Indices) -> list[Hit]:
@@ -92,7 +106,7 @@ class Ordering:
         places, keys = places[similar], block.keys[places[similar]]
         columns = [
             keys.tolist(),
-            self.retriever.view.items(keys),
+            self.retriever.items(keys),
             block.scores[places].tolist(),
             similarities[similar].tolist(),
         ]

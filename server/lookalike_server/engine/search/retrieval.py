@@ -1,11 +1,13 @@
 """Finds the items nearest to probes, by any measure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Filter, Floats, Indices, Measure, Probe, View
+from lookalike_server.api import FeatureBatch, Filter, Floats, Indices, Item, Measure, Probe, View
+from lookalike_server.api.filters import And
 from lookalike_server.engine.items import chunks
 
 # A measure that is not the index's sees every item up to this many, and a shortlist beyond.
@@ -24,6 +26,12 @@ class Retriever:
     set_aside: Indices
     exact: bool
     with_regions: bool
+
+    def narrowed(self, where: Filter) -> Self:
+        return replace(self, where=where if self.where is None else And((self.where, where)))
+
+    def items(self, keys: Indices) -> list[Item]:
+        return [item for chunk in chunks(keys, _CHUNK) for item in self.view.items(chunk)]
 
     def features(self, keys: Indices) -> FeatureBatch:
         regions = self.view.regions(keys) if self.with_regions and len(keys) else None
@@ -80,6 +88,6 @@ class Retriever:
         if len(keys) > probe.count:
             tied = np.flatnonzero(similarities[order] == similarities[order[probe.count - 1]])
             if len(tied) > 1:
-                ids = [item.id for item in self.view.items(keys[order[tied]])]
+                ids = [item.id for item in self.items(keys[order[tied]])]
                 order[tied] = order[tied[sorted(range(len(ids)), key=ids.__getitem__)]]
         return keys[order[: probe.count]]
