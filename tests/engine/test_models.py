@@ -78,6 +78,17 @@ def test_it_is_fitted_again_in_the_background_or_before_use(collection):
     assert Census.fits == [600, 700, 1400, 700, 700]
 
 
+def test_a_collection_that_changes_during_every_fit_is_still_searched(collection, monkeypatch):
+    def fit(self, sample, count):
+        fill(collection, 2 * count)
+        return {"count": np.array(count)}
+
+    fill(collection, 5)
+    monkeypatch.setattr(Census, "fit", fit)
+    hits = search(collection)
+    assert (len(hits), round(np.median([hit.score for hit in hits]))) == (20, 20)
+
+
 def test_encodings_are_cached_but_never_stale(collection):
     fill(collection, 100)
     best = search(collection)[0]

@@ -44,6 +44,8 @@ def mixed(create):
         ({"v": {"$exists": False}}, "z"),
         ({"v": {"$not": {"$gte": 1}}}, "cdfhz"),
         ({"$not": {"v": {"$exists": True}}}, "z"),
+        ({"$or": [{"v": "x"}, {"v": True}, {"$or": [{"v": None}, {"v": []}]}]}, "cfhz"),
+        ({"$and": [{"v": {"$ne": 5}}, {"v": {"$nin": ["x", True]}}, {"v": {"$exists": True}}]}, "abdfg"),
         ({"$or": [{"v": "x"}, {"$and": [{"v": 1}, {"v": 5}]}]}, "eh"),
     ],
 )
@@ -74,6 +76,11 @@ def test_filters_mean_what_they_mean_in_mongodb(mixed, where, expected):
 def test_malformed_filters_are_refused(mixed, where):
     with refused("INVALID_FILTER"):
         mixed.count(where)
+
+
+def test_a_wide_or_of_equalities_has_one_condition_for_each_field():
+    parsed = parse_where(json.dumps({"$or": [{f"f{n % 3}": n} for n in range(3000)]}), Limits())
+    assert [(clause.field, len(clause.values)) for clause in parsed.clauses] == [(f"f{n}", 1000) for n in range(3)]
 
 
 def test_filter_limits(mixed):

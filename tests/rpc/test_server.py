@@ -1,6 +1,7 @@
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from lookalike import AccessError, Client, Item, Vector
@@ -24,6 +25,19 @@ def test_health_and_reflection(channel):
     database = ProtoReflectionDescriptorDatabase(channel)
     assert "lookalike.v1.ItemService" in database.get_services()
     assert database.FindFileContainingSymbol("lookalike.v1.SearchService").name == "lookalike/v1/search.proto"
+
+
+def test_reflection_is_served_as_v1_too_and_describes_all_that_it_lists(channel):
+    ask = channel.stream_stream(
+        "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+        reflection_pb2.ServerReflectionRequest.SerializeToString,
+        reflection_pb2.ServerReflectionResponse.FromString,
+    )
+    [listed] = ask(iter([reflection_pb2.ServerReflectionRequest(list_services="")]))
+    names = [service.name for service in listed.list_services_response.service]
+    assert {"grpc.reflection.v1.ServerReflection", "grpc.health.v1.Health", "lookalike.v1.ItemService"} <= set(names)
+    described = ask(reflection_pb2.ServerReflectionRequest(file_containing_symbol=name) for name in names)
+    assert [reply.WhichOneof("message_response") for reply in described] == ["file_descriptor_response"] * len(names)
 
 
 def test_plain_stubs_add_in_one_call_and_search_with_default_fields(channel, vectors):

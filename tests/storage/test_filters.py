@@ -1,3 +1,4 @@
+import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
@@ -7,9 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lookalike_server.api import PictureInfo
+from lookalike_server.api import PictureInfo, RefusalError
+from lookalike_server.api.cancellation import caller_gone
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
-from lookalike_server.storage import filter_index, reader
+from lookalike_server.storage import evaluation, filter_index, reader
 from lookalike_server.testing.backend import NAME, SPEC, delete, ids_of, keys_of, put, record
 
 scalars = st.sampled_from(
@@ -56,9 +58,15 @@ def passing(held, where):
     return sorted(id_ for id_, item in held.items() if where.matches(item.fields))
 
 
-@pytest.mark.parametrize("few_changes", [-1, 128], ids=["by columns", "by mending"])
-def test_filters_mean_what_matches_says_in_every_snapshot(backend, monkeypatch, few_changes):
-    monkeypatch.setattr(filter_index, "_FEW_CHANGES", few_changes)
+@pytest.mark.parametrize(
+    "bounds",
+    [{"_FEW_CHANGES": -1}, {}, {"_FEW_CHANGES": -1, "MOST_FIELDS": 0, "_FEW_CONDITIONS": 0, "_DECODED_AT_ONCE": 2}],
+    ids=["by columns", "by mending", "in batches"],
+)
+def test_filters_mean_what_matches_says_in_every_snapshot(backend, monkeypatch, bounds):
+    for name, bound in bounds.items():
+        monkeypatch.setattr(filter_index, name, bound)
+    monkeypatch.setattr(evaluation, "_BATCH_BYTES", 60)
     names = map(str, count())
 
     @settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -111,6 +119,36 @@ def test_only_the_first_use_of_a_field_decodes_every_item(backend, decoded):
     assert counted(backend, Compare("n", "$lt", 500)) == 500
     assert counted(backend, Compare("n", "$lt", 10)) == 10
     assert len(decoded) < 1020
+
+
+def test_many_ranges_of_text_stay_right_as_texts_are_added(backend):
+    sides = ("$gt", "$lte"), ("$gte", "$lt")
+    held = {}
+    for size in 200, 230, 900:
+        put(backend, new := numbered(size)[: len(held) - size - 1 : -1])
+        held |= {each.item.id: each.item for each in new}
+        where = Or(
+            tuple(
+                And((Compare("text", above, f"text {n}"), Compare("text", below, f"text {n + 2}")))
+                for n, (above, below) in zip(range(100, size, 7), sides * size, strict=False)
+            )
+        )
+        with backend.view(NAME) as view:
+            assert sorted(ids_of(view, view.matching(where))) == passing(held, where)
+
+
+@pytest.mark.parametrize("fields", [1, 40])
+def test_a_filter_stops_once_its_caller_has_gone_and_spoils_nothing(backend, monkeypatch, fields):
+    put(backend, numbered(3000))
+    where = Or((Compare("n", "$lt", 2000), *(Exists(str(n)) for n in range(fields - 1))))
+    gone, calls, unpack = threading.Event(), [], reader.unpack_fields
+    monkeypatch.setattr(reader, "unpack_fields", lambda packed: gone.set() or calls.append(1) or unpack(packed))
+    token = caller_gone.set(gone)
+    with pytest.raises(RefusalError, match="cancelled"):
+        counted(backend, where)
+    caller_gone.reset(token)
+    assert len(calls) < 1000
+    assert counted(backend, where) == 2000
 
 
 def test_a_write_that_is_undone_leaves_no_mark_on_filters(backend):

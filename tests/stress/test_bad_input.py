@@ -189,6 +189,7 @@ def good_requests(target):
         "UpdateItems": [photos | selection | {"set": {"tags": {"list": {"values": [{"text": "b"}]}}}}],
         "MoveItems": [photos | {"moves": [{"source": page.records[5].item.id, "target": "moved", "digest": digest}]}],
         "DeleteItems": [photos | selection],
+        "PruneItems": [photos | {"ids": ["10"]}],
         "Search": searches,
         "SearchStream": [{"search": each} for each in searches],
         "Session": [{"start": each} for each in searches],

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Features, Floats, Measure, RegionBatch
+from lookalike_server.api import FeatureBatch, Features, Floats, Measure, RegionBatch, checkpoint
 
 # A picture with one region, or with equal ones, would have no width. This is a share of its regions' mean length.
 _LEAST_WIDTH = 0.1
@@ -107,6 +107,7 @@ def _round_for_exact_products(vectors: Floats) -> None:
 
 def _ufm(x: _Block, y: _Block) -> Floats:
     """(x's pictures, y's pictures): ½ Σ_i v_i max_j s_ij + ½ Σ_j v_j max_i s_ij."""
+    checkpoint()
     products = x.vectors @ y.vectors.T
     products *= 2
     squares = np.add.outer(x.squares, y.squares)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from lookalike_server.api import Floats
+from lookalike_server.api import Floats, checkpoint
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -77,5 +77,6 @@ def iterate(onward: "Graph | Floats", kept: Floats, start: Floats, steps: int) -
     """f ← Af + b, from `start`."""
     spread = start
     for _ in range(steps):
+        checkpoint()
         spread = onward @ spread + kept
     return spread

@@ -6,6 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from lookalike_server.thread_pools import limit_this_thread
+
 _NICENESS = 10
 
 
@@ -14,6 +16,7 @@ def background_pool(threads: int, name: str) -> ThreadPoolExecutor:
 
 
 def _give_way() -> None:
+    limit_this_thread()
     # Only on Linux does a thread have a priority of its own.
     if sys.platform == "linux":
         with suppress(OSError):

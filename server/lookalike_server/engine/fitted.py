@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from lookalike_server.api import Arrays, FeatureBatch, Floats, Indices, Model, View
+from lookalike_server.api import Arrays, FeatureBatch, Floats, Indices, Model, View, checkpoint
 from lookalike_server.blame import blaming, plugin_fault
 
 _SEED = 0
 _CACHE_BYTES = 32 << 20
 
 
-def fit(model: Model, view: View) -> Arrays:
+def sample_for(model: Model, view: View) -> FeatureBatch:
     keys = view.sample(model.sample_size, _SEED)
-    sample = FeatureBatch(view.vectors(keys), view.regions(keys) if model.uses_regions else None)
+    return FeatureBatch(view.vectors(keys), view.regions(keys) if model.uses_regions else None)
+
+
+def fit(model: Model, sample: FeatureBatch, count: int) -> Arrays:
     with blaming("model", model.name):
-        arrays: dict[str, Any] = {
-            name: np.array(array, order="C") for name, array in model.fit(sample, view.info.count).items()
-        }
+        arrays: dict[str, Any] = {name: np.array(array, order="C") for name, array in model.fit(sample, count).items()}
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise plugin_fault("model", model.name, "was fitted with NaN or infinity")
     return arrays
@@ -54,6 +55,7 @@ class FittedModel:
         return rows
 
     def _encoded(self, items: FeatureBatch) -> Floats:
+        checkpoint()
         with blaming("model", self._model.name):
             rows = np.asarray(self._model.encode(self.arrays, items))
             if len(rows) != len(items) or not np.isfinite(rows).all():

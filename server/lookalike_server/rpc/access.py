@@ -60,12 +60,27 @@ def check_request(key: ApiKey, request: Message) -> None:
 
 
 def _is_within(key: ApiKey, request: Message) -> bool:
-    descriptor = request.DESCRIPTOR
-    if descriptor.name in _OF_NO_COLLECTION:
+    request = _unwrapped(request)
+    if request.DESCRIPTOR.name in _OF_NO_COLLECTION:
         return True
-    for field in "collection", "name":
-        if field in descriptor.fields_by_name:
-            return key.sees(getattr(request, field))
-    # A stream's message wraps one request.
+    name = collection_of(request)
+    return name is not None and key.sees(name)
+
+
+def collection_of(request: Message) -> str | None:
+    """None if this kind of request names no collection."""
+    request = _unwrapped(request)
+    field = _naming_field(request)
+    return None if field is None else str(getattr(request, field))
+
+
+def _naming_field(request: Message) -> str | None:
+    return next((field for field in ("collection", "name") if field in request.DESCRIPTOR.fields_by_name), None)
+
+
+def _unwrapped(request: Message) -> Message:
+    """A stream's message wraps one request."""
+    if _naming_field(request) or request.DESCRIPTOR.name in _OF_NO_COLLECTION:
+        return request
     inner = [value for _, value in request.ListFields()]
-    return len(inner) == 1 and isinstance(inner[0], Message) and _is_within(key, inner[0])
+    return inner[0] if len(inner) == 1 and isinstance(inner[0], Message) else request

@@ -11,13 +11,14 @@ from functools import partial
 from google.protobuf.message import DecodeError, Message
 
 from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api.cancellation import server_stopping
 from lookalike_server.engine.engine import Engine
 from lookalike_server.engine.wording import invalid
-from lookalike_server.rpc.access import ANYONE, Keyring, caller, check_method, check_request
+from lookalike_server.rpc.access import ANYONE, Keyring, caller, check_method, check_request, collection_of
 from lookalike_server.rpc.load import Load, keep
 from lookalike_server.rpc.methods import Lane, Method
 from lookalike_server.rpc.metrics import Metrics
-from lookalike_server.rpc.workers import writing
+from lookalike_server.rpc.workers import Served, served
 from lookalike_server.settings import ApiKey
 
 _log = logging.getLogger("lookalike_server.calls")
@@ -31,7 +32,7 @@ class Gate:
         self.keyring = Keyring(engine.settings.keys)
         lanes: tuple[Lane, ...] = "calls", "streams", "uploads"
         self.loads = {lane: Load(lane, getattr(limits, lane), limits.bytes_in_flight) for lane in lanes}
-        self.metrics = Metrics(engine, self.loads)
+        self.metrics = Metrics(self.loads)
         self.stall_seconds = limits.stall_seconds
         self.stopping = False
         self.waiting: set[asyncio.Timeout] = set()
@@ -57,7 +58,7 @@ class Call:
         self._held = self._kept = 0
         # The size and arrival of each request that has no answer yet.
         self._unanswered: deque[tuple[int, float]] = deque()
-        self._collection = ""
+        self._served = Served(method.writes, self._load)
 
     async def answer(self, authorization: str, receive: Receive, render: Callable[[Message], bytes]) -> bytes:
         with self._admitted(authorization):
@@ -93,7 +94,7 @@ class Call:
             self._entered = True
             caller.set(key)
             keep.set(self._keep)
-            writing.set(self._method.writes)
+            served.set(self._served)
             try:
                 yield
             except TimeoutError:
@@ -140,7 +141,7 @@ class Call:
         except DecodeError:
             raise invalid(f"The request is not a valid {method.request.DESCRIPTOR.name}.") from None
         check_request(self._key or ANYONE, request)
-        self._collection = getattr(request, "collection", "") or getattr(request, "name", "")
+        self._served.collection = (collection_of(request) or self._served.collection)[:200]
         return request
 
     async def _unless_stalled(self, receive: Receive) -> bytes | None:
@@ -160,7 +161,7 @@ class Call:
         except TimeoutError:
             if not gate.stopping:
                 raise
-            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.") from None
+            raise server_stopping() from None
 
     def _answered(self, reply: bytes) -> bytes:
         # What has been written must be acknowledged, but a read can be asked for again.
@@ -191,5 +192,5 @@ class Call:
             metrics.seconds.labels(name).observe(seconds)
         if _log.isEnabledFor(logging.INFO):
             fields = {"method": name, "reason": reason, "ms": round(1000 * seconds, 1)}
-            fields |= {"collection": self._collection[:200], "key_name": self._key and self._key.name}
+            fields |= {"collection": self._served.collection, "key_name": self._key and self._key.name}
             _log.info("%s %s %.1f ms %r", name, reason, 1000 * seconds, fields["collection"], extra=fields)

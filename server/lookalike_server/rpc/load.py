@@ -3,11 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
 
 from lookalike_server.api import Reason, RefusalError
+from lookalike_server.rpc.memory import MemoryWatch
+from lookalike_server.rpc.turns import Turns
 
 T = TypeVar("T")
 
@@ -17,13 +20,20 @@ keep: ContextVar[Callable[[int], None]] = ContextVar("keep")
 # Too small to matter, and so never refused for their size.
 SMALL_BYTES = 64 * 1024
 _READERS = 3
-# A sender that is slow, or silent, gives up its turn but goes on being read.
-_TURN_SECONDS = 0.5
+_TURN_SECONDS, _BRIEF_TURN_SECONDS = 0.5, 0.03
 _MOST_WAIT_SECONDS = 2.0
+# A call that has waited for less is not made to give up its place.
+_IDLE_SECONDS = 0.1
+# Any server's memory varies by this much.
+_LEAST_GROWTH = 8 * 2**20
 
 
 def overloaded(cause: str, setting: str) -> RefusalError:
     return RefusalError(Reason.OVERLOADED, f"The server is too busy: {cause} (limits.{setting}). Try again shortly.")
+
+
+def _is_recent(moment: float) -> bool:
+    return time.monotonic() - moment < _MOST_WAIT_SECONDS
 
 
 class Load:
@@ -32,17 +42,41 @@ class Load:
     def __init__(self, setting: str, most_open: int, most_bytes: int) -> None:
         self.open = self.bytes = 0
         self._setting, self._most_open, self._most_bytes = setting, most_open, most_bytes
-        self._turns = asyncio.Semaphore(_READERS)
-        self._last_large = -math.inf
+        self._turns = Turns(_READERS, _TURN_SECONDS, newest_first=False)
+        # Newest first, so that a crowd of silent senders delays a new call by one brief turn at most.
+        self._brief_turns = Turns(1, _BRIEF_TURN_SECONDS, newest_first=True)
+        self._last_large = self._last_crowded = -math.inf
         self._freed = asyncio.Event()
+        # The calls that only wait, and since when, the longest first.
+        self._idle: dict[asyncio.Timeout, float] = {}
+        self._memory = MemoryWatch(max(most_bytes, _LEAST_GROWTH))
 
     def enter(self) -> None:
         if self.open >= self._most_open:
-            raise overloaded(f"{self.open:,} {self._setting} are open", self._setting)
+            longest = next(iter(self._idle), None)
+            if longest is None or time.monotonic() - self._idle[longest] < _IDLE_SECONDS:
+                raise self._full()
+            del self._idle[longest]
+            longest.reschedule(0)
         self.open += 1
 
     def leave(self) -> None:
         self.open -= 1
+
+    @asynccontextmanager
+    async def giving_way(self) -> AsyncIterator[None]:
+        """For a call that only waits. If no place is free, a new call takes its place and it is refused."""
+        try:
+            async with asyncio.timeout(None) as place:
+                self._idle[place] = time.monotonic()
+                try:
+                    yield
+                finally:
+                    self._idle.pop(place, None)
+        except TimeoutError:
+            if place.expired():
+                raise self._full() from None
+            raise
 
     def check_room(self, size: int) -> None:
         """One message alone always fits."""
@@ -50,7 +84,7 @@ class Load:
             return
         self._last_large = time.monotonic()
         if self.bytes > SMALL_BYTES * self.open and self.bytes + size > self._most_bytes:
-            raise overloaded("large messages fill its memory", "bytes_in_flight")
+            raise self._crowded("large messages fill its memory")
 
     def charge(self, size: int) -> None:
         self.bytes += size
@@ -58,32 +92,55 @@ class Load:
             self._freed.set()
 
     async def read(self, receive: Callable[[], Awaitable[T]], *, patient: bool) -> T:
-        """A message's size is known only once it is in memory, so only a few are let in at a time.
+        """A message's size is known only once it is in memory, so only a few have a turn to be read at a time.
 
-        A patient reader waits for room. Others are refused if they cannot start soon.
+        A patient reader waits for a turn, and for room. Others do not wait behind senders that may only be slow or
+        silent: they take a brief turn instead, and are refused if memory then grows.
         """
-        try:
-            async with asyncio.timeout(None if patient else _MOST_WAIT_SECONDS):
-                await self._turns.acquire()
-        except TimeoutError:
-            if time.monotonic() - self._last_large < _MOST_WAIT_SECONDS:
-                raise overloaded("large messages are arriving", "bytes_in_flight") from None
-            # Those ahead are only silent.
-            return await receive()
-        turn = [self._turns]
-        timer = None
+        if patient:
+            await self._turns.take()
+            await self._until_room()
+            with self._turns.used():
+                return await receive()
+        async with self.giving_way():
+            turns = await self._take_turn()
+            with turns.used() if turns else nullcontext():
+                if turns is self._turns:
+                    return await receive()
+                try:
+                    async with self._memory.watching():
+                        return await receive()
+                except TimeoutError:
+                    raise self._crowded("large messages are arriving") from None
 
-        def end_turn() -> None:
-            if turn:
-                turn.pop().release()
-
+    async def _until_room(self) -> None:
         try:
-            while patient and self.bytes >= self._most_bytes:
+            while self.bytes >= self._most_bytes:
                 self._freed.clear()
                 await self._freed.wait()
-            timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, end_turn)
-            return await receive()
-        finally:
-            if timer:
-                timer.cancel()
-            end_turn()
+        except asyncio.CancelledError:
+            self._turns.pass_on()
+            raise
+
+    async def _take_turn(self) -> Turns | None:
+        """There are no brief turns just after a refusal for memory. None if those ahead have sent nothing large."""
+        try:
+            async with asyncio.timeout(_MOST_WAIT_SECONDS):
+                if not self._turns.free and not _is_recent(self._last_crowded):
+                    await self._brief_turns.take()
+                    if not _is_recent(self._last_crowded):
+                        return self._brief_turns
+                    self._brief_turns.pass_on()
+                await self._turns.take()
+                return self._turns
+        except TimeoutError:
+            if _is_recent(self._last_large):
+                raise self._crowded("large messages are arriving") from None
+            return None
+
+    def _full(self) -> RefusalError:
+        return overloaded(f"{self._most_open:,} {self._setting} are open", self._setting)
+
+    def _crowded(self, cause: str) -> RefusalError:
+        self._last_crowded = time.monotonic()
+        return overloaded(cause, "bytes_in_flight")

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from lookalike_server.engine.engine import Engine
+from lookalike_server.api import CollectionInfo
 from lookalike_server.rpc.load import Load
 from lookalike_server.rpc.methods import Lane
 
@@ -14,8 +14,8 @@ _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
 class Metrics(Collector):
-    def __init__(self, engine: Engine, loads: Mapping[Lane, Load]) -> None:
-        self._engine = engine
+    def __init__(self, loads: Mapping[Lane, Load]) -> None:
+        self._collections: list[CollectionInfo] | None = None
         self._loads = loads
         self._registry = registry = CollectorRegistry()
         self.requests = Counter(
@@ -38,10 +38,12 @@ class Metrics(Collector):
             calls.add_metric([lane], load.open)
             held.add_metric([lane], load.bytes)
         items = GaugeMetricFamily("lookalike_items", "Items in each collection.", labels=["collection"])
-        for collection in self._engine.catalogue.list():
+        for collection in self._collections or ():
             items.add_metric([collection.name], collection.count)
-        yield from (calls, held, items)
+        is_up = self._collections is not None
+        yield from (calls, held, items, GaugeMetricFamily("lookalike_store_up", "Whether the store answers.", is_up))
 
-    def text(self) -> bytes:
-        """It reads the store, so call it off the event loop."""
+    def text(self, collections: list[CollectionInfo] | None) -> bytes:
+        """`collections` is None if the store does not answer."""
+        self._collections = collections
         return generate_latest(self._registry)

@@ -8,25 +8,30 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError, Message
 from grpc_health.v1 import health, health_pb2
-from grpc_reflection.v1alpha import reflection, reflection_pb2
+from grpc_reflection.v1alpha import reflection_pb2
 
 from lookalike_server.api import RefusalError
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.handlers import Context, receive_from
 from lookalike_server.rpc.load import Load
+from lookalike_server.rpc.readiness import Readiness
+from lookalike_server.rpc.reflection import SERVICE_NAMES, reflection_servicer
 from lookalike_server.rpc.status import status_of
 
 _MOST_OPEN = 1024
 _MOST_BYTES = 4096
 _SILENT_SECONDS = 60
+_POLL_SECONDS = 1
+_SERVING, _NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
 
 
 class Probes:
-    def __init__(self, services: Sequence[str]) -> None:
-        self.checks = health.aio.HealthServicer()
-        self._reflection: Any = reflection.aio.ReflectionServicer(
-            [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        )
+    def __init__(self, services: Sequence[str], readiness: Readiness) -> None:
+        self._services = "", *services
+        self._readiness = readiness
+        self._checks = health.aio.HealthServicer()
+        self._is_ready = False
+        self._reflection = reflection_servicer([*services, health.SERVICE_NAME])
         # Apart, so that open watches cannot make the server look unhealthy.
         self._loads = {name: Load("streams", _MOST_OPEN, _MOST_BYTES) for name in ("Check", "Watch", "Reflect")}
 
@@ -36,17 +41,43 @@ class Probes:
         server.add_generic_rpc_handlers(
             [
                 grpc.method_handlers_generic_handler(health.SERVICE_NAME, checks),
-                grpc.method_handlers_generic_handler(reflection.SERVICE_NAME, reflecting),
+                *(grpc.method_handlers_generic_handler(name, reflecting) for name in SERVICE_NAMES),
             ]
         )
 
+    async def start(self) -> None:
+        await self._set(is_ready=True)
+        self._polling = asyncio.create_task(self._poll())
+
+    async def stop(self) -> None:
+        self._polling.cancel()
+        await self._checks.enter_graceful_shutdown()
+
+    async def _poll(self) -> None:
+        """The store is asked only while someone watches, so that an idle database can sleep."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if self._loads["Watch"].open:
+                await self._update()
+
+    async def _update(self) -> None:
+        await self._set(is_ready=await self._readiness.is_ready())
+
+    async def _set(self, *, is_ready: bool) -> None:
+        if is_ready != self._is_ready:
+            self._is_ready = is_ready
+            for service in self._services:
+                await self._checks.set(service, _SERVING if is_ready else _NOT_SERVING)
+
     async def _check(self, load: Load, context: Any) -> None:
         request = await anext(_requests(load, context, health_pb2.HealthCheckRequest), health_pb2.HealthCheckRequest())
-        await context.write(await self.checks.Check(request, context))
+        await self._update()
+        await context.write(await self._checks.Check(request, context))
 
     async def _watch(self, load: Load, context: Any) -> None:
         request = await anext(_requests(load, context, health_pb2.HealthCheckRequest), health_pb2.HealthCheckRequest())
-        await self.checks.Watch(request, context)
+        await self._update()
+        await self._checks.Watch(request, context)
 
     async def _reflect(self, load: Load, context: Any) -> None:
         requests = _requests(load, context, reflection_pb2.ServerReflectionRequest)

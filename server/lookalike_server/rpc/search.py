@@ -10,16 +10,18 @@ from lookalike.v1.search_pb2_grpc import SearchServiceServicer
 from lookalike.values import write_fields
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.search import request as engine
+from lookalike_server.engine.search.searcher import Progress
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.load import SMALL_BYTES, keep
 from lookalike_server.rpc.messages import failure_message, fields_from, picture_message
 from lookalike_server.rpc.service import Service
 from lookalike_server.rpc.streams import read_ahead
+from lookalike_server.settings import Limits
 
 
 class SearchService(Service, SearchServiceServicer):
     async def Search(self, request: pb.SearchRequest, context: object) -> pb.SearchResponse:
-        response, _ = await self._run(self._answer, _search(request))
+        response, _ = await self._run(self._answer, _search(request, self._engine.limits), Progress())
         return response
 
     async def SearchStream(
@@ -71,23 +73,24 @@ class SearchService(Service, SearchServiceServicer):
         # An idle session keeps only features, so nothing here holds on to a request and its files.
         while (request := await anext(request_iterator, None)) is not None:
             if request.HasField("start"):
-                search = _search(request.start)
+                search = _search(request.start, self._engine.limits)
             elif search is not None and request.HasField("judge"):
+                engine.check_counts(0, len(request.judge.relevant) + len(request.judge.irrelevant), self._engine.limits)
                 search = replace(
                     search, relevant=list(request.judge.relevant), irrelevant=list(request.judge.irrelevant)
                 )
             else:
                 raise invalid("A session's first message must set `start`, and each later one `start` or `judge`.")
             del request
-            response, search = await self._run(self._answer, search)
+            response, search = await self._run(self._answer, search, Progress())
             # Each step brings all the judgements.
             search = replace(search, relevant=(), irrelevant=())
             keep.get()(search.size)
             yield pb.SessionResponse(answer=response)
             del response
 
-    def _answer(self, search: engine.Search) -> tuple[pb.SearchResponse, engine.Search]:
-        answer, search = self._engine.searcher.search(search)
+    def _answer(self, search: engine.Search, progress: Progress) -> tuple[pb.SearchResponse, engine.Search]:
+        answer, search = self._engine.searcher.search(search, progress)
         found = self._within_reply_limit(map(_hit_message, [*answer.hits, *answer.suggestions]))
         response = pb.SearchResponse(
             hits=found[: len(answer.hits)],
@@ -99,7 +102,10 @@ class SearchService(Service, SearchServiceServicer):
         return response, search
 
 
-def _search(request: pb.SearchRequest) -> engine.Search:
+def _search(request: pb.SearchRequest, limits: Limits) -> engine.Search:
+    # This runs on the event loop, where translating millions of examples would stop every other call.
+    examples = len(request.like) + len(request.all_of) + len(request.unlike)
+    engine.check_counts(examples, len(request.relevant) + len(request.irrelevant), limits)
     return engine.Search(
         collection=request.collection,
         like=[_example(example) for example in request.like],

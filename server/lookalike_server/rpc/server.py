@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from itertools import groupby
 
 import grpc
-from grpc_health.v1 import health_pb2
 
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
@@ -18,6 +17,7 @@ from lookalike_server.rpc.handlers import grpc_handler, is_worth_logging
 from lookalike_server.rpc.items import ItemService
 from lookalike_server.rpc.methods import methods_of
 from lookalike_server.rpc.probes import Probes
+from lookalike_server.rpc.readiness import Readiness
 from lookalike_server.rpc.search import SearchService
 from lookalike_server.rpc.transfer import TransferService
 from lookalike_server.rpc.workers import Workers
@@ -33,6 +33,7 @@ class Api:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.gate = Gate(engine)
+        self.readiness = Readiness(engine)
         self._workers = Workers(engine.settings.workers, engine.limits.calls)
         self.methods = [method for service in SERVICES for method in methods_of(service(engine, self._workers))]
 
@@ -40,8 +41,10 @@ class Api:
         """Ends what would otherwise go on for long. Calls that are under way still finish."""
         self.engine.stopping.set()
         self.gate.end_streams()
+        self._workers.end_waits()
 
     def close(self) -> None:
+        self.readiness.close()
         self._workers.close()
 
 
@@ -66,21 +69,21 @@ async def listening(api: Api, private: str | None, public: str | None) -> AsyncI
     ]
     logging.getLogger("grpc._cython.cygrpc").addFilter(is_worth_logging)
     server = grpc.aio.server(options=options)
-    probes = Probes(list(dict.fromkeys(method.service for method in api.methods)))
+    probes = Probes(list(dict.fromkeys(method.service for method in api.methods)), api.readiness)
     probes.add_to(server)
     for service, methods in groupby(api.methods, lambda method: method.service):
         handlers = {method.name: grpc_handler(api.gate, method) for method in methods}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        await probes.checks.set(service, health_pb2.HealthCheckResponse.SERVING)
     if private:
         server.add_insecure_port(private)
     port = _bind(server, public, settings) if public else 0
+    await probes.start()
     await server.start()
     try:
         yield port
     finally:
         api.stop()
-        await probes.checks.enter_graceful_shutdown()
+        await probes.stop()
         await server.stop(settings.grace_seconds)
 
 

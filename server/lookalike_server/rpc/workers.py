@@ -4,43 +4,130 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
-from lookalike_server.api.cancellation import caller_gone
-from lookalike_server.rpc.load import overloaded
+from lookalike_server.api.cancellation import NotReadyError, caller_gone, can_restart, server_stopping
+from lookalike_server.rpc.load import Load, overloaded
+from lookalike_server.thread_pools import limit_this_thread
 
 T = TypeVar("T")
 
-# Whether the call being served may write.
-writing: contextvars.ContextVar[bool] = contextvars.ContextVar("writing", default=False)
+# So many collections can each use their full share of a pool at once.
+_SHARES = 4
+
+
+@dataclass
+class Served:
+    """What the workers know of a call. `collection` is the one that it named last."""
+
+    writes: bool
+    load: Load
+    collection: str = ""
+
+
+served: contextvars.ContextVar[Served] = contextvars.ContextVar("served")
+
+
+class _Pool:
+    """No collection gets more than a share of the threads, so slow work on one leaves threads for the others."""
+
+    def __init__(self, share: int, name: str) -> None:
+        self._share = share
+        self._threads = ThreadPoolExecutor(_SHARES * share, f"lookalike-{name}", limit_this_thread)
+        self._places: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def run(self, collection: str, context: contextvars.Context, work: Callable[[], T]) -> T:
+        loop = asyncio.get_running_loop()
+        places = self._places.setdefault(collection, asyncio.Semaphore(self._share))
+        await places.acquire()
+        job = self._threads.submit(context.run, work)
+        try:
+            return await asyncio.wrap_future(job)
+        finally:
+            if job.done():
+                places.release()
+            else:
+                # Abandoned work keeps its thread until its next checkpoint.
+                job.add_done_callback(lambda _: loop.call_soon_threadsafe(places.release))
+            # A failed job holds this frame, and the cycle would keep the request in memory.
+            del job
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
 
 
 class Workers:
     """Writes wait for one another and for the disk, so they have threads of their own and cannot starve searches."""
 
     def __init__(self, cores: int, most_pending: int) -> None:
-        # Some threads wait on the disk or a model, so there are more than cores.
-        self._reading = ThreadPoolExecutor(2 * cores + 4, "lookalike-read")
-        self._writing = ThreadPoolExecutor(cores + 2, "lookalike-write")
+        # Some threads wait on the disk or a database, so there are more than cores.
+        self._reading = _Pool(2 * cores + 4, "read")
+        self._writing = _Pool(cores + 2, "write")
         self._most_pending = most_pending
         self._pending = 0
+        self._waiting: set[asyncio.Event] = set()
+        self._stopping = False
 
     async def run(self, work: Callable[[], T]) -> T:
-        """If the caller goes, work that has not started is dropped, and other work stops at its next checkpoint."""
-        writes = writing.get()
-        # Streams may hold many requests each, so open calls alone do not bound this queue.
-        if not writes and self._pending >= self._most_pending:
-            raise overloaded(f"{self._pending:,} requests are waiting", "calls")
-        gone, context = threading.Event(), contextvars.copy_context()
+        """If the caller goes, work that has not started is dropped, and other work stops at its next checkpoint.
+
+        Work that must wait, as for a fit or a download, gives its thread back and is run again afterwards.
+        """
+        call, gone, context = served.get(), threading.Event(), contextvars.copy_context()
         context.run(caller_gone.set, gone)
-        self._pending += not writes
+        context.run(can_restart.set, True)
         try:
-            return await asyncio.wrap_future((self._writing if writes else self._reading).submit(context.run, work))
+            while True:
+                try:
+                    return await self._attempt(call, context, work)
+                except NotReadyError as not_ready:
+                    future = not_ready.future
+                async with call.load.giving_way():
+                    await self._until_done(future)
         finally:
-            self._pending -= not writes
             gone.set()
 
+    async def _attempt(self, call: Served, context: contextvars.Context, work: Callable[[], T]) -> T:
+        if call.writes:
+            return await self._writing.run(call.collection, context, work)
+        # Streams may hold many requests each, so open calls alone do not bound this queue.
+        if self._pending >= self._most_pending:
+            raise overloaded(f"{self._pending:,} requests are waiting", "calls")
+        self._pending += 1
+        try:
+            return await self._reading.run(call.collection, context, work)
+        finally:
+            self._pending -= 1
+
+    async def _until_done(self, future: Future[object]) -> None:
+        """Raises what the future raises. Other calls share the future, so one that goes must not cancel it."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            # A download can outlast the server and its loop.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(woken.set)
+
+        future.add_done_callback(wake)
+        self._waiting.add(woken)
+        try:
+            if not self._stopping:
+                await woken.wait()
+        finally:
+            self._waiting.discard(woken)
+        if not future.done():
+            raise server_stopping()
+        future.result()
+
+    def end_waits(self) -> None:
+        self._stopping = True
+        for woken in self._waiting:
+            woken.set()
+
     def close(self) -> None:
-        for pool in self._reading, self._writing:
-            pool.shutdown(cancel_futures=True)
+        self._reading.close()
+        self._writing.close()

@@ -135,7 +135,8 @@ class FilterIndex:
             stale = roster.changed(min(earlier.revision, revision), len(earlier.mask), size)
             if len(stale) <= _FEW_CHANGES:
                 return mended, stale
-        mask, unsure = roster.alive(size), np.empty(0, np.int64)
+        mask = roster.alive(size)
+        unsure: Indices = np.empty(0, np.int64)
         if where is not None:
             fields = [leaf.field for leaf in leaves(where)]
             columns = self._columns(snapshot, roster, keys, frozenset(fields))

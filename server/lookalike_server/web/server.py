@@ -1,6 +1,5 @@
 """The HTTP server."""
 
-import asyncio
 import errno
 import ssl
 from collections.abc import AsyncIterator
@@ -11,6 +10,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api.cancellation import server_stopping
 from lookalike_server.rpc.server import Api
 from lookalike_server.settings import Settings
 from lookalike_server.web.assets import page_routes
@@ -33,7 +33,7 @@ def application(api: Api) -> web.Application:
             if request.path != "/":
                 check_site(request, settings)
             if api.gate.stopping and request.path.startswith("/v1/"):
-                raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
+                raise server_stopping()
             return await handler(request)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             message = f"The API is GET /v1/thumbnail, and POST /v1/ with one of: {', '.join(unary)}."
@@ -46,7 +46,11 @@ def application(api: Api) -> web.Application:
         response.headers.setdefault("Cache-Control", "no-store")
 
     async def health(request: web.Request) -> web.Response:
-        return web.Response(status=503, text="stopping\n") if api.gate.stopping else web.Response(text="ok\n")
+        if api.gate.stopping:
+            return web.Response(status=503, text="stopping\n")
+        if not await api.readiness.is_ready():
+            return web.Response(status=503, text="the store does not answer\n")
+        return web.Response(text="ok\n")
 
     async def metrics(request: web.Request) -> web.Response:
         try:
@@ -55,9 +59,8 @@ def application(api: Api) -> web.Application:
             return web.Response(status=401, text=refusal.message)
         if key.collections is not None:
             return web.Response(status=403, text="Metrics name every collection, so a confined key cannot read them.")
-        return web.Response(
-            body=await asyncio.to_thread(api.gate.metrics.text), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
+        text = api.gate.metrics.text(await api.readiness.collections())
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application(middlewares=[guarded])
     app.on_response_prepare.append(add_headers)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Features, Floats, Measure
+from lookalike_server.api import FeatureBatch, Features, Floats, Measure, checkpoint
 from lookalike_server.blame import blaming, plugin_fault
 
 
@@ -17,6 +17,7 @@ class CheckedMeasure(Measure):
         return row
 
     def pairwise(self, queries: FeatureBatch, items: FeatureBatch) -> Floats:
+        checkpoint()
         with blaming("measure", self.name):
             values = np.asarray(self._measure.pairwise(queries, items))
             if values.shape != (len(queries), len(items)) or not np.isfinite(values).all():

@@ -90,10 +90,7 @@ class Search:
             raise invalid("A search needs at least one example in `like`, or several in `all_of`, but not both.")
         if self.all_of and not 2 <= len(self.all_of) <= _MOST_ALL_OF:
             raise invalid(f"`all_of` takes 2 to {_MOST_ALL_OF} examples, not {len(self.all_of)}. For one, use `like`.")
-        if (examples := len(self.examples) + len(self.unlike)) > limits.examples:
-            raise over_limit(f"The search has {examples:,} examples", "examples", limits.examples)
-        if (judgements := len(self.relevant) + len(self.irrelevant)) > limits.judgements:
-            raise over_limit(f"The search has {judgements:,} judgements", "judgements", limits.judgements)
+        check_counts(len(self.examples) + len(self.unlike), len(self.relevant) + len(self.irrelevant), limits)
         if (reach := self.limit + self.offset) > limits.hits:
             raise over_limit(f"`limit` and `offset` add up to {reach:,}", "hits", limits.hits)
         if both := set(self.relevant) & set(self.irrelevant):
@@ -104,6 +101,13 @@ class Search:
             raise invalid(f"A search gives at most {_MOST_SUGGESTIONS} suggestions.")
         if self.suggest not in ("", "informative", "top"):
             raise invalid(f"`suggest` is 'informative' or 'top', not {quoted(self.suggest)}.")
+
+
+def check_counts(examples: int, judgements: int, limits: Limits) -> None:
+    if examples > limits.examples:
+        raise over_limit(f"The search has {examples:,} examples", "examples", limits.examples)
+    if judgements > limits.judgements:
+        raise over_limit(f"The search has {judgements:,} judgements", "judgements", limits.judgements)
 
 
 @dataclass(frozen=True)

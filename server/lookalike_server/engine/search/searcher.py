@@ -1,7 +1,8 @@
 """The one path that every search takes."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from lookalike_server.api import Backend, Filter, Indices, Query, Ranker, View
 from lookalike_server.engine.catalogue import checked_name
@@ -20,6 +21,14 @@ from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.settings import Limits
 
 
+@dataclass
+class Progress:
+    """What a search keeps for when it starts again after a wait. `read` is the search with its uploads read."""
+
+    read: Search | None = None
+    waits: Counter[str] = field(default_factory=Counter)
+
+
 class Searcher:
     def __init__(
         self, backend: Backend, registry: Registry, presets: Presets, models: Models, decoder: Decoder, limits: Limits
@@ -31,28 +40,25 @@ class Searcher:
         self._limits = limits
         self._uploads = UploadReader(backend, presets, decoder, limits)
 
-    def search(self, search: Search) -> tuple[Answer, Search]:
+    def search(self, search: Search, progress: Progress | None = None) -> tuple[Answer, Search]:
         """Also returns the search with its uploads read, for a session to ask again."""
+        progress = progress or Progress()
         search.check(self._limits)
         where = parse_where(search.where, self._limits)
         with self._backend.view(checked_name(search.collection)) as view:
             info = view.info
         preset = self._presets.preset_of(info)
         ranker = choose_ranker(search, preset, self._registry)
-        search = self._uploads.read(search, info)
+        search = progress.read = progress.read or self._uploads.read(search, info)
         models = models_of(ranker)
-        if self._models.must_fit(info, models):
-            # A search that will be refused should not wait for a fit first.
-            with self._backend.view(search.collection) as view:
-                self._begin(search, ranker, where, view)
-        self._models.prepare(info, models)
 
         with self._backend.view(search.collection) as view:
             query, retriever, relevant = self._begin(search, ranker, where, view)
             hits: list[Hit] = []
             suggestions: list[Hit] = []
             if view.info.count:
-                query = replace(query, fitted={model.name: self._models.fitted(view, model) for model in models})
+                fitted = {model.name: self._models.fitted(view, model, progress.waits) for model in models}
+                query = replace(query, fitted=fitted)
                 hits, suggestions = finish(search, ranker, query, retriever, relevant)
             return Answer(hits, suggestions, ranker.name, query.measure.name, view.info.revision), search
 

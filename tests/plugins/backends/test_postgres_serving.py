@@ -1,0 +1,52 @@
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from lookalike import Id
+from lookalike_server import embedded
+from lookalike_server.embedding import running
+from lookalike_server.settings import Settings
+from tests.support.grouping import SIZE, assert_grouped_as_by_hand, fill_albums, items_read_for_few_groups
+
+
+@pytest.mark.slow
+def test_few_groups_do_not_make_a_search_read_every_item(url, tmp_path, monkeypatch):
+    from lookalike_plugins.backends.postgres.reader import PostgresReader
+
+    with embedded(tmp_path, backend=url) as client:
+        fill_albums(albums := client.create_collection("c", "vectors"))
+        assert_grouped_as_by_hand(albums, like=Id("0"))
+        assert items_read_for_few_groups(albums, monkeypatch, PostgresReader) < SIZE / 4
+
+
+@pytest.mark.slow
+def test_health_follows_the_database_and_metrics_go_on(postgres, url):
+    def get(path):
+        try:
+            with build_opener(ProxyHandler({})).open(addresses.http + path, timeout=30) as reply:
+                return reply.status, reply.read().decode()
+        except HTTPError as error:
+            return error.code, error.read().decode()
+
+    request, statuses = health_pb2.HealthCheckRequest(), health_pb2.HealthCheckResponse
+    with (
+        running(Settings.load(backend=url, port=0), private=False) as addresses,
+        grpc.insecure_channel(addresses.grpc, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        health = health_pb2_grpc.HealthStub(channel)
+        watched = health.Watch(request, timeout=60)
+        assert (next(watched).status, get("/healthz")[0]) == (statuses.SERVING, 200)
+        postgres.crash()
+        try:
+            assert (health.Check(request).status, get("/healthz")[0]) == (statuses.NOT_SERVING, 503)
+            assert next(watched).status == statuses.NOT_SERVING
+            status, metrics = get("/metrics")
+            assert (status, "lookalike_store_up 0.0" in metrics, "lookalike_open{" in metrics) == (200, True, True)
+        finally:
+            postgres.start()
+        assert next(watched).status == statuses.SERVING
+        assert "lookalike_store_up 1.0" in get("/metrics")[1]
+        watched.cancel()

@@ -1,0 +1,210 @@
+"""A call that waits, or is slow, keeps no other call waiting."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import grpc
+import numpy as np
+import pytest
+
+from lookalike import Client, Id, Item, Vector
+from lookalike.v1 import collections_pb2, collections_pb2_grpc, search_pb2, search_pb2_grpc
+from lookalike_server import embedded
+from lookalike_server.api import Extractor, Features, Model, Ranker, Ranking, checkpoint
+from lookalike_server.rpc import load
+from lookalike_server.storage.backend import LmdbBackend
+from lookalike_server.storage.reader import LmdbReader
+from tests.support.making import fill, png, refused
+
+# More than the threads that a server with one worker has for all collections together.
+CROWD = 30
+
+
+class Hold:
+    """Stops the threads that call it until it is released."""
+
+    def __init__(self):
+        self.entered, self.released, self.calls = threading.Semaphore(0), threading.Event(), 0
+
+    def __call__(self):
+        self.calls += 1
+        self.entered.release()
+        while not self.released.wait(0.005):
+            checkpoint()
+
+
+@pytest.fixture
+def hold():
+    return Hold()
+
+
+@pytest.fixture
+def serve(tmp_path, hold):
+    """Starts a server with the collections "c" and "other". Gives an impatient client, and a channel."""
+
+    class Held(Model):
+        name = "held"
+
+        def fit(self, sample, count):
+            hold()
+            return {"count": np.array(count)}
+
+    class Fitting(Ranker):
+        name = "fitting"
+
+        def models(self):
+            return [Held()]
+
+        def rank(self, query, candidates):
+            return Ranking(np.zeros(len(candidates)))
+
+    class Slow(Ranker):
+        name = "slow"
+
+        def rank(self, query, candidates):
+            hold()
+            return Ranking(np.zeros(len(candidates)))
+
+    class Downloading(Extractor):
+        name = "downloading"
+
+        def load(self):
+            hold()
+
+        def extract(self, picture):
+            return Features(np.ones(3))
+
+    def start(**settings):
+        server = stack.enter_context(embedded(tmp_path, plugins=[Fitting, Slow, Downloading], workers=1, **settings))
+        stack.callback(hold.released.set)
+        for name in "c", "other":
+            fill(server.create_collection(name, "vectors"), 5)
+        client = stack.enter_context(Client(server.address, timeout=20, patience=0))
+        return client, stack.enter_context(grpc.insecure_channel(server.address))
+
+    with ExitStack() as stack:
+        yield start
+
+
+def searches(channel, count, collection="c", **fields):
+    request = search_pb2.SearchRequest(collection=collection, like=[{"id": "00000"}], **fields)
+    return [search_pb2_grpc.SearchServiceStub(channel).Search.future(request) for _ in range(count)]
+
+
+def is_answered(channel, collection="c", **fields):
+    """On the crowd's own connection, so it arrives after the crowd."""
+    return len(searches(channel, 1, collection, **fields)[0].result(20).hits) == 4
+
+
+def test_waiting_for_a_fit_holds_no_worker(serve, hold):
+    _, channel = serve()
+    waiting = searches(channel, CROWD, ranker="fitting")
+    assert hold.entered.acquire(timeout=20)
+    # The default ranker needs a fit of its own.
+    assert is_answered(channel)
+    waiting.pop(0).cancel()
+    hold.released.set()
+    assert {len(call.result(20).hits) for call in waiting} == {4}
+    assert hold.calls == 1
+
+
+def test_waiting_for_a_download_holds_no_worker(serve, hold):
+    client, channel = serve()
+    request = collections_pb2.CreateCollectionRequest(preset="downloading")
+    create = collections_pb2_grpc.CollectionServiceStub(channel).CreateCollection
+    waiting = []
+    for number in range(CROWD):
+        request.name = f"new{number}"
+        waiting.append(create.future(request))
+    assert hold.entered.acquire(timeout=20)
+    assert is_answered(channel)
+    assert create(collections_pb2.CreateCollectionRequest(name="plain", preset="vectors"), timeout=20)
+    hold.released.set()
+    assert len({call.result(20).collection.name for call in waiting}) == CROWD
+    client.collection("new0").add([Item("a", png(0))]).raise_for_failures()
+
+
+def test_waiting_for_a_filters_column_holds_no_worker(serve, hold, monkeypatch):
+    _, channel = serve()
+    fields = LmdbReader.fields
+    monkeypatch.setattr(LmdbReader, "fields", lambda self, keys: hold() or fields(self, keys))
+    where = '{"n": {"$gte": 0}}'
+    [first] = searches(channel, 1, ranker="knn", where=where)
+    assert hold.entered.acquire(timeout=20)
+    waiting = searches(channel, CROWD, ranker="knn", where=where)
+    assert is_answered(channel, ranker="knn")
+    first.cancel()
+    assert hold.entered.acquire(timeout=20)
+    hold.released.set()
+    assert {len(call.result(20).hits) for call in waiting} == {4}
+
+
+def test_a_first_search_does_not_wait_for_a_writer(serve, hold, monkeypatch):
+    client, _ = serve()
+    collection, items = client.collection("c"), LmdbBackend._matching
+    monkeypatch.setattr(LmdbBackend, "_matching", lambda *arguments: hold() or items(*arguments))
+    with ThreadPoolExecutor(1) as pool:
+        deleting = pool.submit(client.collection("other").delete, where={"n": 0})
+        assert hold.entered.acquire(timeout=20)
+        first = collection.search(like=Vector(np.ones(8)))
+        assert not deleting.done()
+        hold.released.set()
+    collection.wait_until_ready()
+    again = collection.search(like=Vector(np.ones(8)))
+    assert (again, again.revision) == (first, first.revision)
+
+
+def test_slow_searches_of_one_collection_leave_workers_for_the_others(serve, hold):
+    _, channel = serve()
+    slow = searches(channel, CROWD, ranker="slow")
+    assert hold.entered.acquire(timeout=20)
+    assert is_answered(channel, "other")
+    for call in slow:
+        call.cancel()
+    assert is_answered(channel)
+
+
+def test_calls_that_only_wait_give_up_their_places(serve, hold, monkeypatch):
+    monkeypatch.setattr(load, "_IDLE_SECONDS", 0)
+    _, channel = serve(limits={"calls": 2})
+    speak = threading.Event()
+    silent = channel.stream_unary("/lookalike.v1.SearchService/Search").future(iter(speak.wait, True))
+    [fitting] = searches(channel, 1, ranker="fitting")
+    assert hold.entered.acquire(timeout=20)
+    [slow] = searches(channel, 1, ranker="slow")
+    assert hold.entered.acquire(timeout=20)
+    while not fitting.done():
+        searches(channel, 1, "other")[0].exception(20)
+    assert [call.code() for call in (silent, fitting)] == [grpc.StatusCode.RESOURCE_EXHAUSTED] * 2
+    speak.set()
+    hold.released.set()
+    assert len(slow.result(20).hits) == 4
+
+
+def test_silent_senders_hold_up_no_search(serve, monkeypatch):
+    for name in "_TURN_SECONDS", "_MOST_WAIT_SECONDS":
+        monkeypatch.setattr(load, name, 600)
+    _, channel = serve()
+    speak = threading.Event()
+    request = search_pb2.SearchRequest(collection="c", like=[{"id": "00000"}]).SerializeToString()
+
+    def late():
+        speak.wait()
+        yield request
+
+    silent = [channel.stream_unary("/lookalike.v1.SearchService/Search").future(late()) for _ in range(10)]
+    try:
+        assert is_answered(channel)
+    finally:
+        speak.set()
+    assert all(call.result(20) for call in silent)
+
+
+def test_a_failed_fit_is_reported_to_those_who_waited(serve, hold, monkeypatch):
+    client, _ = serve()
+    with monkeypatch.context() as patch, refused("PLUGIN_FAILED", "held"):
+        patch.setattr(Hold, "__call__", lambda self: 1 / 0)
+        client.collection("c").search(like=Id("00000"), ranker="fitting")
+    hold.released.set()
+    assert len(client.collection("c").search(like=Id("00000"), ranker="fitting")) == 4
