@@ -4,6 +4,7 @@ import argparse
 import io
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -53,6 +54,9 @@ VARIANTS = {
     "third size, JPEG 75": lambda p: saved(scaled(p, 1 / 3), quality=75),
     "JPEG 30": lambda p: saved(p, quality=30),
     "WebP 75": lambda p: saved(p, "WEBP", 75),
+    "JPEG 100": lambda p: saved(p, quality=100),
+    "PNG": lambda p: saved(p, "PNG"),
+    "double size, JPEG 90": lambda p: saved(scaled(p, 2)),
     "shifted 1%": lambda p: saved(shifted(p, 0.01)),
     "zoomed 2%": lambda p: saved(zoomed(p, 0.02)),
     "patch of 5% of the width moved": lambda p: saved(patched(p, 0.05)),
@@ -61,7 +65,7 @@ VARIANTS = {
 
 
 def record(name, data):
-    decoded = DECODER.decode(data)
+    decoded = DECODER.decode(data, inspect=True)
     item = Item(name, hash(data).to_bytes(8, signed=True), picture=decoded.info)
     return Record(item, FEATURES, encode_working_copy(decoded.picture))
 
@@ -76,7 +80,7 @@ def grouped(batches):
                 transaction.put(batch)
         with backend.view("c") as view:
             started = time.process_time()
-            groups = find_groups(view, None, lambda: False)
+            groups = find_groups(view, None)
             return [[name for name, _ in group.members] for group in groups], time.process_time() - started
 
 
@@ -93,11 +97,13 @@ def quality(folder, planted, seed):
             known[variant] += len(copies_of(records[-1].item.picture, [pictures[n]]))
         if number < 100:
             strangers += len(set(copies_of(records[-len(VARIANTS)].item.picture, pictures).tolist()) - {n})
-    groups, seconds = grouped([records])
+    groups, seconds = grouped([records[::-1]])
     label = {name: group[0] for group in groups for name in group}
     for variant in VARIANTS:
         joined = sum(label.get(str(files[n]), 0) == label.get(f"{files[n]}|{variant}", 1) for n in chosen)
         print(f"{variant:32} signature {known[variant] / planted:7.1%}   grouped {joined / planted:7.1%}")
+    best = Counter(label.get(str(files[n]), "").partition("|")[2] or "the original" for n in chosen)
+    print("The best of the original's group:", dict(best))
     print(f"{len(records):,} items in {seconds:.1f} s. Other photos that 100 copies' signatures matched: {strangers}.")
     print("Groups of different files:", [g for g in groups if len({name.partition("|")[0] for name in g}) > 1])
 

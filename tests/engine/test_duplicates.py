@@ -9,6 +9,7 @@ from lookalike import AsyncClient, Item
 from lookalike.blocking import run as wait
 from lookalike.v1 import duplicates_pb2 as pb
 from lookalike_server import embedded
+from lookalike_server.api.cancellation import caller_gone
 from lookalike_server.cli.main import run
 from lookalike_server.engine.copies import matching as copies
 from tests.support.making import encoded, ids, picture, refused
@@ -44,8 +45,7 @@ def listing(collection, **fields):
     return wait(collection._twin._connection.call(request, pb.ListDuplicatesResponse))
 
 
-@pytest.mark.parametrize("keep_copies", [True, False])
-def test_identical_files_and_copies_are_told_apart_and_the_best_comes_first(create, keep_copies):
+def test_identical_files_and_copies_are_told_apart_and_the_best_comes_first(photos):
     one, two = scene(1), scene(2)
     files = {
         "small": jpeg(one, 0.25, 60),
@@ -57,10 +57,16 @@ def test_identical_files_and_copies_are_told_apart_and_the_best_comes_first(crea
         "twin 2": jpeg(two),
         "alone": jpeg(scene(3)),
     }
-    assert groups(create("swatch", keep_copies=keep_copies), files) == [
+    assert groups(photos, files) == [
         ("copies", ["png", "jpeg", "jpeg again", "webp", "small"]),
         ("identical", ["twin 1", "twin 2"]),
     ]
+
+
+def test_without_working_copies_only_identical_files_are_grouped_or_collapsed(create):
+    photos, original = create("swatch", keep_copies=False), jpeg(scene(1))
+    assert groups(photos, {"a": original, "b": original, "small": jpeg(scene(1), 0.5)}) == [("identical", ["a", "b"])]
+    assert ids(photos.search(like=original, collapse_copies=True)) == ["a", "small"]
 
 
 def test_similar_shots_stay_apart(photos):
@@ -107,6 +113,21 @@ def test_a_crowd_of_lookalikes_costs_a_few_comparisons_each(photos, monkeypatch)
         files[str(n)] = encoded(Image.fromarray(pixels))
     assert groups(photos, files) == []
     assert 60 <= len(compared) <= 4 * 60
+
+
+def test_a_listing_stops_at_the_next_item_once_its_caller_has_gone(photos, monkeypatch):
+    calls = []
+
+    def compare(*_):
+        calls.append(caller_gone.get())
+        calls[0].set()
+        return 0.0
+
+    monkeypatch.setattr(copies, "detail_gap", compare)
+    # The first call ends as unavailable, so the client makes a second.
+    found = groups(photos, {str(quality): jpeg(scene(7, (120, 80)), quality=quality) for quality in range(80, 85)})
+    assert [len(members) for _, members in found] == [5]
+    assert calls.count(calls[0]) == 1
 
 
 def test_equal_vectors_are_grouped_within_the_filter_for_both_clients(client, vectors):

@@ -3,6 +3,8 @@ import time
 
 import pytest
 
+from lookalike_server.api import RefusalError
+from lookalike_server.api.cancellation import caller_gone
 from lookalike_server.extraction.budget import PixelBudget
 
 
@@ -34,6 +36,16 @@ def test_an_oversized_picture_runs_alone_and_is_not_overtaken():
     for thread in threads:
         thread.join(10)
     assert admitted == [500, 1]
+
+
+def test_a_thread_whose_caller_has_gone_leaves_the_queue():
+    budget, gone = PixelBudget(100), threading.Event()
+    gone.set()
+    token = caller_gone.set(gone)
+    with budget.reserve(100), pytest.raises(RefusalError, match="cancelled"), budget.reserve(1):
+        pass
+    caller_gone.reset(token)
+    assert budget.waiting == 0
 
 
 def test_nothing_joins_an_oversized_picture():

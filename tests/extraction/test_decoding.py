@@ -20,8 +20,8 @@ ORIENTATION = 0x0112
 D50 = (0.9642, 1.0, 0.8249)
 
 
-def decode(data, max_bytes=2**27, max_pixels=2**24):
-    return Decoder(max_bytes, max_pixels, pixel_budget=2**24).decode(data)
+def decode(data, max_bytes=2**27, max_pixels=2**24, inspect=True):
+    return Decoder(max_bytes, max_pixels, pixel_budget=2**24).decode(data, inspect=inspect)
 
 
 def refusal(data, **limits):
@@ -108,8 +108,20 @@ def test_a_large_jpeg_is_never_held_at_full_size(monkeypatch):
     data, allocated = encoded(quadrants((2048, 1024)), "JPEG"), set()
     prepare = ImageFile.ImageFile.load_prepare
     monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", lambda image: (allocated.add(image.size), prepare(image)))
-    decode(data)
+    decode(data, inspect=False)
     assert allocated == {(512, 256)}
+    large = encoded(Image.effect_noise((500, 375), 60).resize((4000, 3000)), "JPEG")
+    allocated.clear()
+    decode(large)
+    assert allocated == {(1000, 750)}
+
+
+@pytest.mark.parametrize("mode", ["1", "LA", "P", "RGBA", "CMYK", "YCbCr", "LAB", "F"])
+def test_inspecting_changes_neither_the_picture_nor_its_cells(mode):
+    data = encoded(Image.new(mode, (700, 40)), "TIFF")
+    plain, inspected = decode(data, inspect=False), decode(data)
+    assert inspected.picture == plain.picture
+    assert inspected.info.signature.startswith(plain.info.signature)
 
 
 def test_fine_patterns_in_one_bit_pictures_are_averaged():
@@ -398,4 +410,4 @@ def test_threads_share_a_decoder_with_a_small_budget():
     files = [encoded(quadrants((40 + step, 40)), name) for step in range(8) for name in ("PNG", "JPEG", "GIF")]
     decoder = Decoder(2**20, 2**20, pixel_budget=1700)
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(decoder.decode, files)) == [decode(data) for data in files]
+        assert list(pool.map(decoder.decode, files)) == [decode(data, inspect=False) for data in files]

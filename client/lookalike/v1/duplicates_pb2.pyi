@@ -59,7 +59,8 @@ class DuplicateGroup(google.protobuf.message.Message):
     """Whether these are further items of the previous page's last group."""
     @property
     def items(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[lookalike.v1.common_pb2.Item]:
-        """The best first: by most pixels, then lossless format, then earliest added.
+        """The best first: the original where that shows, and otherwise the one with the most pixels.
+        A file with several names, as links give it, is listed under one.
         Items that were deleted or replaced since the first page are left out.
         """
 

@@ -66,7 +66,7 @@ def size_of(item_id: str) -> int | None:
 def _content(item_id: str, job: Job, decoder: Decoder, pipeline: Pipeline) -> bytes | Failure:
     try:
         image = picture_bytes(path_of(item_id), job.image_bytes)
-        decoded = decoder.decode(image)
+        decoded = decoder.decode(image, inspect=True)
         record = Record(
             Item(item_id, hashlib.sha256(image).digest(), picture=decoded.info),
             pipeline.extract(decoded.picture),

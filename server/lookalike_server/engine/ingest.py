@@ -146,7 +146,7 @@ class Ingest:
     def _extract(self, image: bytes, digest: bytes, pipeline: Pipeline, keep_copy: bool) -> Record:
         if self._abandoned.is_set() or self._stopping.is_set():
             raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
-        decoded = self._decoder.decode(image)
+        decoded = self._decoder.decode(image, inspect=True)
         return Record(
             Item("", digest, picture=decoded.info),
             pipeline.extract(decoded.picture),

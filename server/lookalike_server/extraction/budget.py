@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lookalike_server.api import checkpoint
+
 
 class PixelBudget:
     """Admits threads in order of arrival, so that small pictures cannot starve a large one."""
@@ -40,7 +42,8 @@ class PixelBudget:
         with self._changed:
             self._queue.append(ticket)
             try:
-                self._changed.wait_for(lambda: self._queue[0] is ticket and self._has_room(pixels))
+                while not self._changed.wait_for(lambda: self._queue[0] is ticket and self._has_room(pixels), 0.1):
+                    checkpoint()
                 self._in_use += pixels
             finally:
                 self._queue.remove(ticket)

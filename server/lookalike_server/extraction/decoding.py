@@ -12,6 +12,7 @@ from lookalike_server.extraction.capture_time import capture_time
 from lookalike_server.extraction.colour import to_srgb
 from lookalike_server.extraction.containers import canvas_size, is_scalable_jpeg, without_metadata
 from lookalike_server.extraction.formats import identify, open_picture
+from lookalike_server.extraction.inspection import traits_of
 from lookalike_server.extraction.pillow_scope import check_size, decoding_scope, install_hooks
 from lookalike_server.extraction.shrinking import load_shrunk
 from lookalike_server.extraction.signature import signature_of
@@ -51,8 +52,11 @@ class Decoder:
         self._budget = PixelBudget(pixel_budget)
         install_hooks()
 
-    def decode(self, data: bytes, longest: int = WORKING_SIZE) -> Decoded:
-        """Decode the first or primary frame. Every failure is a `RefusalError`."""
+    def decode(self, data: bytes, longest: int = WORKING_SIZE, *, inspect: bool = False) -> Decoded:
+        """Decode the first or primary frame. Every failure is a `RefusalError`.
+
+        `inspect` adds the file's traits to the signature. A picture that will be stored needs them; a query does not.
+        """
         if not data:
             raise RefusalError(Reason.INVALID_PICTURE, "The file is empty.")
         if len(data) > self._max_bytes:
@@ -60,25 +64,25 @@ class Decoder:
         format_name = identify(data)
         try:
             with decoding_scope(self._max_pixels):
-                return self._decode_despite_metadata(data, format_name, longest)
+                return self._decode_despite_metadata(data, format_name, longest, inspect)
         except Exception as error:  # on damaged files, Pillow's readers raise every kind
             reason, message = _explain(error, format_name)
         # Raised out here, a refusal keeps no frames alive that hold a half-decoded picture.
         raise RefusalError(reason, message)
 
-    def _decode_despite_metadata(self, data: bytes, format_name: str, longest: int) -> Decoded:
+    def _decode_despite_metadata(self, data: bytes, format_name: str, longest: int, inspect: bool) -> Decoded:
         try:
-            return self._decode(data, format_name, longest)
+            return self._decode(data, format_name, longest, inspect)
         except (RefusalError, MemoryError):
             raise
         except Exception:
             bare = without_metadata(data, format_name)
             if len(bare) == len(data):
                 raise
-        decoded = self._decode(bare, format_name, longest)
+        decoded = self._decode(bare, format_name, longest, inspect)
         return replace(decoded, info=replace(decoded.info, file_size=len(data)))
 
-    def _decode(self, data: bytes, format_name: str, longest: int) -> Decoded:
+    def _decode(self, data: bytes, format_name: str, longest: int, inspect: bool) -> Decoded:
         canvas = canvas_size(data, format_name)
         check_size(canvas, self._max_pixels)
         with self._budget.reserve(canvas[0] * canvas[1]):
@@ -90,16 +94,18 @@ class Decoder:
             small, (width, height) = load_shrunk(image, longest, draft=draft)
             turn, profile = _turn_to_upright(image), image.info.get("icc_profile")
             taken = capture_time(image)
+            picture = to_srgb(small, profile)
+            traits = traits_of(image, data, (width, height), small, picture) if inspect else None
             # WebP's and AVIF's decoders hold canvases of their own until the image is dropped.
             del image
 
-        picture = to_srgb(small, profile)
         if turn is not None:
             picture = picture.transpose(turn)
         if turn in _SIDEWAYS:
             width, height = height, width
         picture.info = {}
-        return Decoded(picture, PictureInfo(width, height, format_name, signature_of(picture), len(data), taken))
+        signature = signature_of(picture, traits)
+        return Decoded(picture, PictureInfo(width, height, format_name, signature, len(data), taken))
 
 
 def encode_working_copy(picture: Image.Image) -> bytes:

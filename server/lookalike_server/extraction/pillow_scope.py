@@ -21,6 +21,7 @@ _pillows_size_check = Image._decompression_bomb_check
 def install_hooks() -> None:
     """Prepare Pillow for `decoding_scope`. Safe to repeat."""
     # The public way, raising MAX_IMAGE_PIXELS, would take the protection from the host program too.
+    # This name is private, which is why pyproject.toml bounds Pillow from above.
     Image._decompression_bomb_check = _check_size_in_scope
     # `catch_warnings` is not thread-safe.
     warnings.filterwarnings("ignore", category=_WarningInScope)

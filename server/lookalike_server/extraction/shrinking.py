@@ -64,7 +64,7 @@ def _reduce(image: Image.Image, block: Size, *, premultiply: bool) -> Image.Imag
     """Average each block of pixels, converting a tile at a time."""
     to_8_bits = _converter(image)
     reduced = None
-    for (left, top), stored in _tiles(image, block):
+    for (left, top), stored in tiles(image, block):
         tile = to_8_bits(stored)
         if premultiply and tile.mode in _PREMULTIPLIED:
             tile = tile.convert(_PREMULTIPLIED[tile.mode])
@@ -76,7 +76,7 @@ def _reduce(image: Image.Image, block: Size, *, premultiply: bool) -> Image.Imag
     return reduced
 
 
-def _tiles(image: Image.Image, block: Size = (1, 1)) -> Iterator[tuple[Size, Image.Image]]:
+def tiles(image: Image.Image, block: Size = (1, 1)) -> Iterator[tuple[Size, Image.Image]]:
     """Pieces of whole blocks, each with its top left corner."""
     width, height = (side * math.ceil(_TILE_SIDE / side) for side in block)
     for top in range(0, image.height, height):
@@ -87,7 +87,7 @@ def _tiles(image: Image.Image, block: Size = (1, 1)) -> Iterator[tuple[Size, Ima
 
 def _converter(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
     if image.mode in DEEP_MODES:
-        scale = GreyScale.measure(image, (tile for _, tile in _tiles(image)))
+        scale = GreyScale.measure(image, (tile for _, tile in tiles(image)))
         return lambda tile: _deep_to_grey(tile, scale)
     if image.mode in ("CMYK", "LAB"):
         return lambda tile: tile

@@ -13,6 +13,7 @@ _EDGE_SHARE, _EDGE_WINDOW = 0.15, np.ones((7, 7), np.uint8)
 # Overall, the pictures may differ as much as a shift by this many pixels would make them, plus noise.
 _SHIFT_PIXELS = 0.35
 _NOISE_LEVELS, _NOISE_SHARE = 1.5, 0.05
+_PLAIN_LEVELS, _SPECK_LEVELS, _MANY_SPECKS = 4, 12, 4
 
 
 def detail_gap(one: Image.Image, other: Image.Image) -> float | None:
@@ -23,7 +24,11 @@ def detail_gap(one: Image.Image, other: Image.Image) -> float | None:
     cv2.setNumThreads(1)
     size = min(one.width, other.width), min(one.height, other.height)
     first, second = (picture.resize(size, Image.Resampling.LANCZOS) for picture in (one, other))
-    a, b = (_blurred(np.asarray(picture.convert("L"), np.float32), _LUMA_BLUR) for picture in (first, second))
+    a, b = (np.asarray(picture.convert("L"), np.float32) for picture in (first, second))
+    # Compression takes specks away, so only the poorer of two copies lacks some of the other's.
+    if _specks_missing(a, b) >= _MANY_SPECKS and _specks_missing(b, a) >= _MANY_SPECKS:
+        return None
+    a, b = _blurred(a, _LUMA_BLUR), _blurred(b, _LUMA_BLUR)
     difference, mean = a - b, (a + b) / 2
     ranges = cv2.morphologyEx(mean, cv2.MORPH_GRADIENT, _EDGE_WINDOW)
     if (np.abs(difference) - _EDGE_SHARE * ranges).max() > _SPOT_LEVELS:
@@ -33,6 +38,14 @@ def detail_gap(one: Image.Image, other: Image.Image) -> float | None:
         return None
     a, b = (np.asarray(picture.convert("YCbCr"), np.float32)[..., 1:] for picture in (first, second))
     return float(difference.std()) if np.abs(_blurred(a - b, _CHROMA_BLUR)).max() <= _CHROMA_LEVELS else None
+
+
+def _specks_missing(luma: Floats, other: Floats) -> int:
+    """How many pixels stand out where the other picture is plain. Blurring would hide them, and they may be stars."""
+    import cv2
+
+    plain = cv2.morphologyEx(other, cv2.MORPH_GRADIENT, _EDGE_WINDOW) <= _PLAIN_LEVELS
+    return int(np.count_nonzero(plain & (np.abs(luma - other) > _SPECK_LEVELS)))
 
 
 def _blurred(planes: Floats, sigma: float) -> Floats:

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 from cachetools import TTLCache
 
-from lookalike_server.api import Backend, Filter, Indices, Item, View
+from lookalike_server.api import Backend, Filter, Indices, Item, PictureInfo, View, checkpoint
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.copies.index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
-from lookalike_server.engine.copies.matching import CopyCollapser, signatures
+from lookalike_server.engine.copies.matching import CopyCollapser, signatures, working_picture
+from lookalike_server.engine.copies.names import Name, one_for_each_file
+from lookalike_server.engine.copies.originals import merit, original_among
 from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
 from lookalike_server.settings import Limits
 
-_LOSSLESS = {"PNG", "TIFF", "BMP"}
 _KEPT_LISTINGS, _KEPT_SECONDS = 4, 3600
 _TOKEN = re.compile(r"([0-9a-f]{16})-([0-9]{1,12})-([0-9]{1,12})")
 _IDS_AT_ONCE = 256
@@ -46,44 +47,54 @@ class Entry:
     token: str
 
 
+@dataclass(frozen=True, slots=True)
+class _Content:
+    """The items that have one digest."""
+
+    picture: PictureInfo | None
+    names: list[Name]
+
+
 def find_groups(view: View, where: Filter | None) -> list[Group]:
-    """The groups of two or more, in order of their best items' ids."""
+    """The groups of two or more files, in order of their best items' ids."""
     keys = _suspects_best_first(view, view.matching(where))
     collapser = CopyCollapser(view)
-    files_by_first: dict[int, dict[bytes, list[tuple[str, int]]]] = {}
+    contents_by_first: dict[int, dict[bytes, _Content]] = {}
     for chunk, items in _read(view, keys):
         for key, item in zip(chunk.tolist(), items, strict=True):
-            files = files_by_first.setdefault(collapser.first_of(item, key), {})
-            files.setdefault(item.digest, []).append((item.id, key))
-    groups = (
-        Group([member for same in files.values() for member in same], identical=len(files) == 1)
-        for files in files_by_first.values()
-    )
+            contents = contents_by_first.setdefault(collapser.first_of(item, key), {})
+            contents.setdefault(item.digest, _Content(item.picture, [])).names.append(Name(item.id, key, item.version))
+    groups = (_group(view, list(contents.values())) for contents in contents_by_first.values())
     return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
+
+
+def _group(view: View, contents: list[_Content]) -> Group:
+    checkpoint()
+    pictures = [content.picture for content in contents if content.picture]
+    best = original_among(pictures, lambda place: working_picture(view, contents[place].names[0].key))
+    contents.insert(0, contents.pop(best))
+    members = [(name.id, name.key) for content in contents for name in one_for_each_file(content.names)]
+    return Group(members, identical=len(contents) == 1)
 
 
 def _suspects_best_first(view: View, keys: Indices) -> Indices:
     """Those that share a digest or nearly a sketch with another. It keeps about 100 bytes an item, not the items."""
-    hashes, merits = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    hashes = np.empty(len(keys), np.int64)
     sketches, signed = np.empty((len(keys), SKETCH_LENGTH), np.float32), np.zeros(len(keys), bool)
     start = 0
     for _, items in _read(view, keys):
         end = start + len(items)
-        hashes[start:end], merits[start:end] = [hash(item.digest) for item in items], list(map(_merit, items))
+        hashes[start:end] = [hash(item.digest) for item in items]
         places, rows = signatures([item.picture for item in items])
         sketches[start + places], signed[start + places] = sketch(rows), True
         start = end
     _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     suspect = counts[inverse] > 1
-    if signed.any():
+    if signed.any() and view.info.spec.keep_copies:
         suspect[np.flatnonzero(signed)[have_neighbours(sketches[signed], RADIUS)]] = True
-    return keys[suspect][np.argsort(-merits[suspect], kind="stable")]
-
-
-def _merit(item: Item) -> int:
-    """More pixels are better; then a lossless format."""
-    picture = item.picture
-    return 2 * picture.width * picture.height + (picture.format in _LOSSLESS) if picture else 0
+    keys = keys[suspect]
+    merits = np.fromiter((merit(item.picture) for _, items in _read(view, keys) for item in items), (np.int64, 3))
+    return keys[np.lexsort(-merits.T[::-1])]
 
 
 def _read(view: View, keys: Indices) -> Iterator[tuple[Indices, list[Item]]]:

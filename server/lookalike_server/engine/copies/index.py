@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lookalike_server.api import Floats, Indices
+from lookalike_server.api import Floats, Indices, checkpoint
 from lookalike_server.extraction.signature import LUMA_BYTES, LUMA_SIDE
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def have_neighbours(sketches: Floats, radius: float) -> Indices:
     found = counts > 1
     # In the tree's own order, one search leaves in the cache what the next one needs.
     for start in range(0, len(first), _BLOCK):
+        checkpoint()
         block = tree.indices[start : start + _BLOCK]
         # Any neighbour will do, so a rough search comes first: it is quick even in a crowd.
         for slack in (10, 0):

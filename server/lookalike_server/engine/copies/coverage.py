@@ -1,0 +1,68 @@
+"""Whether comparing working copies compares the pictures. Where it does not, only identical files are duplicates."""
+
+import io
+
+import numpy as np
+from PIL.Image import Image
+
+from lookalike_server.api import PictureInfo
+from lookalike_server.extraction.decoding import WORKING_SIZE, encode_working_copy
+from lookalike_server.extraction.fine_detail import may_hide_marks, shows_print
+from lookalike_server.extraction.signature import Has, traits_in
+
+# Shrunk by more than these factors, print is no longer legible, and nothing is left of a map or a slide scan.
+_LEGIBLE_SHRINK, _MOST_SHRINK = 2, 24
+_STRIP_ASPECT = 4
+_UNSEEN = Has.MORE_FRAMES | Has.LOST_DETAIL
+# A working copy shows neither of these, so only a picture that has them can stand in for one that does.
+_EXTRAS = Has.TRANSPARENCY | Has.DEEP_COLOUR
+_STILL_FORMATS, PAGED_FORMATS = {"JPEG", "BMP"}, {"GIF", "TIFF"}
+# A file of one frame takes at most this multiple of what its working copy would, pixel for pixel.
+_ONE_FRAME = 1.25
+
+
+def may_have_copies(picture: PictureInfo) -> bool:
+    """As far as can be said without reading the working copy."""
+    short, long = sorted((picture.width, picture.height))
+    traits = traits_in(picture.signature)
+    is_strip = long > _LEGIBLE_SHRINK * WORKING_SIZE and long > _STRIP_ASPECT * short
+    return not (is_strip or long > _MOST_SHRINK * WORKING_SIZE or (traits and traits.has & _UNSEEN))
+
+
+def keeps_content(picture: PictureInfo, working: Image) -> bool:
+    """Whether the working copy shows what would tell this picture from another of its kind."""
+    shrink = max(picture.width, picture.height) / max(working.size)
+    luma = np.asarray(working.convert("L"))
+    if shrink > _LEGIBLE_SHRINK and shows_print(luma):
+        return False
+    # Inspection has settled the doubt, by looking at the full picture.
+    return traits_in(picture.signature) is not None or not may_hide_marks(luma, shrink)
+
+
+def can_stand_in(kept: PictureInfo, other: PictureInfo, working: Image) -> bool:
+    """Whether `other`, whose working copy is given, holds nothing beyond that which `kept` lacks."""
+    if traits := traits_in(other.signature):
+        kept_traits = traits_in(kept.signature)
+        return not traits.has & _EXTRAS & ~(kept_traits.has if kept_traits else Has.NOTHING)
+    if other.format in _STILL_FORMATS:
+        return True
+    # Its frames were not counted. Animations that share a first frame share its size, too.
+    if other.format in PAGED_FORMATS or (
+        (other.width, other.height) == (kept.width, kept.height) and not _is_known_still(kept)
+    ):
+        return False
+    share = working.width * working.height / (other.width * other.height)
+    return other.file_size * share <= _ONE_FRAME * _encoded_size(working, other.format)
+
+
+def _is_known_still(picture: PictureInfo) -> bool:
+    """For a picture that `may_have_copies`."""
+    return picture.format in _STILL_FORMATS or traits_in(picture.signature) is not None
+
+
+def _encoded_size(working: Image, format_name: str) -> int:
+    if format_name != "PNG":
+        return len(encode_working_copy(working))
+    buffer = io.BytesIO()
+    working.save(buffer, "PNG", compress_level=1)
+    return buffer.tell()

@@ -1,0 +1,81 @@
+"""Recognises pictures whose content lies in marks too fine for a working copy: small print, line art, stars.
+
+A mark is thinner than `_STROKE` pixels and lies on plain ground. A photo's fine detail is mostly texture and edges.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Luma = NDArray[np.uint8]
+
+_STROKE, _SURROUNDINGS = 7, 21
+# In levels of 255: how much plain ground may vary, and how far ink stands out from it in a working copy.
+_PLAIN, _INK, _FAINT_INK = 12, 24, 8
+# Shares of the picture. A page has much ink, or little else besides its ink.
+_MUCH_INK, _SOME_INK, _MOSTLY_PAPER = 0.03, 0.0002, 0.8
+# Shrunk by more than this, lines of print run together into faint stripes, on ground that is less plain.
+_BLURRING_SHRINK, _MUCH_FAINT_INK = 8, 0.3
+# A sky can hide stars if it fills the picture, or is dim and fills most of it, or much of it at night.
+_ALL_SKY, _MOST_SKY, _MUCH_SKY = 0.92, 0.7, 0.35
+_DIM, _NIGHT = 144, 40
+# At full size, a mark stands out by this much, plus a multiple of the ground's own variation.
+_MARK, _MARK_OVER_GROUND = 10, 2
+_MANY_MARKS = 4
+
+
+def shows_print(working: Luma) -> bool:
+    """Whether a working copy is of a page, screenshot or drawing."""
+    for depth, variation in _marks(working):
+        paper = variation <= _PLAIN
+        ink = np.mean(paper & (depth > _INK))
+        if ink > _MUCH_INK or (ink > _SOME_INK and paper.mean() > _MOSTLY_PAPER):
+            return True
+    return False
+
+
+def may_hide_marks(working: Luma, shrink: float) -> bool:
+    """Whether a working copy looks as it would if stars had vanished from it, or dense print had run together."""
+    if shrink <= 1:
+        return False
+    import cv2
+
+    if shrink > _BLURRING_SHRINK:
+        for depth, variation in _marks(working):
+            if np.mean((variation <= _PLAIN + _INK) & (depth > _FAINT_INK)) > _MUCH_FAINT_INK:
+                return True
+    smooth = np.asarray(cv2.medianBlur(working, 5), np.uint8)
+    sky = _morphed(smooth, cv2.MORPH_GRADIENT, _STROKE) <= _PLAIN // 2
+    dim_sky = np.mean(sky & (smooth < _DIM))
+    return bool(sky.mean() > _ALL_SKY or dim_sky > (_MUCH_SKY if smooth.mean() < _NIGHT else _MOST_SKY))
+
+
+def has_marks(tiles: Iterable[Luma]) -> bool:
+    """Whether the tiles of a full-size picture hold many separate marks."""
+    import cv2
+
+    count = 0
+    for tile in tiles:
+        for depth, variation in _marks(tile):
+            marks = depth > _MARK + _MARK_OVER_GROUND * variation.astype(np.int16)
+            if marks.any():
+                count += cv2.connectedComponents(marks.view(np.uint8))[0] - 1
+        if count >= _MANY_MARKS:
+            return True
+    return False
+
+
+def _marks(luma: Luma) -> Iterator[tuple[Luma, Luma]]:
+    """For dark marks, then light ones: how far each pixel is from the ground, and how much the ground varies there."""
+    import cv2
+
+    for plane in luma, ~luma:
+        ground = _morphed(plane, cv2.MORPH_CLOSE, _STROKE)
+        yield ground - plane, _morphed(ground, cv2.MORPH_GRADIENT, _SURROUNDINGS)
+
+
+def _morphed(luma: Luma, operation: int, side: int) -> Luma:
+    import cv2
+
+    return np.asarray(cv2.morphologyEx(luma, operation, np.ones((side, side), np.uint8)), np.uint8)

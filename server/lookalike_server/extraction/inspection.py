@@ -1,0 +1,117 @@
+"""Reads a file's traits while it is open. They decide whether it can have copies, and which of those is the best."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, TiffImagePlugin
+
+from lookalike_server.api import Floats
+from lookalike_server.extraction.depth import DEEP_MODES
+from lookalike_server.extraction.fine_detail import Luma, has_marks, may_hide_marks
+from lookalike_server.extraction.formats import open_picture
+from lookalike_server.extraction.frames import has_more_frames
+from lookalike_server.extraction.shrinking import Size, fitted, tiles
+from lookalike_server.extraction.signature import COEFFICIENTS, Has, Traits
+from lookalike_server.extraction.spectrum import JPEG_BLOCK, PATCH_SIDE, jpeg_traces, sharpness
+
+_PATCH_ROWS, _PATCH_COLUMNS = 8, 12
+# A JPEG is decoded shrunk, and decoding it again at full size takes about as long again. So for its spectrum alone
+# that is done only up to this many pixels and bytes; progressive files are slower.
+_QUICK_PIXELS, _QUICK_BYTES, _QUICK_PROGRESSIVE_BYTES = 8_000_000, 1 << 20, 1 << 18
+# To bound memory, a JPEG of twice this side or more is still shrunk, to no less than this.
+_JPEG_SIDE = 3072
+_FULL_PALETTE = 200
+_PNG_BIT_DEPTH = 24
+
+
+def traits_of(image: ImageFile.ImageFile, data: bytes, size: Size, small: Image.Image, working: Image.Image) -> Traits:
+    """`image` is loaded, perhaps at less than its full `size`. `small` is it shrunk, and `working` that made opaque."""
+    has = _camera_traits(image, size) | _colour_traits(image, data, small)
+    doubtful = may_hide_marks(_luma(working), max(size) / max(working.size))
+    most_bytes = _QUICK_PROGRESSIVE_BYTES if image.info.get("progressive") else _QUICK_BYTES
+    quick = len(data) <= most_bytes and size[0] * size[1] <= _QUICK_PIXELS
+    steps, patches = _steps(image), None
+    if image.size == size or doubtful or (quick and Has.CAMERA_LAYOUT not in has):
+        with _at_full_size(image, data, size) as full:
+            # Deep grey is measured data, of which a working copy keeps neither the scale nor the low bits.
+            if full.mode in DEEP_MODES or (doubtful and has_marks(_luma(tile) for _, tile in tiles(full))):
+                has |= Has.LOST_DETAIL
+            elif full.size == size and min(size) >= PATCH_SIDE:
+                patches = _patches(full)
+    # Last, since looking for a second frame unloads the first.
+    if has_more_frames(image, data):
+        has |= Has.MORE_FRAMES
+    return Traits(has, steps=steps) if patches is None else Traits(has, sharpness(patches), steps, jpeg_traces(patches))
+
+
+@contextmanager
+def _at_full_size(image: ImageFile.ImageFile, data: bytes, size: Size) -> Iterator[Image.Image]:
+    if image.size == size:
+        yield image
+    else:
+        with closing(open_picture(data, "JPEG")) as again:
+            again.draft("L", fitted(size, _JPEG_SIDE))
+            yield again
+
+
+def _camera_traits(image: Image.Image, size: Size) -> Has:
+    has = Has.NOTHING
+    with suppress(Exception):  # broken EXIF does not spoil the pixels
+        exif = image.getexif()
+        details = exif.get_ifd(ExifTags.IFD.Exif)
+        if ExifTags.Base.Make in exif or ExifTags.Base.Model in exif:
+            has |= Has.CAMERA_EXIF
+        stated = max(details[ExifTags.Base.ExifImageWidth], details[ExifTags.Base.ExifImageHeight])
+        # Some cameras state the size before the sensor's margin is cut off.
+        if stated > 1.02 * max(size):
+            has |= Has.EXIF_OF_LARGER
+        elif 0 < stated < 0.98 * max(size):
+            has |= Has.EXIF_OF_SMALLER
+        elif stated and has and _has_camera_layout(image):
+            has |= Has.CAMERA_LAYOUT
+    return has
+
+
+def _has_camera_layout(image: Image.Image) -> bool:
+    """A camera's JPEG starts with its EXIF. Most programs put a JFIF segment first, and Adobe's add their own."""
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        return image.applist[0][0] == "APP1" and "adobe" not in image.info
+    return image.format == "HEIF"
+
+
+def _colour_traits(image: Image.Image, data: bytes, small: Image.Image) -> Has:
+    has = Has.NOTHING
+    if small.mode in ("LA", "RGBA") and np.asarray(small.getchannel("A")).min() < 255:
+        has |= Has.TRANSPARENCY
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))[0]
+    else:
+        bits = data[_PNG_BIT_DEPTH] if image.format == "PNG" else 8
+    if bits > 8:
+        has |= Has.DEEP_COLOUR
+    if image.mode == "P" and len(image.getcolors() or ()) > _FULL_PALETTE:
+        has |= Has.REDUCED_PALETTE
+    return has
+
+
+def _steps(image: Image.Image) -> bytes:
+    if isinstance(image, JpegImagePlugin.JpegImageFile) and (table := image.quantization.get(0)):
+        return bytes(min(table[JPEG_BLOCK * row + column], 255) for row, column in COEFFICIENTS)
+    return Traits().steps
+
+
+def _patches(image: Image.Image) -> Floats:
+    """(patches, PATCH_SIDE, PATCH_SIDE), spread evenly over the picture and lying on JPEG's grid."""
+
+    def starts(length: int, most: int) -> list[int]:
+        spread = np.linspace(0, length - PATCH_SIDE, min(most, length // PATCH_SIDE))
+        return [int(start) // JPEG_BLOCK * JPEG_BLOCK for start in spread]
+
+    rows = (_luma(image.crop((0, top, image.width, top + PATCH_SIDE))) for top in starts(image.height, _PATCH_ROWS))
+    lefts = starts(image.width, _PATCH_COLUMNS)
+    return np.array([row[:, left : left + PATCH_SIDE] for row in rows for left in lefts], np.float32)
+
+
+def _luma(image: Image.Image) -> Luma:
+    return np.asarray(image.getchannel("L") if image.mode in ("LAB", "La") else image.convert("L"))
