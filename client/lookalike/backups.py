@@ -69,13 +69,18 @@ def verify_backup(path: FilePath) -> dict[str, int]:
     return counts
 
 
+def to_restore(path: FilePath, names: Names, new_name: str | None) -> dict[str, int]:
+    counts = _chosen(verify_backup(path), names, "in the backup")
+    if new_name is not None and len(counts) != 1:
+        raise invalid("A new name is for one collection. Say which of the backup's it is.")
+    return counts
+
+
 async def restore(
     connection: Connection, path: Path, names: Names, new_name: str | None, progress: Counting | None
 ) -> dict[str, int]:
     offload = connection.transport.offload
-    counts = _chosen(await offload(partial(verify_backup, path)), names, "in the backup")
-    if new_name is not None and len(counts) != 1:
-        raise invalid("A new name is for one collection. Say which of the backup's it is.")
+    counts = await offload(partial(to_restore, path, names, new_name))
     imports = {name: AsyncImport(connection, name if new_name is None else new_name, "") for name in counts}
     existing, tally = await _collections(connection), _Tally(counts, progress)
     if taken := [each.name for each in imports.values() if each.name in existing]:

@@ -38,6 +38,7 @@ def find_moves(listing: Listing, pending: Collection[str], same_sized: Collectio
             digests[item_id] = _digest(item_id)
         return digests[item_id]
 
+    listed = Counter(version.portable for version in listing.versions.values()) if pending else Counter()
     contents = defaultdict(set)
     for item in same_sized:
         if version := FileVersion.parse(item.version):
@@ -45,9 +46,8 @@ def find_moves(listing: Listing, pending: Collection[str], same_sized: Collectio
 
     def is_surely_same(stored: FileVersion, now: FileVersion) -> bool:
         """Spares reading a whole drive whose inodes are numbered anew at each mount, as FAT's are."""
-        return (
-            stored.portable == now.portable and stored.changed in (0, now.changed) and len(contents[now.portable]) == 1
-        )
+        is_unique = listed[now.portable] == len(contents[now.portable]) == 1
+        return is_unique and stored.portable == now.portable and stored.changed in (0, now.changed)
 
     missing: defaultdict[str, list[StoredItem]] = defaultdict(list)
     sizes = set()

@@ -33,7 +33,8 @@ def loss_below(folder: Path, items: Collection[StoredItem], listing: Listing, mo
         if item.id in listing.versions or item.id in moved or (item.picture and item.picture.file_size in moves.unread):
             continue
         places = [path := path_of(item.id), *path.parents]
-        is_preview = not listing.previews.isdisjoint(places) and FileVersion.parse(item.version)
+        # A preview's file never returns to a listing, so one that has metadata stays.
+        is_preview = not (listing.previews.isdisjoint(places) or item.metadata) and FileVersion.parse(item.version)
         if is_preview or (listing.unreadable.isdisjoint(places) and has_left(item)):
             gone.append(item)
             emptied.update(listing.empty.intersection(places))

@@ -270,3 +270,12 @@ def test_a_photo_library_gives_each_picture_once_and_its_previews_are_pruned(pho
     assert tally(photos.add_folder([root / name for name in previews])) == {"added": 2}
     assert tally(photos.add_folder(root, prune=True, confirm=True)) == {"added": 3, "pruned": 2}
     assert state(photos, root).keys() == originals.keys()
+
+
+def test_a_version_of_format_1_is_not_trusted_among_files_of_one_size_and_time(photos, root):
+    write_scans(root, {"0.bmp": 1})
+    version = f"file:{(root / '0.bmp').stat().st_size}:5000000000"
+    photos.add([Item(str(root / "0.bmp"), root / "0.bmp", metadata={"was": "first"}, version=version)])
+    write_scans(root, {"0.bmp": 2, "1.bmp": 1})
+    photos.add_folder(root)
+    assert state(photos, root) == {"0.bmp": None, "1.bmp": "first"}

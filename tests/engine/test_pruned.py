@@ -86,12 +86,12 @@ def test_two_cards_at_one_mount_point_keep_their_own_metadata(photos, root, tmp_
 
 @pytest.mark.parametrize("order", [["."], ["inbox", "party"], ["party", "inbox"]])
 def test_new_photos_under_old_names_inherit_nothing_in_whatever_order(photos, root, order):
-    described(photos, root, {"inbox/IMG_0001.png": 1})
+    described(photos, root, {"inbox/a.png": 1})
     (root / "inbox").rename(root / "party")
-    write(root, {"inbox/IMG_0001.png": 2})
+    write(root, {"inbox/a.png": 2})
     for folder in order:
         photos.add_folder(root / folder)
-    assert state(photos, root) == {"inbox/IMG_0001.png": None, "party/IMG_0001.png": "inbox/IMG_0001.png"}
+    assert state(photos, root) == {"inbox/a.png": None, "party/a.png": "inbox/a.png"}
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,11 @@ def test_new_photos_under_old_names_inherit_nothing_in_whatever_order(photos, ro
         ("IMG_0001.jpg", "elsewhere/x.jpg", 8, True),
         ("IMG_0001.jpg", None, 9, False),
         ("IMG_0001.jpg", "IMG_0001 party.jpg", 9, False),
+        ("SKU1.jpg", "old/SKU1.jpg", 9, True),
+        ("P1010001.jpg", None, 9, False),
+        ("DCIM/100RICOH/R0010001.jpg", None, 9, False),
+        ("burst_1.jpg", "burst_2.jpg", 8, False),
+        ("image.jpg", "image of a cat.jpg", 9, False),
         ("scan.jpg", "done/scan.jpg", 9, False),
     ],
 )
@@ -173,7 +178,11 @@ def test_deleting_another_item_erases_nothing_of_a_pruned_one(photos, root):
     photos.add_folder(root)
     assert photos.delete([str(root / "a.png"), str(root / "twin.png")]) == 2
     photos.add([Item("upload", png(1))])
-    assert photos.get("upload")[0].metadata == {"was": "a.png"}
+    assert photos.get("upload")[0].metadata == {}
+    photos.delete("upload")
+    write(root, {"found.png": 1})
+    photos.add_folder(root)
+    assert state(photos, root)["found.png"] == "a.png"
 
 
 def test_a_file_that_is_replaced_without_end_keeps_only_so_much(photos):
@@ -238,3 +247,61 @@ def test_many_identical_files_each_get_metadata_back(photos, root, tmp_path, nam
     found = state(photos, tmp_path / "new")
     assert set(found.values()) == {f"{n}/cover.png" for n in range(100)}
     assert "renamed" in name or all(path == was for path, was in found.items())
+
+
+@pytest.mark.parametrize("place", ["photos", "third"])
+def test_a_file_that_moved_before_it_was_pruned_returns_with_its_latest_fields(photos, root, tmp_path, place):
+    described(photos, root, {"a.png": 1})
+    photos.add_folder(second := root.rename(tmp_path / "second"))
+    photos.update(everything=True, set={"was": "corrected"})
+    second.rename(tmp_path / "away")
+    prune(photos, second)
+    photos.add_folder((tmp_path / "away").rename(tmp_path / place))
+    assert state(photos, tmp_path / place) == {"a.png": "corrected"}
+    photos.delete(str(tmp_path / place / "a.png"))
+    assert kept(photos) == b""
+
+
+def test_an_unedited_file_that_replaces_its_pruned_edit_has_the_latest_fields(photos, root):
+    described(photos, root, {"a.png": 1})
+    write(root, {"a.png": 2})
+    photos.add_folder(root)
+    photos.update(everything=True, set={"was": "corrected"})
+    (root / "a.png").unlink()
+    prune(photos, root)
+    write(root, {"a.png": 1})
+    photos.add_folder(root)
+    assert state(photos, root) == {"a.png": "corrected"}
+    photos.delete(str(root / "a.png"))
+    assert kept(photos) == b""
+
+
+def test_a_file_that_is_overwritten_with_a_pruned_ones_bytes_keeps_its_own_fields(photos, root):
+    described(photos, root, {"placeholder.png": 0, "product.png": 1})
+    (root / "placeholder.png").unlink()
+    prune(photos, root)
+    write(root, {"product.png": 0})
+    photos.add_folder(root)
+    assert state(photos, root) == {"product.png": "product.png"}
+
+
+def test_a_pruned_drive_that_returns_while_its_backup_is_away_has_its_own_fields(photos, root, tmp_path):
+    described(photos, root, {"drive/a.png": 1})
+    described(photos, root, {"backup/a.png": 1})
+    (root / "drive").rename(tmp_path / "away")
+    prune(photos, root)
+    shutil.rmtree(root / "backup")
+    (tmp_path / "away").rename(root / "remounted")
+    photos.add_folder(root)
+    assert state(photos, root) == {"remounted/a.png": "drive/a.png"}
+
+
+def test_an_unplugged_drive_that_was_added_in_format_1_keeps_its_metadata(photos, root, tmp_path):
+    write(root, {"a.png": 1})
+    version = "file:{0.st_size}:{0.st_mtime_ns}".format((root / "a.png").stat())
+    photos.add([Item(str(root / "a.png"), png(1), metadata={"was": "typed"}, version=version)])
+    shutil.copytree(root, tmp_path / "backup")
+    root.rename(tmp_path / "remounted")
+    for folder in "backup", "remounted":
+        photos.add_folder(tmp_path / folder)
+    assert state(photos, tmp_path) == {"backup/a.png": "typed", "remounted/a.png": "typed"}

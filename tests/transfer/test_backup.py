@@ -174,5 +174,9 @@ def test_the_check_refuses_what_a_restore_would(client, photos, tmp_path, capsys
         writer.finish()
     assert [run(["restore", str(tmp_path / name), "--check"]) for name in ("good", "bad")] == [0, 1]
     assert re.search(cause, capsys.readouterr().err)
+    assert [run(["restore", str(tmp_path / "good"), *rest, "--check"]) for rest in (["typo"], ["--as", "a/b"])] == [
+        1,
+        1,
+    ]
     with pytest.raises(LookalikeError, match=cause):
         client.restore(tmp_path / "bad", new_name="never")

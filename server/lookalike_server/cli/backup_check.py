@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from lookalike import verify_backup
 from lookalike.backup_file import expanded, read_frames
+from lookalike.backups import Names, to_restore
 from lookalike.v1.transfer_pb2 import ExportResponse
 from lookalike_server.api import RefusalError, over_limit
 from lookalike_server.engine.catalogue import checked_name
@@ -13,12 +13,15 @@ from lookalike_server.rpc.records import pruned_from, record_from, spec_from
 from lookalike_server.settings import Limits
 
 
-def check_backup(path: Path, limits: Limits) -> dict[str, int]:
-    """Gives the number of items in each collection."""
-    counts, shapes = verify_backup(path), dict[str, Shape]()
+def check_backup(path: Path, names: Names, new_name: str | None, limits: Limits) -> dict[str, int]:
+    """Gives the number of items in each of the chosen collections."""
+    counts, shapes = to_restore(path, names, new_name), dict[str, Shape]()
     for frame in read_frames(expanded(path)):
         try:
-            _check_page(checked_name(frame.collection), frame.page, shapes, limits)
+            if frame.collection in counts:
+                _check_page(
+                    checked_name(frame.collection if new_name is None else new_name), frame.page, shapes, limits
+                )
         except RefusalError as refusal:
             raise RefusalError(refusal.reason, f"'{frame.collection}' could not be restored. {refusal}") from None
     return counts

@@ -22,9 +22,9 @@ def run(arguments: argparse.Namespace) -> None:
     settings = settings_from(arguments)
     backend = instantiate(Registry((), settings.presets).backends, settings.backend_name, settings.backend_options)
     before, after = backend.compact(settings.backend_url, forget_pruned=arguments.forget_pruned)
-    print("Erased what was deleted or replaced.")
+    print("Erased what was deleted.")
     if arguments.forget_pruned:
         print("Erased the metadata of pruned files.")
     else:
-        print("Kept any metadata of pruned files; --forget-pruned erases it.")
+        print("Kept any metadata of pruned, moved and replaced files; --forget-pruned erases it.")
     print(f"Size: {before / 1e6:,.1f} MB before, {after / 1e6:,.1f} MB after.")

@@ -21,7 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.check:
-        print_table(("verified", "items"), check_backup(arguments.file, Settings.load(arguments.config).limits).items())
+        limits = Settings.load(arguments.config).limits
+        counts = check_backup(arguments.file, arguments.collections or None, arguments.new_name, limits)
+        print_table(("verified", "items"), counts.items())
         return
     check_paths([arguments.file])
     with connected(arguments, creating=True) as client:

@@ -21,10 +21,20 @@ def file_identity(version: str) -> tuple[str, ...] | None:
     return found.group("size", "modified", "inode") if found and found["inode"] not in (None, "0") else None
 
 
+def file_stamp(version: str) -> tuple[str, ...] | None:
+    """The same for as long as a file is neither copied nor renamed, as when its drive was only unplugged."""
+    found = _VERSION.fullmatch(version)
+    # The inode is left out, since FAT and network shares number them anew at each mount.
+    return found.group("size", "modified", "changed", "link") if found and found["changed"] else None
+
+
 def is_untouched(before: str, now: str) -> bool:
-    """Whether it is the same file, neither copied nor renamed since, as when its drive was only unplugged."""
-    one, other = _VERSION.fullmatch(before), _VERSION.fullmatch(now)
-    if not (one and other and one["changed"]):
-        return False
-    # Inodes are left out, since FAT and network shares number them anew at each mount.
-    return all(one[part] == other[part] for part in ("size", "modified", "changed", "link"))
+    """A version of format 1 has only a size and a modification time to go by."""
+    stamp = file_stamp(now)
+    return stamp is not None and (
+        stamp == file_stamp(before) or (now.startswith(f"{before}:") and not file_stamp(before))
+    )
+
+
+def is_renamed(before: str, now: str) -> bool:
+    return file_identity(now) is not None and file_identity(now) == file_identity(before)

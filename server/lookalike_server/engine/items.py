@@ -124,7 +124,7 @@ class Items:
                 if item is None or item.digest != move.digest:
                     raise no_such_item(move.source, collection, "It was removed or replaced meanwhile; try again.")
                 is_moved_file = move.target != item.id and is_file(item.version)
-                metadata = pruned.move(item, move.target) if is_moved_file else item.metadata
+                metadata = pruned.move(item, move.target, move.version) if is_moved_file else item.metadata
                 if move.version not in ("", item.version) or not same_metadata(metadata, item.metadata):
                     version = move.version or item.version
                     transaction.update(keys[item.id], replace(item, metadata=metadata, version=version))

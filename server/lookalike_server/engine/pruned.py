@@ -13,8 +13,8 @@ from dataclasses import replace
 import numpy as np
 
 from lookalike_server.api import Filter, Item, Metadata, Pruned, RefusalError, Transaction, checkpoint
-from lookalike_server.engine.file_versions import file_identity, is_file, is_untouched
-from lookalike_server.engine.same_photo import has_camera_name, is_another_shot, is_edit
+from lookalike_server.engine.file_versions import file_stamp, is_file, is_renamed, is_untouched
+from lookalike_server.engine.same_photo import is_another_shot, is_edit
 from lookalike_server.engine.validation import check_metadata
 from lookalike_server.settings import Limits
 
@@ -34,6 +34,7 @@ class PrunedItems:
         self.has_stored = bool(transaction.scan_pruned(None, 1))
         self._by_id: dict[str, dict[bytes, Pruned]] = {}
         self._by_digest: defaultdict[bytes, dict[str, Pruned]] = defaultdict(dict)
+        self._by_stamp: dict[tuple[bytes, object], Pruned] = {}
         self._read_digests: set[bytes] = set()
         self._changed: set[str] = set()
         self._orphans: list[Item] = []
@@ -41,7 +42,9 @@ class PrunedItems:
 
     def read(self, items: Sequence[Item]) -> None:
         """Reads, in one go, what is kept under the items' ids and digests. The other methods rely on it."""
-        self._read({item.id for item in items}, {item.digest for item in items})
+        self._read({item.id for item in items}, digests := {item.digest for item in items})
+        unclaimed = (each for digest in digests for each in self._by_digest[digest].values() if not each.heir)
+        self._by_stamp = {(each.item.digest, file_stamp(each.item.version)): each for each in unclaimed}
 
     def read_closest(self, items: Sequence[Item]) -> None:
         """As `read`, for `arrive`. Of thousands of identical files it takes those whose paths end most alike."""
@@ -59,11 +62,18 @@ class PrunedItems:
         if item.metadata:
             self._orphans.append(item)
 
-    def move(self, item: Item, target: str) -> Metadata:
-        """Gives the fields that the item has under its new id."""
+    def move(self, item: Item, target: str, version: str) -> Metadata:
+        """Gives the fields that the item has under its new id and version."""
         returned = self._by_id[target].get(item.digest)
+        if returned is None and file_stamp(version) and not is_untouched(item.version, version):
+            returned = self._by_stamp.pop((item.digest, file_stamp(version)), None)
         # A twin may stand in for a file that had other fields, and then that file's own come back.
-        own = returned.item.metadata if returned and item.id not in self._heirs(returned) else {}
+        own: Metadata = {}
+        if returned and item.id not in (each.heir for each in self._lineage(returned)):
+            source = self._latest(returned)
+            own = source.item.metadata
+            if not source.heir:
+                self._keep(source.item, heir=target)
         self._forget(target, item.digest)
         self._keep(item, heir=target)
         return own or item.metadata
@@ -75,16 +85,14 @@ class PrunedItems:
             if is_file(old.version):
                 self._keep(old, heir=old.id)
             return {**old.metadata, **new.metadata}
-        source = returned or self._original_of(new)
+        source = self._latest(returned, new) if returned else self._original_of(new)
         metadata = {**source.item.metadata, **new.metadata} if source else new.metadata
         check_metadata(metadata, self._limits)
-        if returned and returned.item.id == new.id:
-            self._forget(new.id, new.digest)
-        elif source and source.heir in ("", source.item.id):
+        if source and source.heir in ("", source.item.id):
             self._keep(source.item, heir=new.id)
-            identity = file_identity(new.version)
-            if source.heir and identity and identity == file_identity(source.item.version):
+            if source.heir and source.item.id != new.id and is_renamed(source.item.version, new.version):
                 self._misplaced.append((source.item, new.id))
+        self._forget(new.id, new.digest)
         if old is not None:
             self.prune(old)
         return metadata
@@ -136,13 +144,20 @@ class PrunedItems:
         kept = self._by_digest[new.digest]
         if old is None and new.id in kept:
             return kept[new.id]
-        if old is not None and not is_file(new.version):
+        if not is_file(new.version):
             return None
-        candidates = [each for each in kept.values() if not each.heir or is_untouched(each.item.version, new.version)]
+        # A file that is replaced in place keeps its fields, unless there is more than the bytes to go by.
+        is_free = old is None or is_another_shot(old, new)
+        candidates = [
+            each
+            for each in kept.values()
+            if (is_untouched(each.item.version, new.version) and (is_free or file_stamp(each.item.version)))
+            or (not each.heir and (is_free or is_renamed(each.item.version, new.version)))
+        ]
         if not candidates and self.has_stored and new.digest not in self._read_digests:
             self._read(set(), {new.digest})
             return self._returning(new, old)
-        if not candidates and old is None and is_file(new.version):
+        if not candidates and old is None:
             # Bytes that another item has too, such as a placeholder's, say nothing of where they came from.
             replaced = [each for each in kept.values() if each.heir == each.item.id]
             candidates = replaced if replaced and not len(self._transaction.find_digest(new.digest, 1)) else []
@@ -179,18 +194,27 @@ class PrunedItems:
         """A photo that seemed replaced had only moved, so its fields do not describe the one that has its old name."""
         for key in self._transaction.find([item.id]).values():
             (other,) = self._transaction.items(np.array([key]))
-            if has_camera_name(item) and not is_edit(item, moved_to, other):
+            if not is_edit(item, moved_to, other):
                 own = {name: value for name, value in other.metadata.items() if item.metadata.get(name) != value}
                 self._transaction.update(key, replace(other, metadata=own))
 
-    def _heirs(self, pruned: Pruned) -> set[str]:
-        """The ids that its fields were passed along."""
-        heirs: set[str] = set()
-        next_one: Pruned | None = pruned
-        while next_one and next_one.heir and next_one.heir not in heirs:
-            heirs.add(next_one.heir)
-            next_one = self._by_digest[pruned.item.digest].get(next_one.heir)
-        return heirs
+    def _lineage(self, pruned: Pruned) -> list[Pruned]:
+        """It, and the pruned items that the same file became as it moved on."""
+        digest, lineage = pruned.item.digest, {pruned.item.id: pruned}
+        while pruned.heir and pruned.heir not in lineage:
+            self._read({pruned.heir}, set())
+            if digest not in self._by_id[pruned.heir]:
+                break
+            pruned = self._by_id[pruned.heir][digest]
+            lineage[pruned.item.id] = pruned
+        return list(lineage.values())
+
+    def _latest(self, pruned: Pruned, new: Item | None = None) -> Pruned:
+        """If its fields were passed on to an item that was then pruned too, that one has them as last typed."""
+        last = self._lineage(pruned)[-1]
+        if new and last.heir == last.item.id == new.id and not is_untouched(last.item.version, new.version):
+            last = next(reversed(self._by_id[new.id].values()))
+        return pruned if last.heir else last
 
     def _read(self, ids: set[str], digests: set[bytes]) -> None:
         if self.has_stored and (unread := digests - self._read_digests):

@@ -93,22 +93,21 @@ def test_a_collection_that_takes_a_lost_ones_number_is_its_own(database, tmp_pat
         assert vectors.get("00007", with_vectors=True)[0].vector == stored[7].tolist()
 
 
-def test_an_import_outlasts_a_restart_but_is_refused_if_it_lost_items(database, tmp_path, vectors):
+def test_an_import_that_may_have_lost_writes_is_not_finished(database, tmp_path, vectors):
     fill(vectors, 10)
     (first,) = vectors.export()
-    fill(vectors, 20)
+    vectors.update(everything=True, set={"caption": "corrected"})
     (second,) = vectors.export(first.token)
     with serving(tmp_path, database) as client:
         arriving = client.start_import("vectors")
         arriving.write(first)
         with losing(database, "standby"):
             arriving.write(second)
-        with refused("INVALID_ARGUMENT", "10 items, not 20"):
-            arriving.finish(20)
-        arriving.write(second)
-        database.crash()
-        database.start()
-        arriving.finish(20)
+        with refused("COLLECTION_CHANGED", "Begin again"):
+            arriving.finish(10)
+        again = client.start_import("vectors")
+        again.write(next(vectors.export()))
+        again.finish(10)
         assert contents(client.collection("vectors")) == contents(vectors)
 
 

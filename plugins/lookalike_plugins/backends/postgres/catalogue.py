@@ -51,8 +51,8 @@ class Header:
     first_uid: str = ""
 
     def info(self, name: str) -> CollectionInfo:
-        # Imports and rebuilds outlast a restart. Each checks its staged collection before the switch.
-        uid = self.first_uid if "/" in name and self.first_uid else self.uid
+        # A rebuild outlasts a restart, since it compares its twin again. An import could not tell what was lost.
+        uid = self.first_uid if name.endswith("/rebuild") and self.first_uid else self.uid
         return CollectionInfo(
             name, uid, self.spec, self.dimensions, self.count, self.revision, self.turnover, dict(self.models)
         )

@@ -181,7 +181,8 @@ def _check_same_import(collection: str, staged: CollectionInfo, import_id: str) 
 def _superseded(collection: str) -> RefusalError:
     return RefusalError(
         Reason.COLLECTION_CHANGED,
-        f"This import of '{collection}' was finished or discarded, or another has taken its place. Begin again.",
+        f"This import of '{collection}' was finished or discarded, another has taken its place, or the database was "
+        "restarted. Begin again.",
     )
 
 
