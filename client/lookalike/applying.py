@@ -50,16 +50,19 @@ async def apply_table(
 
 
 async def other_holders(collection: "AsyncCollection", columns: list[str], stored: Stored) -> Stored:
-    """For each column whose field none of the `stored` items has, a page of the items that do have it."""
+    """Pages of items that have the fields of those columns which none of the `stored` items has."""
     others: dict[str, dict[str, Value]] = {}
     seen = {name.casefold() for metadata in stored.values() for name, value in metadata.items() if value != ""}
-    for column in (column for column in columns if column.casefold() not in seen):
-        spellings = {column, column.lower(), column.upper(), column.title(), column.capitalize()}
-        # Filters tell cases apart, so only a page of any items can show a spelling such as salePrice.
-        for where in {"$or": [{name: {"$exists": True}} for name in spellings]}, *([] if others else [None]):
-            async with aclosing(collection.items(where)) as items:
-                page = [item for _ in range(_PER_CALL) if (item := await anext(items, None))]
-            others |= {item.id: item.metadata for item in page}
+    while missing := [column for column in columns if column.casefold() not in seen]:
+        names = {case(name) for name in missing for case in (str, str.lower, str.upper, str.title, str.capitalize)}
+        # Filters tell cases apart, so only the first page, of any items, can show a spelling such as salePrice.
+        where = {"$or": [{name: {"$exists": True, "$ne": ""}} for name in names]} if others else None
+        async with aclosing(collection.items(where)) as items:
+            page = {item.id: item.metadata for _ in range(_PER_CALL) if (item := await anext(items, None))}
+        if page.keys() <= others.keys():
+            break
+        others |= page
+        seen |= {name.casefold() for metadata in page.values() for name, value in metadata.items() if value != ""}
     return others
 
 

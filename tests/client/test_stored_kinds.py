@@ -213,6 +213,7 @@ def test_a_header_alone_and_an_unknown_choice_are_refused(shop):
 
 def test_a_field_is_found_on_one_far_item_of_many(vectors, tmp_path):
     fill(vectors, 1100, dimensions=2)
+    vectors.update(everything=True, set={"code": ""})
     vectors.update(["01099"], set={"code": "A17"})
     (tmp_path / "t.csv").write_text("n,Code\n3,123\n")
     vectors.apply_table(tmp_path / "t.csv", match="n")
