@@ -1,6 +1,8 @@
 """A call that waits, or is slow, keeps no other call waiting."""
 
 import threading
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -199,6 +201,19 @@ def test_silent_senders_hold_up_no_search(serve, monkeypatch):
     finally:
         speak.set()
     assert all(call.result(20) for call in silent)
+
+
+def test_unfinished_senders_are_refused_when_memory_grows_but_for_a_few(serve):
+    _, channel = serve(limits={"bytes_in_flight": 2**20})
+    speak, ballast = threading.Event(), []
+    method = channel.stream_unary("/lookalike.v1.SearchService/Search")
+    silent = [method.future(iter(speak.wait, True)) for _ in range(5)]
+    while sum(call.done() for call in silent) < 2 and len(ballast) < 20:
+        # The server is in this process, so this stands for messages that are arriving.
+        ballast.append(np.ones(40 * 2**20, np.uint8))
+        time.sleep(0.02 * len(ballast))
+    speak.set()
+    assert Counter(call.code().name for call in silent) == {"RESOURCE_EXHAUSTED": 2, "INVALID_ARGUMENT": 3}
 
 
 def test_a_failed_fit_is_reported_to_those_who_waited(serve, hold, monkeypatch):

@@ -49,6 +49,7 @@ class Load:
         self._freed = asyncio.Event()
         # The calls that only wait, and since when, the longest first.
         self._idle: dict[asyncio.Timeout, float] = {}
+        self._unwatched = 0
         self._memory = MemoryWatch(max(most_bytes, _LEAST_GROWTH))
 
     def enter(self) -> None:
@@ -105,8 +106,13 @@ class Load:
         async with self.giving_way():
             turns = await self._take_turn()
             with turns.used() if turns else nullcontext():
-                if turns is self._turns:
-                    return await receive()
+                # A few are never refused, however slow, so that large messages always get through.
+                if turns is self._turns and self._unwatched < _READERS:
+                    self._unwatched += 1
+                    try:
+                        return await receive()
+                    finally:
+                        self._unwatched -= 1
                 try:
                     async with self._memory.watching():
                         return await receive()
@@ -134,7 +140,7 @@ class Load:
                 await self._turns.take()
                 return self._turns
         except TimeoutError:
-            if _is_recent(self._last_large):
+            if _is_recent(max(self._last_large, self._last_crowded)):
                 raise self._crowded("large messages are arriving") from None
             return None
 

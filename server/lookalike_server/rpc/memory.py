@@ -6,7 +6,10 @@ from contextlib import asynccontextmanager
 
 import psutil
 
+from lookalike_server.allocator import return_free_memory
+
 _SAMPLE_SECONDS = 0.01
+_FREED_SECONDS = 0.5
 
 
 class MemoryWatch:
@@ -52,4 +55,7 @@ class MemoryWatch:
             for read in self._reads.keys() - self._new:
                 del self._reads[read]
                 read.reschedule(0)
+            # Otherwise the next messages would fill the freed memory unseen, and each crowd would take more.
+            loop = asyncio.get_running_loop()
+            loop.call_later(_FREED_SECONDS, loop.run_in_executor, None, return_free_memory)
         self._new.clear()
