@@ -1,6 +1,5 @@
 """Doing long work without getting in the way."""
 
-import ctypes
 import os
 import sys
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -20,9 +19,3 @@ def _lower_priority() -> None:
     if sys.platform == "linux":
         with suppress(OSError):
             os.nice(_NICENESS)
-
-
-def return_free_memory() -> None:
-    """glibc keeps what growing lists and old indexes have freed, which can be as much as is in use."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

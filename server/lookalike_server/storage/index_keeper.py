@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lookalike_server.allocator import return_free_memory
 from lookalike_server.api import RefusalError
 from lookalike_server.storage import index_file
-from lookalike_server.storage.background import return_free_memory
 from lookalike_server.storage.catalogue import Catalogue, Header
 from lookalike_server.storage.environment import Environment
 from lookalike_server.storage.index_file import Training, UnusableIndexError
