@@ -166,14 +166,14 @@ class Settings(BaseSettings):
             raise RefusalError(Reason.INVALID_ARGUMENT, f"Cannot read the settings in {config}: {error}") from error
         try:
             for layer in _Variables(cls)(), {k: v for k, v in given.items() if v is not None}:
-                values = _merged(values, layer)
+                values = merged(values, layer)
             return cls(**values)
         except ValueError as error:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else error
             raise RefusalError(Reason.INVALID_ARGUMENT, f"Invalid settings: {cause}") from None
 
 
-def _merged(under: Any, over: Any) -> Any:
+def merged(under: Any, over: Any) -> Any:
     if isinstance(under, dict) and isinstance(over, dict):
-        return under | {name: _merged(under.get(name), value) for name, value in over.items()}
+        return under | {name: merged(under.get(name), value) for name, value in over.items()}
     return over

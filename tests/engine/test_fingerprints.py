@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from pydantic import Field, create_model
 
@@ -117,3 +119,24 @@ def test_records_from_before_a_gained_option_join_those_from_after(tmp_path):
         assert Swatch.calls == calls
     with embedded(tmp_path / "new", plugins=[release(blur=1)]) as client:
         assert "has changed" in client.collection("p").info().problem
+
+
+def with_grid(**defaults):
+    """A release whose option `grid` is a model with these fields."""
+    grid = create_model("Grid", **{name: (type(default), default) for name, default in defaults.items()})
+    options = create_model("Options", __base__=Extractor.Options, grid=(grid | None, grid()))
+    return type("Release", (Swatch,), {"Options": options, "__module__": __name__})
+
+
+def test_an_option_that_is_gained_within_another_is_like_any():
+    first, later, changed = fingerprint(with_grid(side=2)), with_grid(side=2, blur=0), with_grid(side=2, blur=1)
+    pinned = presets_with(later).fingerprints.pinned(first)
+    assert [accepts(first, later), accepts(first, later, grid={"blur": 3})] == [True, False]
+    assert [accepts(pinned, each) for each in (later, changed, with_grid(side=2))] == [True, False, True]
+
+
+def test_the_order_of_a_set_does_not_count_and_that_of_a_list_does():
+    for kind in frozenset, list:
+        stored = json.loads(fingerprint(extractor := with_grid(bands=kind("abc"))))
+        stored["extractors"][0]["options"]["grid"]["bands"].reverse()
+        assert accepts(json.dumps(stored), extractor) == (kind is frozenset)

@@ -5,7 +5,10 @@ fingerprint, under `gained`, so that a later change to it is noticed as for any 
 """
 
 import json
-from typing import Any
+from collections.abc import Set
+from functools import cache
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -13,6 +16,7 @@ from lookalike_server.api import Part
 from lookalike_server.blame import blaming
 from lookalike_server.code_digest import stamped
 from lookalike_server.engine.registry import Registry
+from lookalike_server.settings import merged
 
 
 class _Part(BaseModel):
@@ -35,7 +39,6 @@ class _Fingerprint(BaseModel):
 class Fingerprints:
     def __init__(self, registry: Registry) -> None:
         self._extractors = registry.extractors.plugins
-        self._defaults: dict[str, dict[str, Any]] = {}
 
     def compare(self, one: str, other: str) -> bool:
         """Whether features that were made under the two may share a collection."""
@@ -47,13 +50,13 @@ class Fingerprints:
             return fingerprint
         before = parsed.model_copy(deep=True)
         for part in parsed.extractors:
-            part.gained = self._gained(part) | part.gained
+            part.gained = merged(self._gained(part), part.gained)
         return fingerprint if parsed == before else json.dumps(parsed.model_dump(exclude_defaults=True), sort_keys=True)
 
     def parts(self, fingerprint: str) -> tuple[Part, ...]:
         """The parts of a preset whose features would compare."""
         return tuple(
-            Part(extractor=part.name, options=self._gained(part) | part.options, weight=part.weight)
+            Part(extractor=part.name, options=merged(self._gained(part), part.options), weight=part.weight)
             for part in _Fingerprint.model_validate_json(fingerprint).extractors
         )
 
@@ -61,19 +64,21 @@ class Fingerprints:
         if (parsed := _parse(fingerprint)) is None:
             return fingerprint
         for part in parsed.extractors:
-            part.options, part.gained = self._gained(part) | part.options, {}
+            part.options, part.gained = merged(self._gained(part), part.options), {}
+            if options := self._options(part):
+                part.options = _with_sorted_sets(options, part.options)
         return parsed
 
     def _gained(self, part: _Part) -> dict[str, Any]:
         """Only options that the installed extractor has, so that going back to its earlier release locks nothing."""
-        extractor = self._extractors.get(part.name)
-        if extractor is None or stamped(extractor.version, extractor) != part.version:
+        if (options := self._options(part)) is None:
             return part.gained
-        if part.name not in self._defaults:
-            with blaming("extractor", part.name):
-                self._defaults[part.name] = _defaults(extractor.Options)
-        defaults = self._defaults[part.name]
-        return {name: part.gained.get(name, default) for name, default in defaults.items() if name not in part.options}
+        with blaming("extractor", part.name):
+            return _gained(options, part.options, part.gained)
+
+    def _options(self, part: _Part) -> type[BaseModel] | None:
+        extractor = self._extractors.get(part.name)
+        return extractor.Options if extractor and stamped(extractor.version, extractor) == part.version else None
 
 
 def _parse(fingerprint: str) -> _Fingerprint | None:
@@ -84,6 +89,36 @@ def _parse(fingerprint: str) -> _Fingerprint | None:
         return None
 
 
+def _gained(model: type[BaseModel], options: dict[str, Any], pinned: dict[str, Any]) -> dict[str, Any]:
+    """What `options` lacks, within nested models too: as it was pinned, or else by today's defaults."""
+    gained = {name: pinned.get(name, default) for name, default in _defaults(model).items() if name not in options}
+    for name, value in (gained | options).items():
+        nested = _kind(model, name, BaseModel)
+        if nested and isinstance(value, dict) and (inner := _gained(nested, value, pinned.get(name) or {})):
+            gained[name] = merged(inner, gained.get(name, {}))
+    return gained
+
+
+def _with_sorted_sets(model: type[BaseModel], options: dict[str, Any]) -> dict[str, Any]:
+    """A set is written in the order of its hashes, which differs from process to process."""
+    result = dict(options)
+    for name, value in options.items():
+        if isinstance(value, list) and _kind(model, name, Set):
+            result[name] = sorted(value, key=repr)
+        elif isinstance(value, dict) and (nested := _kind(model, name, BaseModel)):
+            result[name] = _with_sorted_sets(nested, value)
+    return result
+
+
+def _kind(model: type[BaseModel], name: str, base: type) -> Any:
+    """The subclass of `base` that the field is declared as, if any."""
+    declared = model.model_fields[name].annotation if name in model.model_fields else None
+    choices = get_args(declared) if get_origin(declared) in (Union, UnionType) else [declared]
+    kinds = (get_origin(choice) or choice for choice in choices)
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, base)), None)
+
+
+@cache
 def _defaults(options: type[BaseModel]) -> dict[str, Any]:
     """As a fingerprint would hold them. Options that serialise themselves as a whole have none."""
     written = options.model_json_schema(mode="serialization", by_alias=False).get("properties", {})
