@@ -1,6 +1,7 @@
 """Brings a table's metadata to stored items, without touching their pictures."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,20 +50,23 @@ async def apply_table(
     return TableReport(changed - len(failed), len(changes) - changed, failed, rows.unmatched(matches))
 
 
-async def other_holders(collection: "AsyncCollection", columns: list[str], stored: Stored) -> Stored:
-    """Pages of items that have the fields of those columns which none of the `stored` items has."""
+async def other_holders(collection: "AsyncCollection", columns: list[str], named: Collection[str]) -> Stored:
+    """A sample of the items that a table does not name, with some that hold each column's field if any do."""
     others: dict[str, dict[str, Value]] = {}
-    seen = {name.casefold() for metadata in stored.values() for name, value in metadata.items() if value != ""}
-    while missing := [column for column in columns if column.casefold() not in seen]:
+    missing = columns if len(named) < await collection.count() else []
+    while missing:
         names = {case(name) for name in missing for case in (str, str.lower, str.upper, str.title, str.capitalize)}
         # Filters tell cases apart, so only the first page, of any items, can show a spelling such as salePrice.
         where = {"$or": [{name: {"$exists": True, "$ne": ""}} for name in names]} if others else None
+        page: dict[str, dict[str, Value]] = {}
         async with aclosing(collection.items(where)) as items:
-            page = {item.id: item.metadata for _ in range(_PER_CALL) if (item := await anext(items, None))}
-        if page.keys() <= others.keys():
-            break
+            while len(page) < _PER_CALL and (item := await anext(items, None)):
+                if item.id not in named:
+                    page[item.id] = item.metadata
+        exhausted = len(page) < _PER_CALL or page.keys() <= others.keys()
         others |= page
-        seen |= {name.casefold() for metadata in page.values() for name, value in metadata.items() if value != ""}
+        seen = {name.casefold() for metadata in page.values() for name, value in metadata.items() if value != ""}
+        missing = [] if exhausted else [column for column in missing if column.casefold() not in seen]
     return others
 
 

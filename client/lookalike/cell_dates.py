@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_ZONE = r"(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?|Z|UTC|GMT|(?P<name>(?-i:[A-Z]{3,4}))"
+_OFFSET = r"(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?|Z|UTC|GMT"
+_NAME = r"(?-i:[A-Z]{3,4}|[A-Z][a-z]+/[\w/]+)"
+_ZONE = rf"(?:{_OFFSET})(?: {_NAME}| ?[\[(].+[\])])?|(?P<name>{_NAME})"
 # "09:00-12:00" is a span of time, unless the ISO T stands before it.
 _TIME = (
     r"(?:(?:T|,? (?!\d\d?:\d\d-\d\d?:))(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
@@ -42,6 +44,25 @@ def date_in(cell: str) -> dict[str, str] | None:
             readings = {first: text for first, (day, month) in orders.items() if (text := _iso(found, day, month))}
             return (readings if len(found["year"]) == 4 and not found["name"] else {}) if readings else None
     return None
+
+
+def same_date(one: str, other: str) -> bool:
+    """Whether both are surely one date or local time. 01/02/2024 is 1/2/2024, but may not be 2024-02-01."""
+    a, b = (
+        list(dict.fromkeys(iso.removesuffix("T00:00:00") for iso in (date_in(text) or {}).values()))
+        for text in (one, other)
+    )
+    return bool(a) and a == b and not a[0].endswith("Z")
+
+
+def spelling(date: str) -> dict[str, object]:
+    """What a date shows of its format. 12/12/2024 shows neither the order nor the padding."""
+    shown: dict[str, object] = {"shape": re.sub(r"\d\d?", "0", re.sub(r"[A-Za-z]{2,}", "a", date))}
+    if len(readings := date_in(date) or {}) == 1:
+        shown["first"] = next(iter(readings))
+    if (unpadded := re.search(r"\b\d\b", date)) or re.search(r"(?<![\d:])0", date):
+        shown["padded"] = not unpadded
+    return shown
 
 
 def _iso(found: re.Match[str], day: str, month: str) -> str | None:

@@ -5,11 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from decimal import Decimal, InvalidOperation
+from dataclasses import dataclass
+from decimal import ROUND_DOWN, Context, Decimal
 from functools import cached_property
+from math import isclose
 
-from lookalike.cell_dates import date_in
+from lookalike.cell_dates import date_in, same_date, spelling
 from lookalike.cell_numbers import Number, number_in
 from lookalike.values import Scalar, Value
 
@@ -26,9 +27,12 @@ _PHONE = re.compile(r"\+(?:\d{7,}|\d+[ (/-][\d ()/-]+)")
 _CODE = re.compile(r"0\d[\d /-]*|\d{19,}|(?=.*\d)(?:[A-Za-z]|[\d_-]+[A-Z])[\w/-]*|\d+(?:-\d+){2,}")
 _DATE_COLUMN = re.compile(r"(?:.*[ _])?(?:date|datum|taken)(?:[ _].*)?", re.IGNORECASE | re.DOTALL)
 _DAY_COUNT = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
-_MONTH_OR_DIGITS = re.compile(r"(?:19|20)\d\d(?:-[01]\d|[01]\d[0-3]\d)")
+# Text such as 3-4, 2023-04 or SEPT2, which a spreadsheet takes for a date, and how it then shows it: 04-Mar or Apr-23.
+_PART_DATE = re.compile(r"(?i)(?:\d+[-/.]|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W?)\d+")
+_SHORT_DATE = re.compile(r"\d\d?\W+[^\W\d]{3,4}\.?|[^\W\d]{3,4}\W+\d\d")
+_EXCEL_PRECISION = Context(prec=15, rounding=ROUND_DOWN)
 _ROUNDED_CODE = re.compile(r"\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|2\d)")
-_FORMULA_ERROR = re.compile(r"#(?:REF!|VALUE!|DIV/0!|NUM!|NULL!|NAME\?|BEZUG!|WERT!|#{3,})")
+_FORMULA_ERROR = re.compile(r"#[^\sa-z]+[!?]|#{3,}|(?:Err|Fehler):\d{3}")
 _USE_ISO = "Format the column as YYYY-MM-DD"
 
 
@@ -36,17 +40,24 @@ _USE_ISO = "Format the column as YYYY-MM-DD"
 class Column:
     name: str
     as_text: bool
-    stored: Mapping[str, Value]  # its field's values, by id
-    cells: dict[str, int] = field(default_factory=dict)  # the first line of each distinct cell that is not empty
-    replaced: list[tuple[str, str]] = field(default_factory=list)  # each cell that overwrites other text, and that text
+    cells: Mapping[str, int]  # the first line of each distinct cell that is not empty
+    stored: Mapping[str, Value]  # the field's values by id, on the table's items and on a sample of the others
+    writes: Sequence[tuple[str, Value | None]]  # for each of the table's items, its cell and the value that it has
+    left: Sequence[Value]  # the stored values that the table does not replace
 
     @cached_property
     def known(self) -> set[Scalar]:
         return {each for value in self.stored.values() for each in _elements(value)}
 
     @cached_property
+    def known_dates(self) -> dict[str, str]:
+        """The dates among the stored text, each in ISO 8601 if it has a reading."""
+        readings = ((old, date_in(old)) for old in self.known if isinstance(old, str))
+        return {old: iso.get("day", "?") for old, iso in readings if iso is not None}
+
+    @cached_property
     def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell in self.known or cell.casefold() not in _NO_VALUE]
+        return [cell for cell in self.cells if not is_placeholder(cell)]
 
     def refuse(self, cells: Iterable[str], problem: str) -> None:
         """Raises for the first of these cells, if there is one."""
@@ -57,6 +68,11 @@ class Column:
             )
 
 
+def is_placeholder(cell: str) -> bool:
+    """Whether the cell is empty among numbers, booleans or dates."""
+    return cell.casefold() in _NO_VALUE
+
+
 def unguarded(cell: str) -> str:
     """Without the ="..." or the apostrophe that keeps a spreadsheet from taking a code for a number."""
     found = _GUARDED.fullmatch(cell)
@@ -65,7 +81,7 @@ def unguarded(cell: str) -> str:
 
 def column_values(columns: Sequence[Column], decimal: str | None, delimiter: str) -> dict[str, Mapping[str, Value]]:
     """For each column, the value of each cell that has one."""
-    read = [_texts(column.cells) if column.as_text else _read(column) if column.filled else {} for column in columns]
+    read = [_texts(column.cells) if column.as_text else _read(column) for column in columns]
     numbers = [{cell: each.readings for cell, each in cells.items() if isinstance(each, Number)} for cells in read]
     shown = [_forced(readings) for readings in numbers]
     result: dict[str, Mapping[str, Value]] = {}
@@ -89,13 +105,17 @@ def _read(column: Column) -> Mapping[str, Scalar | Number]:
     if len(kinds) > 1:
         holders = " and ".join(f"{kind} on {item_id!r}" for kind, item_id in kinds.items())
         column.refuse(cells, f"whose field is {holders}. Give it one kind with `update`")
+    if _takes_dates(column) and kinds.keys() <= {"text"}:
+        return _dates(column)
     if "text" in kinds:
-        return _dates(column) or _over_text(column)
+        _refuse_rewritten(column)
+        return _texts(column.cells)
     if "a boolean" in kinds or (not kinds and 2 * sum(cell.casefold() in _BOOLEANS for cell in cells) > len(cells)):
         words = _ANSWERS if kinds else _BOOLEANS
         column.refuse((cell for cell in cells if cell.casefold() not in words), "among TRUE and FALSE. Correct it")
         return {cell: words[cell.casefold()] for cell in cells}
-    return (not kinds and _dates(column)) or _numbers(column) or _texts(column.cells)
+    numbers = _numbers(column)
+    return _texts(column.cells) if numbers is None else numbers
 
 
 def _elements(value: Value) -> Sequence[Scalar]:
@@ -115,37 +135,54 @@ def _forced(readings: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     return forced
 
 
-def _over_text(column: Column) -> dict[str, str]:
-    """Text is stored as it is written, unless a spreadsheet has taken the stored text for another kind."""
-    for cell, old in column.replaced:
-        with suppress(InvalidOperation):
-            if (cell.upper() == old.upper() in ("TRUE", "FALSE")) or (cell[0] != "0" and Decimal(cell) == Decimal(old)):
-                column.refuse([cell], f"which is how a spreadsheet rewrites the stored text {old!r}. Restore it")
-    dates = {old for old in map(str, column.known) if date_in(old) is not None or _MONTH_OR_DIGITS.fullmatch(old)}
-    shapes = set(map(_shape, dates))
-    for cell in column.filled if dates == column.known else [cell for cell, old in column.replaced if old in dates]:
-        if _DAY_COUNT.fullmatch(cell) or (date_in(cell) is not None and _shape(cell) not in shapes):
-            column.refuse([cell], f"whose field holds dates such as {min(dates)!r}. Write it that way")
-    words = any(number_in(cell) is None and date_in(cell) is None for cell in column.filled)
-    return _texts(column.cells if words else column.filled)
+def _refuse_rewritten(column: Column) -> None:
+    """Text is stored as it is written, unless a spreadsheet has taken it for a number or a date."""
+    writes = [(cell, old if isinstance(old, str) else "") for cell, old in column.writes if cell != old]
+    for cell, old in writes:
+        if old and _is_rewriting(cell, old):
+            column.refuse([cell], f"which is how a spreadsheet rewrites the stored text {old!r}. Restore it")
+    if dates := column.known_dates:
+        mostly_dates = 2 * len(dates) > len(column.known)
+        writes = [(cell, old) for cell, old in writes if mostly_dates or old in dates]
+        problem = f"whose field holds dates such as {min(dates)!r}. Write it that way"
+        column.refuse((cell for cell, _ in writes if _DAY_COUNT.fullmatch(cell)), problem)
+        writes = [(cell, old) for cell, old in writes if date_in(cell) is not None]
+        # Dates in another format do no harm if none of them differs from the stored one, which is then kept.
+        if not all(same_date(cell, old) for cell, old in writes):
+            usual = {trait for date in dates for trait in spelling(date).items()}
+            shown = {name for name, _ in usual}
+            odd = (cell for cell, _ in writes for name, _ in spelling(cell).items() - usual if name in shown)
+            column.refuse(odd, problem)
 
 
-def _shape(date: str) -> str:
-    return re.sub(r"\d+", "0", re.sub(r"[A-Za-z]{2,}", "a", date))
+def _is_rewriting(cell: str, old: str) -> bool:
+    if cell.upper() == old.upper() in ("TRUE", "FALSE"):
+        return True
+    if _PART_DATE.fullmatch(old):
+        shortened = _SHORT_DATE.fullmatch(cell) and not _SHORT_DATE.fullmatch(old)
+        if shortened or _DAY_COUNT.fullmatch(cell) or date_in(cell) is not None:
+            return True
+    with suppress(ArithmeticError):
+        new, exact = (Decimal(text.replace(",", ".")) for text in (cell, old))
+        restores_zeros = re.match(r"0\d", cell)
+        return not restores_zeros and new in (exact, _EXCEL_PRECISION.plus(exact))
+    return False
 
 
-def _dates(column: Column) -> dict[str, str] | None:
-    """None for a column of text, and for a field that holds dates in a spelling of its own."""
+def _takes_dates(column: Column) -> bool:
+    """False for text, and for a field that holds dates in a format of its own."""
+    found = [readings for cell in column.filled if (readings := date_in(cell)) is not None]
+    zoned = any(iso.endswith("Z") for readings in found for iso in readings.values())
+    if zoned and 2 * len(found) >= len(column.filled):
+        return True  # left as text, times with zones would sort wrongly
+    if column.known:
+        return column.known == {old for old, iso in column.known_dates.items() if old == iso or iso.endswith("Z")}
+    day_counts = _DATE_COLUMN.fullmatch(column.name) and all(map(_DAY_COUNT.fullmatch, column.filled))
+    return len(found) == len(column.filled) or bool(day_counts)
+
+
+def _dates(column: Column) -> dict[str, str]:
     found = {cell: readings for cell in column.filled if (readings := date_in(cell)) is not None}
-    stored = {old: iso.get("day", "?") for old in map(str, column.known) if (iso := date_in(old)) is not None}
-    zoned = any(iso[-1] == "Z" for readings in found.values() for iso in readings.values())
-    own_spelling = any(old != iso and iso[-1] != "Z" for old, iso in stored.items())
-    by_name = _DATE_COLUMN.fullmatch(column.name) and all(map(_DAY_COUNT.fullmatch, column.filled))
-    by_cells = len(found) == len(column.filled)
-    dated = stored and (by_cells or len(stored) == len(column.known)) if column.known else by_cells or by_name
-    # Left as text, times with zones would sort wrongly, so a few other cells among them are refused.
-    if (own_spelling or not dated) and not (zoned and 2 * len(found) >= len(column.filled)):
-        return None
     column.refuse(filter(_DAY_COUNT.fullmatch, column.filled), f"which is a spreadsheet's count of days. {_USE_ISO}")
     column.refuse((cell for cell in column.filled if cell not in found), "among dates. Correct it")
     unreadable = (cell for cell, readings in found.items() if not readings)
@@ -157,29 +194,36 @@ def _dates(column: Column) -> dict[str, str] | None:
             column.refuse([cell], f"but {forced[first]!r} has the {first} first. {_USE_ISO}")
         if not first and readings["day"] != readings["month"]:
             column.refuse([cell], f"which could be {readings['day']} or {readings['month']}. {_USE_ISO}")
-    return _comparable(column, {cell: readings[first or "day"] for cell, readings in found.items()}, stored)
-
-
-def _comparable(column: Column, dates: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
-    """The dates, spelt so that as text they sort in order of time, among themselves and with the stored ones."""
+    dates = {cell: readings[first or "day"] for cell, readings in found.items()}
     # An example of a time, by whether it has a zone.
-    held = {iso[-1] == "Z": old for old, iso in stored.items() if "T" in iso}
+    held = {iso.endswith("Z"): old for old, iso in column.known_dates.items() if "T" in iso}
     seen = dict(held) if len(held) == 1 else {}
     for cell, iso in dates.items():
-        if "T" in iso and seen.setdefault(iso[-1] == "Z", cell) and len(seen) > 1:
+        if "T" in iso and seen.setdefault(iso.endswith("Z"), cell) and len(seen) > 1:
             column.refuse([cell], f"beside {seen[iso[-1] != 'Z']!r}, and only one has a zone. Give all a zone, or none")
-    if stored and not held:
+    if column.known and not held:
         dates = {cell: iso.removesuffix("T00:00:00") for cell, iso in dates.items()}
-    utc = "+00:00" if any(old.endswith("+00:00") for old in stored) else "Z"
-    # Z sorts after a decimal point, so all the fractions of a second need one length.
-    width = max(map(len, dates.values())) - 1
-    return {
-        cell: f"{iso[:19]}.{iso[20:-1]}".ljust(width, "0").rstrip(".") + utc if iso[-1] == "Z" else iso
-        for cell, iso in dates.items()
-    }
+    return dates | _in_utc(column, {cell: iso for cell, iso in dates.items() if iso.endswith("Z")})
+
+
+def _in_utc(column: Column, times: Mapping[str, str]) -> dict[str, str]:
+    """The times, spelt so that as text they sort in order, among themselves and with those left on other items."""
+    stored = column.known_dates
+    left = {old: stored[old] for old in map(str, column.left) if stored.get(old, "").endswith("Z")}
+    # Z sorts after a decimal point, so with it all the fractions of a second need one length.
+    width = max(map(len, [*times.values(), *left.values()]), default=0) - 1
+    plus_zero = any(old.endswith("+00:00") for old in left or stored)
+
+    def spelt(iso: str) -> str:
+        return f"{iso[:-1]}+00:00" if plus_zero else f"{iso[:19]}.{iso[20:-1]}".ljust(width, "0").rstrip(".") + "Z"
+
+    for old in (old for old, iso in left.items() if spelt(iso) != old):
+        column.refuse(times, f"which in UTC would not sort with another item's {old!r}. Give every item's time")
+    return {cell: spelt(iso) for cell, iso in times.items()}
 
 
 def _numbers(column: Column) -> dict[str, Number] | None:
+    """None for a new column of text or codes."""
     found = {cell: number for cell in column.filled if (number := number_in(cell)) and not _PHONE.fullmatch(cell)}
     others = [cell for cell in column.filled if cell not in found]
     # One typing error must not turn a column of prices into text, which no filter on numbers would find.
@@ -195,7 +239,17 @@ def _numbers(column: Column) -> dict[str, Number] | None:
     # A price without its sign is still a price, but 15 beside 20% may be 15% or 1500%.
     if examples := [cell for unit, cell in units.items() if unit or "%" in units]:
         column.refuse(examples[1:], f"in another unit than {examples[0]!r}. Use one unit")
+    for cell, old in column.writes:
+        if cell in found and isinstance(old, int | float) and old and _mistakes_percent(found[cell], old):
+            column.refuse([cell], f"over the stored {old}, but 15% is stored as 0.15. Write it as before")
     return found
+
+
+def _mistakes_percent(number: Number, old: float) -> bool:
+    if number.unit == "%":
+        return any(isclose(new * 100, old) for new in number.readings.values())
+    # Only a fraction is taken for a percentage: a stock may well go from 1 to 100.
+    return not number.unit and abs(old) < 1 and any(isclose(new, old * 100) for new in number.readings.values())
 
 
 def _settled(

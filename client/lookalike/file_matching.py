@@ -5,14 +5,15 @@ import posixpath
 import re
 import unicodedata
 from bisect import bisect
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import multimode
 from urllib.parse import unquote
 
-from lookalike.file_ids import id_of
+from lookalike.file_ids import id_of, path_of
 
 Parts = tuple[str, ...]
 # Each file's parts from its name backwards, and its id. Sorted, so that paths with one ending lie together.
@@ -39,7 +40,8 @@ class Files:
         common = [] if roots or not ids else [_shared(_parts(min(ids))[:-1], _parts(max(ids))[:-1])]
         self._bases = self._roots | {_parts(self._table_folder), *common}
         self._tops = frozenset(base[:length] for base in self._bases for length in range(len(base) + 1))
-        self._real, self._below = cache(os.path.realpath), cache(self._directly_below)
+        self._real = cache(lambda folder: id_of(os.path.realpath(path_of(folder))))
+        self._below = cache(self._directly_below)
         self._by_name = cache(lambda: sorted((_parts(each)[::-1], each) for each in ids))
         self._by_stem = cache(lambda: sorted((_parts(posixpath.splitext(each)[0])[::-1], each) for each in ids))
 
@@ -71,7 +73,7 @@ class Files:
             return next((_only(files, path) for files in found if files), None)
         if files := self._directly_below(self._bases, parts):
             return _only(files, path)
-        if (files := _ending(self._by_name(), parts)) and os.path.lexists(f"{self._table_folder}/{path}"):
+        if (files := _ending(self._by_name(), parts)) and os.path.lexists(path_of(f"{self._table_folder}/{path}")):
             return NoMatch("it names a file beside the table, which is not among the pictures")
         return _only(files or _ending(self._by_stem(), parts), path)
 
@@ -81,17 +83,15 @@ class Files:
         Each drive has one old place for each new one: that which most rows bear out.
         """
         found: dict[str, Match] = {}
-        moves: dict[str, tuple[Parts, Parts, str]] = {}
-        # For each drive and new place: how many rows give each old place, and share a folder's name with their file.
-        votes: defaultdict[tuple[Parts, Parts], Counter[Parts]] = defaultdict(Counter)
-        common: dict[Parts, Parts] = {}
+        moves: dict[str, tuple[Parts, Parts, str]] = {}  # each key's old place, new place and file
+        votes: dict[tuple[Parts, Parts], list[Parts]] = defaultdict(list)  # old places, by drive and new place
+        common: dict[Parts, Parts] = {}  # the folder that holds all of a drive's rows
         for key, path in paths.items():
-            parts, index = _parts(path), self._by_name()
+            parts = _parts(path)
             if any(parts[:length] in self._roots for length in range(len(parts))):
                 continue
             common[parts[:1]] = _shared(common.get(parts[:1], parts), parts[:-1])
-            at = bisect(index, (parts[::-1],))
-            depth = max((len(_shared(parts[::-1], near)) for near, _ in index[max(at - 1, 0) : at + 1]), default=0)
+            depth = _longest_ending(self._by_name(), parts)
             if depth and (files := self._below(self._tops, parts[-depth:])):
                 old, new = parts[:-depth], files[0][0][depth:][::-1]
                 # 2019 and 2020 are two folders, never one that was renamed.
@@ -99,15 +99,13 @@ class Files:
                     found[key] = match = _only(files, "/".join(path.split("/")[-depth:]))
                     if not isinstance(match, NoMatch):
                         moves[key] = old, new, match[0]
-                        votes[old[:1], new][old] += depth > 1
-        leaders = {place: [*counts.most_common(2), ((), 0)] for place, counts in votes.items()}
+                        if depth > 1:  # a file's name alone bears nothing out
+                            votes[old[:1], new].append(old)
+        winners = {place: multimode(olds) for place, olds in votes.items()}
         for key, (old, new, item_id) in moves.items():
-            (best, most), (_, next_most), *_ = leaders[old[:1], new]
-            # Where only the files' names agree, the new place must be a given folder, and the old one hold all rows.
-            by_name = new in self._roots and common.get(old[:1], ())[: len(old)] == old
-            if not (old == best and most > next_most if most else by_name) or (
-                not most and os.path.lexists(paths[key])
-            ):
+            holds_all_rows = common.get(old[:1], ())[: len(old)] == old
+            by_name_alone = new in self._roots and holds_all_rows and not os.path.lexists(path_of(paths[key]))
+            if winners.get((old[:1], new), [old] if by_name_alone else []) != [old]:
                 found[key] = NoMatch(f"no picture has this path, and {item_id} may be another of the same name")
         return found
 
@@ -126,6 +124,11 @@ def _shared(one: Parts, other: Parts) -> Parts:
 
 def _ending(index: Index, parts: Parts) -> Index:
     return index[bisect(index, (parts[::-1],)) : bisect(index, ((*parts[:0:-1], f"{parts[0]}\0"),))]
+
+
+def _longest_ending(index: Index, parts: Parts) -> int:
+    at = bisect(index, (parts[::-1],))
+    return max((len(_shared(parts[::-1], near)) for near, _ in index[max(at - 1, 0) : at + 1]), default=0)
 
 
 def _only(files: Index, path: str) -> Match:

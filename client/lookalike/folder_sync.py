@@ -73,7 +73,7 @@ class FolderSync:
         vacated = {item.id for item in sources.values()}
         items = {each: item for each, item in self._stored.items() if each not in vacated} | sources
         stored = {each: items[each].metadata for each in named_ids(matches) if each in items}
-        others = await other_holders(self.collection, rows.columns, stored)
+        others = await other_holders(self.collection, rows.columns, {items[each].id for each in stored})
         # The server decides which metadata a new picture inherits, so such a file is sent with its whole row.
         self._changes = await offload(partial(rows.changes, matches, stored, others, whole=self._to_send))
 

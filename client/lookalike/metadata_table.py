@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lookalike.column_values import Column, column_values, unguarded
+from lookalike.cell_dates import same_date
+from lookalike.column_values import Column, column_values, is_placeholder, unguarded
 from lookalike.errors import invalid
 from lookalike.file_matching import Files, Matches, NoMatch, named_ids
 from lookalike.tables import letters, read_table
@@ -68,7 +69,7 @@ class KeyedRows:
                 raise invalid(f'`{option}` is "{choices[0]}" or "{choices[1]}", not {given!r}.')
         path = self._path = Path(os.path.expanduser(table.path))  # noqa: PTH111 - Path's raises on an unknown user
         keys = [table.key] if table.key else usual_keys
-        header, self._delimiter, rows = read_table(path, (), table.encoding, one_of=keys)
+        header, self._delimiter, rows = read_table(path, (), table.encoding, one_of=keys, whole=table.empty == "clear")
         if not rows:
             raise invalid(f"{path} has a header, but no rows. Check the export that wrote it.")
         key = next(column for name in keys for column in header if letters(column) == letters(name))
@@ -91,7 +92,7 @@ class KeyedRows:
         return [UnmatchedRow(line, key, match.reason) for line, key, match in found if isinstance(match, NoMatch)]
 
     def changes(self, matches: Matches, stored: Stored, others: Stored, whole: Container[str] = ()) -> Changes:
-        """Checks the whole table. `stored` is for the items that it names, and `others` for the fields they lack.
+        """Checks the whole table. `stored` is for the items that it names, and `others` is a sample of the rest.
 
         The ids in `whole` get all their fields, altered or not.
         """
@@ -118,12 +119,16 @@ class KeyedRows:
         return {name: field for name, field in found.items() if field}
 
     def _column(self, name: str, rows: _Rows, olds: _Values, elsewhere: _Values) -> Column:
-        column = Column(name, letters(name) in self._text, olds or elsewhere)
-        for line, ids, cells in rows:
-            if (cell := cells[name]) not in _EMPTY:
-                column.cells.setdefault(cell, line)
-                column.replaced += [(cell, old) for old in map(olds.get, ids) if isinstance(old, str) and old != cell]
-        return column
+        lines: dict[str, int] = {}
+        for line, _, cells in rows:
+            if cells[name] not in _EMPTY:
+                lines.setdefault(cells[name], line)
+        given = [(item_id, cells[name]) for _, ids, cells in rows for item_id in ids if cells[name] in lines]
+        replaced = {item_id for item_id, cell in given if not is_placeholder(cell)}
+        kept = [] if self._table.empty == "clear" else [old for item_id, old in olds.items() if item_id not in replaced]
+        writes = [(cell, olds.get(item_id)) for item_id, cell in given]
+        stored, left = {**elsewhere, **olds}, [*elsewhere.values(), *kept]
+        return Column(name, letters(name) in self._text, lines, stored, writes, left)
 
     def _assigned(self, name: str, rows: _Rows, olds: _Values, values: _Values) -> dict[str, Value | None]:
         """Each id's value, or None to clear it. Of several rows for one item, those with a value must agree."""
@@ -134,6 +139,9 @@ class KeyedRows:
                     other = next(n for n, each, row in rows if item_id in each and row[name] in values)
                     problem = f"line {line} gives {item_id!r} the {name!r} {new!r}, but line {other} gives it {first!r}"
                     raise csv.Error(f"{problem}. Keep one.")
+        for item_id, old in olds.items() if letters(name) not in self._text else ():
+            if isinstance(old, str) and assigned.get(item_id, old) != old and same_date(old, str(assigned[item_id])):
+                assigned[item_id] = old
         for line, item_id in ((line, each) for line, ids, _ in rows for each in ids if each not in assigned):
             if self._table.empty == "clear":
                 assigned[item_id] = None

@@ -32,12 +32,17 @@ class Table(NamedTuple):
 
 
 def read_table(
-    path: str | os.PathLike[str], required: Sequence[str], encoding: str = "utf-8", *, one_of: Sequence[str] = ()
+    path: str | os.PathLike[str],
+    required: Sequence[str],
+    encoding: str = "utf-8",
+    *,
+    one_of: Sequence[str] = (),
+    whole: bool = False,
 ) -> Table:
     """The rows below the first that names all the `required` columns, in any case. These are spelt as asked for.
 
     With `one_of`, the header also has one of those names, by its `letters`, and at least one other column.
-    Cells are stripped of spaces. Blank rows, and repeats of the header, are left out.
+    Cells are stripped of spaces. Blank rows, and repeats of the header, are left out. With `whole`, none may be short.
     """
     text = _read_text(path, encoding)
     try:
@@ -53,6 +58,8 @@ def read_table(
                 if any(cells[width:]):
                     fix = f"Name the column, or put quotation marks around a cell that holds {delimiter!r}."
                     raise csv.Error(f"line {line} has more cells than the header names. {fix}")
+                if whole and len(cells) < width:
+                    raise csv.Error(f"line {line} has fewer cells than the header. Was the file cut off? Complete it.")
                 rows.append(Row(line, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}))
     except csv.Error as error:
         raise invalid(f"Cannot read {path}: {error}") from None

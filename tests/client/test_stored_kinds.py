@@ -1,6 +1,9 @@
 """A table over stored fields, through each way of applying one."""
 
 import csv
+import os
+import subprocess
+import sys
 
 import pytest
 from PIL import ExifTags, Image
@@ -56,6 +59,12 @@ def shop(request, photos, tmp_path):
         ("A-1", "1.2.2024", "1.2.2024"),
         ("NA", "NA", "NA"),
         ("42", "0042", "0042"),
+        ("20231224", "31007", "31007"),
+        ("3-4", "5-6", "5-6"),
+        ("Mar-23", "Apr-23", "Apr-23"),
+        ("x", "#sale!", "#sale!"),
+        (1, "100", 100),
+        ("2/3/2024", "12/13/2024", "12/13/2024"),
         (True, "0", False),
         (False, "Yes", True),
         (3, "4.0", 4),
@@ -65,7 +74,6 @@ def shop(request, photos, tmp_path):
         ("2023-12-24", "2/13/2024 0:00", "2024-02-13"),
         ("24.12.2023", "13.02.2024", "13.02.2024"),
         ("2023-12-24 10:00:00", "2024-02-13 11:00:00", "2024-02-13 11:00:00"),
-        ("2023-12-24T10:00:00+01:00", "2023-12-24T10:00:00+01:00", "2023-12-24T09:00:00Z"),
         ("2023-12-24T10:00:00+00:00", "2024-02-13T10:00:00+01:00", "2024-02-13T09:00:00+00:00"),
         (["sea", "sky"], "7", ["7"]),
         ([1, 2], "7", [7]),
@@ -91,9 +99,23 @@ def test_a_field_keeps_its_kind_and_spelling_whichever_item_has_it(shop, stored,
         ("2023-12-24T10:00:00", "45284.42", "count of days"),
         ("24 Dec 2023", "45284", "dates such as"),
         ("24/12/23", "45284", "dates such as"),
-        ("2023-12", "45261", "dates such as"),
+        ("2023-12", "45261", "rewrites"),
+        ("2023-12", "Dec-23", "rewrites"),
+        ("5-6", "06-May", "rewrites"),
+        ("1.2", "01. Feb", "rewrites"),
+        ("5/6", "06/05/2024", "rewrites"),
+        ("SEPT2", "2-Sep", "rewrites"),
+        ("0.70", "0.7", "rewrites"),
+        ("9876543210987659", "9876543210987650", "rewrites"),
+        *[("A1", error, "spreadsheet's error") for error in ["#SPILL!", "#¡VALOR!", "#ИМЯ?", "Err:502"]],
+        (7, "7%", "stored as 0.15"),
+        (0.07, "7", "stored as 0.15"),
+        ("24/12/2023", "12/25/2023", "that way"),
+        ("24/12/2023", "25/12/23", "that way"),
+        ("01/02/2024", "2/1/2024", "that way"),
+        ("2023-02-24 10:00:00", "2023-02-24 9:00:00", "that way"),
         ("2023-12-24", "soon", "among dates"),
-        ("24.12.2023", "2023-12-24", "that way"),
+        ("24.12.2023", "2023-12-25", "that way"),
         ("2023-12-24 10:00:00", "2023-12-24T11:00:00", "that way"),
         ("2023-12-24T10:00:00Z", "2023-12-24 10:00", "zone"),
         ("2023-12-24T10:00:00", "2023-12-24T10:00:00Z", "zone"),
@@ -146,10 +168,58 @@ def test_an_empty_cell_over_a_stored_value_needs_a_decision(shop, old, cell):
     assert shop.apply(*rows).updated == 0
 
 
-def test_a_placeholder_among_codes_is_empty_as_it_is_among_numbers(shop):
-    shop.store(a={"code": "A17"}, b={"code": "B2"})
-    shop.apply(["file", "code"], ["a", "123"], ["b", "n/a"], empty="clear")
-    assert shop.metadata() == [{"code": "123"}, {}, {}]
+@pytest.mark.parametrize("empty", [None, "clear", "keep"])
+def test_a_placeholder_over_text_is_text_whatever_the_other_rows_hold(shop, empty):
+    shop.store(a={"land": "SE"}, b={"land": "NO"})
+    shop.apply(["file", "land"], ["a", "NA"], empty=empty)
+    shop.apply(["file", "land"], ["b", "None"], ["c", "47"], empty=empty)
+    assert shop.metadata() == [{"land": "NA"}, {"land": "None"}, {"land": "47"}]
+
+
+@pytest.mark.parametrize(
+    ("stored", "cell"),
+    [("24/03/2023", "3/24/2023"), ("01/02/2024", "1/2/2024"), ("2023-12-24T00:00:00", "2023-12-24")],
+)
+def test_the_same_date_in_another_format_leaves_the_stored_text(shop, stored, cell):
+    shop.store(a={"day": stored})
+    assert shop.apply(["file", "day"], ["a", cell]).updated == 0
+    assert shop.metadata()[0] == {"day": stored}
+
+
+def test_a_date_that_could_be_either_way_round_is_refused_beside_a_respelt_one(shop):
+    shop.store(a={"day": "24/03/2023"}, b={"day": "01/02/2023"})
+    with refused("INVALID_ARGUMENT", "line 2 .*that way"):
+        shop.apply(["file", "day"], ["a", "03/24/2023"], ["b", "02/01/2023"])
+
+
+@pytest.mark.parametrize(
+    ("other", "cell", "times"),
+    [
+        ("2023-12-24T09:00:00+05:00", "2023-12-24T10:00:00+05:00", ["05:00:00Z", "04:00:00Z"]),
+        ("2023-12-24T09:00:00Z", "2023-12-24T09:00:00.5Z", ["09:00:00.5Z", "09:00:00.0Z"]),
+    ],
+)
+def test_times_that_would_not_sort_with_those_left_need_a_full_table(shop, other, cell, times):
+    shop.store(a={"at": other}, b={"at": other})
+    for rest in [], [["b", "n/a"]]:
+        with refused("INVALID_ARGUMENT", "line 2 .*would not sort"):
+            shop.apply(["file", "at"], ["a", cell], *rest, empty="keep")
+    shop.apply(["file", "at"], ["a", cell], ["b", other])
+    assert [fields["at"][11:] for fields in shop.metadata()[:2]] == times
+
+
+def test_the_items_that_a_table_does_not_name_show_the_kind_too(shop):
+    shop.store(a={"made": "1987-06-05", "code": "123"}, b={"made": "unknown", "code": 123})
+    assert shop.apply(["file", "made"], ["a", "spring 1988"]).updated == 1
+    with refused("INVALID_ARGUMENT", "one kind"):
+        shop.apply(["file", "code"], ["a", "124"])
+
+
+def test_a_row_that_was_cut_off_clears_nothing(shop):
+    shop.store(a={"price": 5, "stock": 3})
+    with refused("INVALID_ARGUMENT", "line 2 has fewer cells"):
+        shop.apply(["file", "price", "stock"], ["a", "6"], empty="clear")
+    assert shop.metadata()[0] == {"price": 5, "stock": 3}
 
 
 def test_another_row_may_fill_an_empty_cell(shop):
@@ -218,6 +288,28 @@ def test_a_field_is_found_on_one_far_item_of_many(vectors, tmp_path):
     (tmp_path / "t.csv").write_text("n,Code\n3,123\n")
     vectors.apply_table(tmp_path / "t.csv", match="n")
     assert vectors.get(["00003"])[0].metadata == {"n": 3, "code": "123"}
+
+
+def test_a_bad_table_creates_no_collection(client, synced, capsys):
+    table = synced.write(["file", "price"], ["a", "1.5"], ["b", "ask"])
+    command = ["add", "unborn", str(synced.folder), "--preset", "classic", "--server", client.address]
+    assert run([*command, "--metadata", str(table)]) == 1
+    assert "line 3" in capsys.readouterr().err
+    with refused("COLLECTION_NOT_FOUND"):
+        client.collection("unborn").info()
+
+
+def test_a_file_has_one_id_and_its_row_under_an_ascii_locale(client, synced):
+    path = synced.folder / "é" / "ü.png"
+    path.parent.mkdir()
+    path.write_bytes(png(9))
+    table = synced.write(["file", "x", "y"], ["ü.png", "1", ""], [path, "", "2"])
+    code = "import sys, lookalike; _, at, name, folder, table = sys.argv\n"
+    code += "lookalike.Client(at).collection(name).add_folder(folder, metadata=table).raise_for_failures()"
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", code, client.address, synced.photos.name, synced.folder, table]
+    subprocess.run(command, env=ascii_locale, check=True)
+    assert synced.photos.get([str(path)])[0].metadata == {"x": 1, "y": 2}
 
 
 def test_the_command_line_takes_the_choice(shop, client, capsys):

@@ -11,7 +11,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lookalike import AddReport, Client, Collection, NotFoundError
+from lookalike import AddReport, Client, Collection, MetadataTable, NotFoundError
+from lookalike.folders import list_pictures
+from lookalike.metadata_table import FILE_KEYS, KeyedRows
 from lookalike.pictures import unreadable
 from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import note, plain
@@ -38,6 +40,8 @@ def run(arguments: argparse.Namespace) -> int:
     check_paths([*([] if may_be_gone else arguments.paths), *([arguments.metadata] if table else [])])
     workers = nullcontext() if arguments.dask is None or arguments.dry_run else dask_workers(arguments.dask)
     with workers as send, connected(arguments, creating=not arguments.dry_run) as client:
+        if table and not arguments.dry_run:
+            _check_first_table(client, name, table, arguments.paths)
         collection = client.collection(name) if arguments.dry_run else open_or_create(client, name, arguments.preset)
         report = add_with_progress(
             collection,
@@ -72,6 +76,16 @@ def check_paths(paths: Sequence[Path]) -> None:
             path.expanduser().stat()
         except (OSError, RuntimeError) as error:
             raise unreadable(path, OSError(error) if isinstance(error, RuntimeError) else error) from None
+
+
+def _check_first_table(client: Client, name: str, table: MetadataTable, paths: Sequence[Path]) -> None:
+    """Nor should a bad table. One from a pipe can be read only once, so it is left to `add_folder`."""
+    try:
+        client.collection(name).info()
+    except NotFoundError:
+        if Path(table.path).expanduser().is_file():
+            rows, listing = KeyedRows(table, FILE_KEYS), list_pictures(paths, missing_ok=True)
+            rows.changes(rows.files(listing.versions, listing.roots), {}, {})
 
 
 def open_or_create(client: Client, name: str, preset: str | None) -> Collection:
