@@ -33,14 +33,14 @@ _FORMS = [
 
 
 def date_in(cell: str) -> dict[str, str] | None:
-    """The date in ISO 8601, if the "day" and if the "month" comes first. A time with a zone is in UTC and ends in Z.
+    """The date in ISO 8601, read "day first" and "month first". A time with a zone is in UTC and ends in Z.
 
     A year without its century has no reading, nor has a zone's name: IST is in India, Ireland and Israel.
     """
     for form, either in _FORMS if _DIGITS_APART.search(cell) else ():
         if found := form.fullmatch(cell):
             a, b = found["a"], found["b"]
-            orders = {"day": (a, b), "month": (b, a) if either else (a, b)}
+            orders = {"day first": (a, b), "month first": (b, a) if either else (a, b)}
             readings = {first: text for first, (day, month) in orders.items() if (text := _iso(found, day, month))}
             return (readings if len(found["year"]) == 4 and not found["name"] else {}) if readings else None
     return None

@@ -9,6 +9,7 @@ _DRESSED = re.compile(
     rf"(?P<sign>[-+]?)(?:(?P<before>{_UNIT}) *(?P<late_sign>-?))?(?P<digits>[0-9.,][0-9.,' ]*?)"
     rf"(?P<exponent>[eE][-+][0-9]{{1,2}})?(?: ?(?P<after>%|{_UNIT}))?"
 )
+_PHONE = re.compile(r"\+(?:\d{7,}|\d+[ (/-][\d ()/-]+)")
 _PLAIN = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")
 
 
@@ -34,7 +35,7 @@ def number_in(cell: str) -> Number | None:
         text = f"-{text[1:-1]}"
     elif text[-1] == "-" and text[-2:-1].isdigit() and ("." in text or "," in text):
         text = f"-{text[:-1]}"
-    if len(text) > 64 or not (found := _DRESSED.fullmatch(text)):
+    if len(text) > 64 or _PHONE.fullmatch(cell) or not (found := _DRESSED.fullmatch(text)):
         return None
     unit = found["before"] or found["after"] or ""
     sign = "-" if found["sign"] == "-" or found["late_sign"] else ""

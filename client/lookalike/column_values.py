@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import ROUND_DOWN, Context, Decimal
-from functools import cached_property
 from math import isclose
+from typing import TypeVar
 
 from lookalike.cell_dates import date_in, same_date, spelling
-from lookalike.cell_numbers import Number, number_in
+from lookalike.cell_numbers import number_in
 from lookalike.values import Scalar, Value
 
 _NO_VALUE = frozenset({"n/a", "na", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"})
@@ -22,9 +22,8 @@ _BOOLEANS = {
 _ANSWERS = _BOOLEANS | {"yes": True, "1": True, "no": False, "0": False}
 _KINDS = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
 _GUARDED = re.compile(r'="(.*)"|\'([-+=]?\d[^\']*)', re.DOTALL)
-_PHONE = re.compile(r"\+(?:\d{7,}|\d+[ (/-][\d ()/-]+)")
-# 00123; digits past 64 bits, as fewer are a number; A17 or 1E5; 978-3-16-148410-0.
-_CODE = re.compile(r"0\d[\d /-]*|\d{19,}|(?=.*\d)(?:[A-Za-z]|[\d_-]+[A-Z])[\w/-]*|\d+(?:-\d+){2,}")
+# 00123; digits past 64 bits, as fewer are a number; A17 or 1E5; 978-3-16-148410-0; +49 30 1234.
+_CODE = re.compile(r"0\d[\d /-]*|\d{19,}|\+\d[\d ()/-]+|(?=.*\d)(?:[A-Za-z]|[\d_-]+[A-Z])[\w/-]*|\d+(?:-\d+){2,}")
 _DATE_COLUMN = re.compile(r"(?:.*[ _])?(?:date|datum|taken)(?:[ _].*)?", re.IGNORECASE | re.DOTALL)
 _DAY_COUNT = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
 # Text such as 3-4, 2023-04 or SEPT2, which a spreadsheet takes for a date, and how it then shows it: 04-Mar or Apr-23.
@@ -34,6 +33,11 @@ _EXCEL_PRECISION = Context(prec=15, rounding=ROUND_DOWN)
 _ROUNDED_CODE = re.compile(r"\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|2\d)")
 _FORMULA_ERROR = re.compile(r"#[^\sa-z]+[!?]|#{3,}|(?:Err|Fehler):\d{3}")
 _USE_ISO = "Format the column as YYYY-MM-DD"
+_USE_DECIMAL = "Write all its numbers one way, and give the decimal mark with decimal= or --decimal"
+
+_T = TypeVar("_T")
+# Each cell's value under each convention that it can be read with: "day first" or "month first", or a decimal mark.
+_Readings = Mapping[str, Mapping[str, _T]]
 
 
 @dataclass
@@ -45,19 +49,11 @@ class Column:
     writes: Sequence[tuple[str, Value | None]]  # for each of the table's items, its cell and the value that it has
     left: Sequence[Value]  # the stored values that the table does not replace
 
-    @cached_property
-    def known(self) -> set[Scalar]:
-        return {each for value in self.stored.values() for each in _elements(value)}
-
-    @cached_property
-    def known_dates(self) -> dict[str, str]:
-        """The dates among the stored text, each in ISO 8601 if it has a reading."""
+    def __post_init__(self) -> None:
+        self.filled = [cell for cell in self.cells if not is_placeholder(cell)]
+        self.known = {each for value in self.stored.values() for each in _elements(value)}
         readings = ((old, date_in(old)) for old in self.known if isinstance(old, str))
-        return {old: iso.get("day", "?") for old, iso in readings if iso is not None}
-
-    @cached_property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if not is_placeholder(cell)]
+        self.known_dates = {old: next(iter(iso.values()), "?") for old, iso in readings if iso is not None}
 
     def refuse(self, cells: Iterable[str], problem: str) -> None:
         """Raises for the first of these cells, if there is one."""
@@ -81,14 +77,15 @@ def unguarded(cell: str) -> str:
 
 def column_values(columns: Sequence[Column], decimal: str | None, delimiter: str) -> dict[str, Mapping[str, Value]]:
     """For each column, the value of each cell that has one."""
-    read = [_texts(column.cells) if column.as_text else _read(column) for column in columns]
-    numbers = [{cell: each.readings for cell, each in cells.items() if isinstance(each, Number)} for cells in read]
-    shown = [_forced(readings) for readings in numbers]
+    kinds = {column.name: "text" if column.as_text else _kind(column) for column in columns}
+    numbers = {column.name: _number_readings(column) for column in columns if kinds[column.name] == "a number"}
+    marks = sorted({mark for readings in numbers.values() for mark in _forced(readings)})
     result: dict[str, Mapping[str, Value]] = {}
-    for column, cells, readings, own in zip(columns, read, numbers, shown, strict=True):
-        marks = [decimal] if decimal else list(own)[:1] or list(set[str]().union(*shown))
-        values = {cell: each for cell, each in cells.items() if not isinstance(each, Number)}
-        values |= _settled(column, readings, marks, delimiter)
+    for column in columns:
+        if (readings := numbers.get(column.name)) is not None:
+            values = _numbers(column, readings, [decimal] if decimal else _forced(readings)[:1] or marks, delimiter)
+        else:
+            values = {"text": _texts, "a boolean": _booleans, "a date": _dates}[kinds[column.name]](column)
         if listed := not column.as_text and any(isinstance(value, list) for value in column.stored.values()):
             several = (cell for cell, value in values.items() if re.search(r"[,;|\n\[]", str(value)))
             column.refuse(several, "whose field holds lists. A cell gives one element: set longer lists with `add`")
@@ -96,7 +93,7 @@ def column_values(columns: Sequence[Column], decimal: str | None, delimiter: str
     return result
 
 
-def _read(column: Column) -> Mapping[str, Scalar | Number]:
+def _kind(column: Column) -> str:
     cells = column.filled
     column.refuse(filter(_FORMULA_ERROR.fullmatch, cells), "which is a spreadsheet's error. Correct it")
     rounded = (cell for cell in cells if _ROUNDED_CODE.fullmatch(cell) and cell not in column.known)
@@ -104,39 +101,57 @@ def _read(column: Column) -> Mapping[str, Scalar | Number]:
     kinds = {_KINDS[type(each)]: item_id for item_id, value in column.stored.items() for each in _elements(value)}
     if len(kinds) > 1:
         holders = " and ".join(f"{kind} on {item_id!r}" for kind, item_id in kinds.items())
-        column.refuse(cells, f"whose field is {holders}. Give it one kind with `update`")
-    if _takes_dates(column) and kinds.keys() <= {"text"}:
-        return _dates(column)
-    if "text" in kinds:
-        _refuse_rewritten(column)
-        return _texts(column.cells)
-    if "a boolean" in kinds or (not kinds and 2 * sum(cell.casefold() in _BOOLEANS for cell in cells) > len(cells)):
-        words = _ANSWERS if kinds else _BOOLEANS
-        column.refuse((cell for cell in cells if cell.casefold() not in words), "among TRUE and FALSE. Correct it")
-        return {cell: words[cell.casefold()] for cell in cells}
-    numbers = _numbers(column)
-    return _texts(column.cells) if numbers is None else numbers
+        column.refuse(column.cells, f"whose field is {holders}. Give it one kind with `update`")
+    if kinds.keys() <= {"text"} and _takes_dates(column):
+        return "a date"
+    if kinds:
+        return next(iter(kinds))
+    if 2 * sum(cell.casefold() in _BOOLEANS for cell in cells) > len(cells):
+        return "a boolean"
+    # One typing error must not turn a column of prices into text, which no filter on numbers would find.
+    numbers = {cell: number for cell in cells if (number := number_in(cell))}
+    amounts = any(number.unit or "." in cell or "," in cell for cell, number in numbers.items())
+    others = (cell for cell in cells if cell not in numbers and len(cell) < 200)
+    codes = (form.fullmatch(cell) for cell in others for form in (_CODE, _GUARDED))
+    return "a number" if 2 * len(numbers) >= len(cells) and (amounts or not any(codes)) else "text"
 
 
 def _elements(value: Value) -> Sequence[Scalar]:
     return [value] if isinstance(value, str | int | float) else value
 
 
-def _texts(cells: Iterable[str]) -> dict[str, str]:
-    return {cell: unicodedata.normalize("NFC", text) for cell in cells if (text := unguarded(cell))}
+def _forced(readings: _Readings[object]) -> list[str]:
+    """The conventions that some cell can only be read by."""
+    return list(dict.fromkeys(name for options in readings.values() if len(options) == 1 for name in options))
 
 
-def _forced(readings: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
-    """The conventions that some cell can only be read by, each with the first such cell."""
-    forced: dict[str, str] = {}
+def _settled(column: Column, readings: _Readings[_T], conventions: Sequence[str], fix: str) -> dict[str, _T]:
+    """Each cell's one value under these conventions, or under any if none is known."""
+    values = {}
     for cell, options in readings.items():
-        if len(options) == 1:
-            forced.setdefault(next(iter(options)), cell)
-    return forced
+        fitting = list(dict.fromkeys(options[name] for name in conventions or options if name in options))
+        if not fitting:
+            column.refuse([cell], f"which is read with {conventions[0]!r}. {fix}")
+        if len(fitting) > 1:
+            column.refuse([cell], f"which could be {fitting[0]} or {fitting[1]}. {fix}")
+        values[cell] = fitting[0]
+    return values
+
+
+def _booleans(column: Column) -> Mapping[str, Scalar]:
+    words = _ANSWERS if column.known else _BOOLEANS
+    column.refuse((cell for cell in column.filled if cell.casefold() not in words), "among TRUE and FALSE. Correct it")
+    return {cell: words[cell.casefold()] for cell in column.filled}
+
+
+def _texts(column: Column) -> Mapping[str, Scalar]:
+    if not column.as_text:
+        _refuse_rewritten(column)
+    return {cell: unicodedata.normalize("NFC", text) for cell in column.cells if (text := unguarded(cell))}
 
 
 def _refuse_rewritten(column: Column) -> None:
-    """Text is stored as it is written, unless a spreadsheet has taken it for a number or a date."""
+    """Refuses what a spreadsheet has made of stored text that it took for a number or a date."""
     writes = [(cell, old if isinstance(old, str) else "") for cell, old in column.writes if cell != old]
     for cell, old in writes:
         if old and _is_rewriting(cell, old):
@@ -181,20 +196,13 @@ def _takes_dates(column: Column) -> bool:
     return len(found) == len(column.filled) or bool(day_counts)
 
 
-def _dates(column: Column) -> dict[str, str]:
+def _dates(column: Column) -> Mapping[str, Scalar]:
     found = {cell: readings for cell in column.filled if (readings := date_in(cell)) is not None}
     column.refuse(filter(_DAY_COUNT.fullmatch, column.filled), f"which is a spreadsheet's count of days. {_USE_ISO}")
     column.refuse((cell for cell in column.filled if cell not in found), "among dates. Correct it")
     unreadable = (cell for cell, readings in found.items() if not readings)
     column.refuse(unreadable, "a date without its century, or with a zone's name. Write it as 2024-02-13T14:05+01:00")
-    forced = _forced(found)
-    first = next(iter(forced), None)
-    for cell, readings in found.items():
-        if first and first not in readings:
-            column.refuse([cell], f"but {forced[first]!r} has the {first} first. {_USE_ISO}")
-        if not first and readings["day"] != readings["month"]:
-            column.refuse([cell], f"which could be {readings['day']} or {readings['month']}. {_USE_ISO}")
-    dates = {cell: readings[first or "day"] for cell, readings in found.items()}
+    dates = _settled(column, found, _forced(found)[:1], _USE_ISO)
     # An example of a time, by whether it has a zone.
     held = {iso.endswith("Z"): old for old, iso in column.known_dates.items() if "T" in iso}
     seen = dict(held) if len(held) == 1 else {}
@@ -222,15 +230,9 @@ def _in_utc(column: Column, times: Mapping[str, str]) -> dict[str, str]:
     return {cell: spelt(iso) for cell, iso in times.items()}
 
 
-def _numbers(column: Column) -> dict[str, Number] | None:
-    """None for a new column of text or codes."""
-    found = {cell: number for cell in column.filled if (number := number_in(cell)) and not _PHONE.fullmatch(cell)}
-    others = [cell for cell in column.filled if cell not in found]
-    # One typing error must not turn a column of prices into text, which no filter on numbers would find.
-    amounts = any(each.unit or "." in cell or "," in cell for cell, each in found.items())
-    codes = (form.fullmatch(cell) for cell in others if len(cell) < 200 for form in (_CODE, _PHONE, _GUARDED))
-    if not column.known and (len(others) > len(found) or (not amounts and any(codes))):
-        return None
+def _number_readings(column: Column) -> _Readings[float]:
+    found = {cell: number for cell in column.filled if (number := number_in(cell))}
+    others = (cell for cell in column.filled if cell not in found)
     column.refuse(others, "whose field holds numbers. Correct it" if column.known else "among numbers. Correct it")
     units: dict[str, str] = {}
     for cell, number in found.items():
@@ -239,34 +241,22 @@ def _numbers(column: Column) -> dict[str, Number] | None:
     # A price without its sign is still a price, but 15 beside 20% may be 15% or 1500%.
     if examples := [cell for unit, cell in units.items() if unit or "%" in units]:
         column.refuse(examples[1:], f"in another unit than {examples[0]!r}. Use one unit")
-    for cell, old in column.writes:
-        if cell in found and isinstance(old, int | float) and old and _mistakes_percent(found[cell], old):
-            column.refuse([cell], f"over the stored {old}, but 15% is stored as 0.15. Write it as before")
-    return found
+    return {cell: number.readings for cell, number in found.items()}
 
 
-def _mistakes_percent(number: Number, old: float) -> bool:
-    if number.unit == "%":
-        return any(isclose(new * 100, old) for new in number.readings.values())
-    # Only a fraction is taken for a percentage: a stock may well go from 1 to 100.
-    return not number.unit and abs(old) < 1 and any(isclose(new, old * 100) for new in number.readings.values())
-
-
-def _settled(
-    column: Column, numbers: Mapping[str, Mapping[str, int | float]], marks: list[str], delimiter: str
-) -> dict[str, Scalar]:
-    """Each number under the one decimal mark that is known, and as an int or a float if the stored ones all are."""
-    values: dict[str, Scalar] = {}
-    types = set(map(type, column.known))
+def _numbers(column: Column, readings: _Readings[float], marks: list[str], delimiter: str) -> Mapping[str, Scalar]:
+    """Each number, as an int or a float if the stored ones all are."""
     # Where commas part the cells, a point is the decimal mark, unless the table or a field of counts shows otherwise.
-    point = delimiter == "," and not marks and types != {int}
-    for cell, readings in numbers.items():
-        if len(marks) == 1 and marks[0] not in readings:
-            column.refuse([cell], f"whose decimal mark is {marks[0]!r}. Write all its numbers one way")
-        if len(marks) != 1 and len(set(readings.values())) > 1 and not (point and "." in cell):
-            fix = "Give the decimal mark, '.' or ',', with decimal= or --decimal"
-            column.refuse([cell], f"which could be {readings['.']} or {readings[',']}. {fix}")
-        value = readings[marks[0] if len(marks) == 1 else next(iter(readings))]
-        alike = float(value) if types == {float} else int(value) if types == {int} and abs(value) < 2**63 else value
-        values[cell] = alike if alike == value else value
-    return values
+    counts = column.known and all(float(old).is_integer() for old in column.known)
+    if delimiter == "," and not marks and not counts:
+        readings = {cell: {".": each["."]} if "." in cell else each for cell, each in readings.items()}
+    values = _settled(column, readings, marks, _USE_DECIMAL)
+    for cell, old in column.writes:
+        if cell in values and isinstance(old, int | float) and old:
+            # Only a stored fraction suggests a lost percent sign: a stock may well go from 1 to 100.
+            lost_sign = abs(old) < 1 and isclose(values[cell], old * 100)
+            if isclose(values[cell], old / 100) if "%" in cell else lost_sign:
+                column.refuse([cell], f"over the stored {old}, but 15% is stored as 0.15. Write it as before")
+    types = set(map(type, column.known))
+    alike = types.pop() if len(types) == 1 else None
+    return {cell: alike(n) if alike and abs(n) < 2**63 and alike(n) == n else n for cell, n in values.items()}
