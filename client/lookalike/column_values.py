@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import ROUND_DOWN, Context, Decimal
+from functools import cached_property
 from math import isclose
 from typing import TypeVar
 
 from lookalike.cell_dates import date_in, same_date, spelling
-from lookalike.cell_numbers import number_in
+from lookalike.cell_numbers import Number, number_in
 from lookalike.values import Scalar, Value
 
 _NO_VALUE = frozenset({"n/a", "na", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"})
@@ -54,6 +55,14 @@ class Column:
         self.known = {each for value in self.stored.values() for each in _elements(value)}
         readings = ((old, date_in(old)) for old in self.known if isinstance(old, str))
         self.known_dates = {old: next(iter(iso.values()), "?") for old, iso in readings if iso is not None}
+
+    @cached_property
+    def numbers(self) -> dict[str, Number]:
+        return {cell: number for cell in self.filled if (number := number_in(cell))}
+
+    @cached_property
+    def dates(self) -> _Readings[str]:
+        return {cell: readings for cell in self.filled if (readings := date_in(cell)) is not None}
 
     def refuse(self, cells: Iterable[str], problem: str) -> None:
         """Raises for the first of these cells, if there is one."""
@@ -109,7 +118,7 @@ def _kind(column: Column) -> str:
     if 2 * sum(cell.casefold() in _BOOLEANS for cell in cells) > len(cells):
         return "a boolean"
     # One typing error must not turn a column of prices into text, which no filter on numbers would find.
-    numbers = {cell: number for cell in cells if (number := number_in(cell))}
+    numbers = column.numbers
     amounts = any(number.unit or "." in cell or "," in cell for cell, number in numbers.items())
     others = (cell for cell in cells if cell not in numbers and len(cell) < 200)
     codes = (form.fullmatch(cell) for cell in others for form in (_CODE, _GUARDED))
@@ -161,7 +170,7 @@ def _refuse_rewritten(column: Column) -> None:
         writes = [(cell, old) for cell, old in writes if mostly_dates or old in dates]
         problem = f"whose field holds dates such as {min(dates)!r}. Write it that way"
         column.refuse((cell for cell, _ in writes if _DAY_COUNT.fullmatch(cell)), problem)
-        writes = [(cell, old) for cell, old in writes if date_in(cell) is not None]
+        writes = [(cell, old) for cell, old in writes if cell in column.dates]
         # Dates in another format do no harm if none of them differs from the stored one, which is then kept.
         if not all(same_date(cell, old) for cell, old in writes):
             usual = {trait for date in dates for trait in spelling(date).items()}
@@ -186,7 +195,7 @@ def _is_rewriting(cell: str, old: str) -> bool:
 
 def _takes_dates(column: Column) -> bool:
     """False for text, and for a field that holds dates in a format of its own."""
-    found = [readings for cell in column.filled if (readings := date_in(cell)) is not None]
+    found = column.dates.values()
     zoned = any(iso.endswith("Z") for readings in found for iso in readings.values())
     if zoned and 2 * len(found) >= len(column.filled):
         return True  # left as text, times with zones would sort wrongly
@@ -197,7 +206,7 @@ def _takes_dates(column: Column) -> bool:
 
 
 def _dates(column: Column) -> Mapping[str, Scalar]:
-    found = {cell: readings for cell in column.filled if (readings := date_in(cell)) is not None}
+    found = column.dates
     column.refuse(filter(_DAY_COUNT.fullmatch, column.filled), f"which is a spreadsheet's count of days. {_USE_ISO}")
     column.refuse((cell for cell in column.filled if cell not in found), "among dates. Correct it")
     unreadable = (cell for cell, readings in found.items() if not readings)
@@ -231,7 +240,7 @@ def _in_utc(column: Column, times: Mapping[str, str]) -> dict[str, str]:
 
 
 def _number_readings(column: Column) -> _Readings[float]:
-    found = {cell: number for cell in column.filled if (number := number_in(cell))}
+    found = column.numbers
     others = (cell for cell in column.filled if cell not in found)
     column.refuse(others, "whose field holds numbers. Correct it" if column.known else "among numbers. Correct it")
     units: dict[str, str] = {}
