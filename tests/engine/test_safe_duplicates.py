@@ -39,11 +39,11 @@ def sharp(seed, size=(384, 256)):
     return Image.fromarray((np.asarray(picture(seed, size)) * 0.6 + 50 + detail[..., None]).clip(0, 255).astype("u1"))
 
 
-def camera_exif(size=None):
+def camera_exif(size=None, taken="2020:05:31 14:03:00"):
     exif = Image.Exif()
     exif[ExifTags.Base.Make] = "Maker"
     details = exif.get_ifd(ExifTags.IFD.Exif)
-    details[ExifTags.Base.DateTimeOriginal] = "2020:05:31 14:03:00"
+    details[ExifTags.Base.DateTimeOriginal] = taken
     if size:
         details[ExifTags.Base.ExifImageWidth], details[ExifTags.Base.ExifImageHeight] = size
     return exif
@@ -81,6 +81,23 @@ def test_an_animation_is_no_copy_of_its_larger_poster(either, kind):
     assert_apart(either, {"poster": jpeg(scene(0, SMALL), 2), "animation": frames(kind, *range(6))})
 
 
+def blinking(seed):
+    """An animation that is hardly larger than its first frame."""
+    first = scene(0, SMALL)
+    second = first.copy()
+    second.paste("red", (8 * seed, 8, 8 * seed + 4, 12))
+    return encoded(first, "WEBP", save_all=True, append_images=[second], quality=50)
+
+
+def test_light_animations_are_no_copies_of_their_first_frame(either):
+    assert_apart(either, {"still": jpeg(scene(0, SMALL), quality=95), "one": blinking(1), "other": blinking(2)})
+
+
+def test_a_poster_does_not_bring_two_uncounted_animations_together(photos, uninspected):
+    found = groups(photos, {"poster": jpeg(scene(0, SMALL), 2), "one": blinking(1), "other": blinking(2)})
+    assert not any({"one", "other"} <= set(members) for _, members in found)
+
+
 def test_stereo_pairs_and_motion_photos_stay_apart(photos):
     still = jpeg(scene(0, SMALL))
     clips = {f"clip {n}": still + b"\0\0\0\x18ftypmp42" + bytes([n]) * 99 for n in range(2)}
@@ -115,6 +132,50 @@ def printed(size, last_word):
 @pytest.mark.parametrize("size", [(400, 9000), (1700, 2400), (2560, 1440)], ids=["scroll", "scan", "screen"])
 def test_print_that_differs_in_a_digit_stays_apart(either, size):
     assert_apart(either, {"a": printed(size, "1238"), "b": printed(size, "1233")})
+
+
+def feed(seed, size=(600, 2000)):
+    """A long screenshot that is mostly photos, with other numbers under them for each seed."""
+    image, random = sharp(0, (size[0] // 4, size[1] // 4)).resize(size), np.random.default_rng(seed)
+    draw = ImageDraw.Draw(image)
+    for top in range(400, size[1], 500):
+        draw.rectangle((0, top, size[0], top + 50), "white")
+        draw.text((20, top + 20), f"Order {random.integers(10**6):06} has shipped", "black", ImageFont.load_default(11))
+    return image
+
+
+@pytest.mark.parametrize("kind", ["BMP", "JPEG"])
+def test_screenshots_of_the_same_photos_with_other_numbers_stay_apart(either, kind):
+    assert_apart(either, {str(seed): encoded(feed(seed), kind, quality=90) for seed in range(2)})
+
+
+def test_a_screenshot_is_no_copy_of_another_that_was_saved_differently(photos):
+    assert_apart(photos, {"a": jpeg(feed(0), quality=95), "b": jpeg(feed(1), quality=80), "c": jpeg(feed(2), 0.9)})
+
+
+def stars_over_land(seed, size=(2400, 1600)):
+    image, random = sharp(0, (600, 400)).resize(size), np.random.default_rng(seed)
+    image.paste((40, 40, 60), (0, 0, size[0], size[1] // 3))
+    for _ in range(3):
+        image.putpixel((random.integers(size[0]), random.integers(size[1] // 3)), (160, 160, 160))
+    return image
+
+
+def test_a_few_other_stars_over_much_land_stay_apart(either):
+    assert_apart(either, {str(seed): jpeg(stars_over_land(seed), quality=92) for seed in range(2)})
+
+
+def test_large_shots_taken_at_different_times_stay_apart(either):
+    first, second = camera_exif(), camera_exif(taken="2020:05:31 14:03:30")
+    a = encoded(stars_over_land(0), "JPEG", quality=92, exif=first)
+    assert_apart(either, {"a": a, "b": encoded(stars_over_land(1).reduce(2), "JPEG", exif=second)})
+
+
+def test_a_large_photo_that_was_tagged_or_recompressed_has_copies(either):
+    photo = sharp(0, (1200, 800))
+    original = encoded(photo, "JPEG", quality=90, exif=camera_exif())
+    files = {"bare": jpeg(photo, quality=90), "sent": jpeg(opened(original), quality=75), "original": original}
+    assert groups(either, files) == [("copies", ["original", "bare", "sent"])]
 
 
 def sky(seed, size):
@@ -173,9 +234,41 @@ def assert_original_is_best(collection, original, copy):
 
 
 @pytest.mark.parametrize("copy", COPIES)
-def test_the_original_is_known_by_its_exif(either, copy):
+def test_the_original_is_known_by_its_exif(photos, copy):
     original = encoded(sharp(0), "JPEG", quality=88, exif=camera_exif())
-    assert_original_is_best(either, original, COPIES[copy](opened(original)))
+    assert_original_is_best(photos, original, COPIES[copy](opened(original)))
+
+
+@pytest.mark.parametrize("copy", ["coarser", "finer", "reduced"])
+def test_an_uninspected_original_is_known_by_its_capture_time(photos, uninspected, copy):
+    original = encoded(sharp(0), "JPEG", quality=88, exif=camera_exif())
+    assert_original_is_best(photos, original, COPIES[copy](opened(original)))
+
+
+@pytest.fixture(scope="module")
+def heavy():
+    return sharp(0, (2048, 1536))
+
+
+@pytest.mark.parametrize(("exif", "scale"), [(True, 1), (False, 1), (True, 1.5), (False, 1.5)])
+def test_an_original_of_over_a_mebibyte_is_the_best(photos, heavy, exif, scale):
+    tags = {"exif": camera_exif(heavy.size)} if exif else {}
+    original = encoded(heavy, "JPEG", quality=88, **tags)
+    assert len(original) > 1 << 20
+    copy = encoded(opened(original), "JPEG", quality=98, **tags) if scale == 1 else jpeg(opened(original), scale)
+    assert groups(photos, {"copy": copy, "original": original}) == [("copies", ["original", "copy"])]
+
+
+def test_a_resave_of_over_8_megapixels_is_known_by_its_first_rows(photos, heavy):
+    photo = heavy.convert("L").resize((3400, 2550), Image.Resampling.BILINEAR)
+    original = encoded(photo, "JPEG", quality=88, exif=camera_exif())
+    copy = encoded(opened(original), "JPEG", quality=98, exif=camera_exif())
+    assert groups(photos, {"copy": copy, "original": original}) == [("copies", ["original", "copy"])]
+
+
+def test_exif_alone_does_not_put_a_smaller_file_first(either, heavy):
+    files = {"small": encoded(heavy.reduce(2), "JPEG", quality=85, exif=camera_exif()), "large": jpeg(heavy, 1, 95)}
+    assert groups(either, files) == [("copies", ["large", "small"])]
 
 
 @pytest.mark.parametrize("size", [(384, 256), pytest.param((1200, 800), marks=pytest.mark.slow)])

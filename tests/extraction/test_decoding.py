@@ -10,7 +10,7 @@ from unittest.mock import ANY
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageFile, ImageOps, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, PngImagePlugin
 
 from lookalike_server.api import PictureInfo, Reason, RefusalError
 from lookalike_server.extraction.decoding import Decoder, encode_working_copy, open_working_copy
@@ -110,10 +110,13 @@ def test_a_large_jpeg_is_never_held_at_full_size(monkeypatch):
     monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", lambda image: (allocated.add(image.size), prepare(image)))
     decode(data, inspect=False)
     assert allocated == {(512, 256)}
-    large = encoded(Image.effect_noise((500, 375), 60).resize((4000, 3000)), "JPEG")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Make] = "Maker"
+    large = encoded(Image.effect_noise((500, 375), 60).resize((4000, 3000)), "JPEG", exif=exif)
     allocated.clear()
     decode(large)
-    assert allocated == {(1000, 750)}
+    assert (1000, 750) in allocated
+    assert max(height for _, height in allocated) < 1000
 
 
 @pytest.mark.parametrize("mode", ["1", "LA", "P", "RGBA", "CMYK", "YCbCr", "LAB", "F"])

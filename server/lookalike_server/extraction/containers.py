@@ -25,6 +25,12 @@ def is_scalable_jpeg(data: bytes) -> bool:
     return any(marker in _JPEG_DCT_FRAMES for marker, _, _ in _jpeg_segments(data))
 
 
+def jpeg_top(data: bytes, rows: int) -> bytes:
+    """A JPEG that declares only its first rows, so that libjpeg skips the rest. It must be `is_scalable_jpeg`."""
+    height_at = next(start for marker, start, _ in _jpeg_segments(data) if marker in _JPEG_DCT_FRAMES) + 5
+    return b"".join([data[:height_at], struct.pack(">H", rows), memoryview(data)[height_at + 2 :]])
+
+
 def without_metadata(data: bytes, format_name: str) -> bytes:
     """A JPEG or PNG less its EXIF, profile and text. Other formats come back as they are."""
     if format_name == "JPEG":

@@ -3,12 +3,15 @@
 A mark is thinner than `_STROKE` pixels and lies on plain ground. A photo's fine detail is mostly texture and edges.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 Luma = NDArray[np.uint8]
+
+# Shrunk by more than this, print is no longer legible.
+LEGIBLE_SHRINK = 2
 
 _STROKE, _SURROUNDINGS = 7, 21
 # In levels of 255: how much plain ground may vary, and how far ink stands out from it in a working copy.
@@ -23,6 +26,8 @@ _DIM, _NIGHT = 144, 40
 # At full size, a mark stands out by this much, plus a multiple of the ground's own variation.
 _MARK, _MARK_OVER_GROUND = 10, 2
 _MANY_MARKS = 4
+# A screen's print stands out strongly from ground that has none of a photo's noise.
+_LETTER, _BLANK, _MANY_LETTERS = 64, 2, 24
 
 
 def shows_print(working: Luma) -> bool:
@@ -53,15 +58,24 @@ def may_hide_marks(working: Luma, shrink: float) -> bool:
 
 def has_marks(tiles: Iterable[Luma]) -> bool:
     """Whether the tiles of a full-size picture hold many separate marks."""
+    return _holds(tiles, _MANY_MARKS, lambda depth, ground: depth > _MARK + _MARK_OVER_GROUND * ground.astype(np.int16))
+
+
+def has_lettering(tiles: Iterable[Luma]) -> bool:
+    """Whether the tiles of a full-size picture hold a screen's print, however much of the rest is photos."""
+    return _holds(tiles, _MANY_LETTERS, lambda depth, ground: (depth > _LETTER) & (ground <= _BLANK))
+
+
+def _holds(tiles: Iterable[Luma], least: int, is_mark: Callable[[Luma, Luma], NDArray[np.bool_]]) -> bool:
     import cv2
 
     count = 0
     for tile in tiles:
         for depth, variation in _marks(tile):
-            marks = depth > _MARK + _MARK_OVER_GROUND * variation.astype(np.int16)
+            marks = is_mark(depth, variation)
             if marks.any():
                 count += cv2.connectedComponents(marks.view(np.uint8))[0] - 1
-        if count >= _MANY_MARKS:
+        if count >= least:
             return True
     return False
 

@@ -17,6 +17,8 @@ from PIL import (
 
 from lookalike_server.api import Reason, RefusalError
 
+LOSSLESS_FORMATS = {"PNG", "TIFF", "BMP"}
+
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",

@@ -7,20 +7,25 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, TiffImagePlugin
 
 from lookalike_server.api import Floats
+from lookalike_server.extraction.containers import jpeg_top
 from lookalike_server.extraction.depth import DEEP_MODES
-from lookalike_server.extraction.fine_detail import Luma, has_marks, may_hide_marks
-from lookalike_server.extraction.formats import open_picture
+from lookalike_server.extraction.fine_detail import LEGIBLE_SHRINK, Luma, has_lettering, has_marks, may_hide_marks
+from lookalike_server.extraction.formats import LOSSLESS_FORMATS, open_picture
 from lookalike_server.extraction.frames import has_more_frames
 from lookalike_server.extraction.shrinking import Size, fitted, tiles
 from lookalike_server.extraction.signature import COEFFICIENTS, Has, Traits
 from lookalike_server.extraction.spectrum import JPEG_BLOCK, PATCH_SIDE, jpeg_traces, sharpness
 
 _PATCH_ROWS, _PATCH_COLUMNS = 8, 12
-# A JPEG is decoded shrunk, and decoding it again at full size takes about as long again. So for its spectrum alone
-# that is done only up to this many pixels and bytes; progressive files are slower.
-_QUICK_PIXELS, _QUICK_BYTES, _QUICK_PROGRESSIVE_BYTES = 8_000_000, 1 << 20, 1 << 18
+# A JPEG is decoded shrunk, and decoding it again at full size takes about as long again. With a camera's EXIF,
+# that is done only up to this many pixels.
+_QUICK_PIXELS = 8_000_000
+# Of a larger one, about this many bytes from the top are enough to show traces of an earlier JPEG.
+_TOP_BYTES = 1 << 18
 # To bound memory, a JPEG of twice this side or more is still shrunk, to no less than this.
 _JPEG_SIDE = 3072
+# A lossy picture is searched for lettering if it is longer than cameras make them.
+_SCROLL_ASPECT = 2
 _FULL_PALETTE = 200
 _PNG_BIT_DEPTH = 24
 
@@ -28,21 +33,48 @@ _PNG_BIT_DEPTH = 24
 def traits_of(image: ImageFile.ImageFile, data: bytes, size: Size, small: Image.Image, working: Image.Image) -> Traits:
     """`image` is loaded, perhaps at less than its full `size`. `small` is it shrunk, and `working` that made opaque."""
     has = _camera_traits(image, size) | _colour_traits(image, data, small)
-    doubtful = may_hide_marks(_luma(working), max(size) / max(working.size))
-    most_bytes = _QUICK_PROGRESSIVE_BYTES if image.info.get("progressive") else _QUICK_BYTES
-    quick = len(data) <= most_bytes and size[0] * size[1] <= _QUICK_PIXELS
-    steps, patches = _steps(image), None
-    if image.size == size or doubtful or (quick and Has.CAMERA_LAYOUT not in has):
+    shrink = max(size) / max(working.size)
+    doubtful = may_hide_marks(_luma(working), shrink)
+    screenshot = shrink > LEGIBLE_SHRINK and (
+        image.format in LOSSLESS_FORMATS or max(size) > _SCROLL_ASPECT * min(size)
+    )
+    sharp, patches = 0, None
+    if image.size == size or doubtful or screenshot or _needs_sharpness(size, has):
         with _at_full_size(image, data, size) as full:
-            # Deep grey is measured data, of which a working copy keeps neither the scale nor the low bits.
-            if full.mode in DEEP_MODES or (doubtful and has_marks(_luma(tile) for _, tile in tiles(full))):
+            if (
+                # Deep grey is measured data, of which a working copy keeps neither the scale nor the low bits.
+                full.mode in DEEP_MODES
+                or (doubtful and has_marks(_luma_tiles(full)))
+                or (screenshot and has_lettering(_luma_tiles(full)))
+            ):
                 has |= Has.LOST_DETAIL
             elif full.size == size and min(size) >= PATCH_SIDE:
                 patches = _patches(full)
+                sharp = sharpness(patches)
+    if patches is None and image.size != size and not has & (Has.CAMERA_LAYOUT | Has.LOST_DETAIL):
+        patches = _top_patches(data, size)
+    steps = _steps(image)
     # Last, since looking for a second frame unloads the first.
     if has_more_frames(image, data):
         has |= Has.MORE_FRAMES
-    return Traits(has, steps=steps) if patches is None else Traits(has, sharpness(patches), steps, jpeg_traces(patches))
+    return Traits(has, steps=steps) if patches is None else Traits(has, sharp, steps, jpeg_traces(patches))
+
+
+def _needs_sharpness(size: Size, has: Has) -> bool:
+    """Whether to decode a JPEG again in full. Without a camera's EXIF, nothing else shows that it was enlarged."""
+    if Has.CAMERA_LAYOUT in has or max(size) >= 2 * _JPEG_SIDE:
+        return False
+    return Has.CAMERA_EXIF not in has or size[0] * size[1] <= _QUICK_PIXELS
+
+
+def _top_patches(data: bytes, size: Size) -> Floats | None:
+    """Patches of a JPEG's first rows. Those may be all sky, so they say nothing of its sharpness."""
+    rows = min(size[1], size[1] * _TOP_BYTES // len(data), _QUICK_PIXELS // size[0])
+    if min(size[0], rows) < PATCH_SIDE:
+        return None
+    with closing(open_picture(jpeg_top(data, rows), "JPEG")) as top:
+        top.draft("L", None)
+        return _patches(top)
 
 
 @contextmanager
@@ -111,6 +143,10 @@ def _patches(image: Image.Image) -> Floats:
     rows = (_luma(image.crop((0, top, image.width, top + PATCH_SIDE))) for top in starts(image.height, _PATCH_ROWS))
     lefts = starts(image.width, _PATCH_COLUMNS)
     return np.array([row[:, left : left + PATCH_SIDE] for row in rows for left in lefts], np.float32)
+
+
+def _luma_tiles(image: Image.Image) -> Iterator[Luma]:
+    return (_luma(tile) for _, tile in tiles(image))
 
 
 def _luma(image: Image.Image) -> Luma:

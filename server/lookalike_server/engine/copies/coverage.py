@@ -7,25 +7,28 @@ from PIL.Image import Image
 
 from lookalike_server.api import PictureInfo
 from lookalike_server.extraction.decoding import WORKING_SIZE, encode_working_copy
-from lookalike_server.extraction.fine_detail import may_hide_marks, shows_print
+from lookalike_server.extraction.fine_detail import LEGIBLE_SHRINK, may_hide_marks, shows_print
+from lookalike_server.extraction.formats import LOSSLESS_FORMATS
 from lookalike_server.extraction.signature import Has, traits_in
 
-# Shrunk by more than these factors, print is no longer legible, and nothing is left of a map or a slide scan.
-_LEGIBLE_SHRINK, _MOST_SHRINK = 2, 24
+# Shrunk by more than this, nothing is left of a map or a slide scan.
+_MOST_SHRINK = 24
 _STRIP_ASPECT = 4
 _UNSEEN = Has.MORE_FRAMES | Has.LOST_DETAIL
 # A working copy shows neither of these, so only a picture that has them can stand in for one that does.
 _EXTRAS = Has.TRANSPARENCY | Has.DEEP_COLOUR
-_STILL_FORMATS, PAGED_FORMATS = {"JPEG", "BMP"}, {"GIF", "TIFF"}
+_STILL_FORMATS, _PAGED_FORMATS = {"JPEG", "BMP"}, {"GIF", "TIFF"}
 # A file of one frame takes at most this multiple of what its working copy would, pixel for pixel.
 _ONE_FRAME = 1.25
+# Saving at another quality changes the size of a file by more than this factor.
+_SAME_QUALITY = 1.15
 
 
 def may_have_copies(picture: PictureInfo) -> bool:
     """As far as can be said without reading the working copy."""
     short, long = sorted((picture.width, picture.height))
     traits = traits_in(picture.signature)
-    is_strip = long > _LEGIBLE_SHRINK * WORKING_SIZE and long > _STRIP_ASPECT * short
+    is_strip = long > LEGIBLE_SHRINK * WORKING_SIZE and long > _STRIP_ASPECT * short
     return not (is_strip or long > _MOST_SHRINK * WORKING_SIZE or (traits and traits.has & _UNSEEN))
 
 
@@ -33,7 +36,7 @@ def keeps_content(picture: PictureInfo, working: Image) -> bool:
     """Whether the working copy shows what would tell this picture from another of its kind."""
     shrink = max(picture.width, picture.height) / max(working.size)
     luma = np.asarray(working.convert("L"))
-    if shrink > _LEGIBLE_SHRINK and shows_print(luma):
+    if shrink > LEGIBLE_SHRINK and shows_print(luma):
         return False
     # Inspection has settled the doubt, by looking at the full picture.
     return traits_in(picture.signature) is not None or not may_hide_marks(luma, shrink)
@@ -46,13 +49,40 @@ def can_stand_in(kept: PictureInfo, other: PictureInfo, working: Image) -> bool:
         return not traits.has & _EXTRAS & ~(kept_traits.has if kept_traits else Has.NOTHING)
     if other.format in _STILL_FORMATS:
         return True
-    # Its frames were not counted. Animations that share a first frame share its size, too.
-    if other.format in PAGED_FORMATS or (
-        (other.width, other.height) == (kept.width, kept.height) and not _is_known_still(kept)
-    ):
+    if other.format in _PAGED_FORMATS:
         return False
     share = working.width * working.height / (other.width * other.height)
     return other.file_size * share <= _ONE_FRAME * _encoded_size(working, other.format)
+
+
+def may_differ_in_frames(one: PictureInfo, other: PictureInfo) -> bool:
+    """Whether they could be animations with one first frame, or an animation and that frame."""
+    return (one.width, one.height) == (other.width, other.height) and not all(map(_is_known_still, (one, other)))
+
+
+def may_be_siblings(one: PictureInfo, other: PictureInfo) -> bool:
+    """Whether two large pictures look like two shots from one camera or screen, rather than a file and its copy.
+
+    A copy was resized or encoded anew, which explains small differences between working copies. Between siblings
+    nothing does, so those are what is left of other print or other stars.
+    """
+    if min(max(picture.width, picture.height) for picture in (one, other)) <= LEGIBLE_SHRINK * WORKING_SIZE:
+        return False
+    if one.taken and other.taken and one.taken != other.taken:
+        return True
+    return (one.width == other.width or one.height == other.height) and _are_encoded_alike(one, other)
+
+
+def _are_encoded_alike(one: PictureInfo, other: PictureInfo) -> bool:
+    if {one.format, other.format} <= LOSSLESS_FORMATS:
+        return True
+    if one.format != other.format:
+        return False
+    first, second = traits_in(one.signature), traits_in(other.signature)
+    if one.format == "JPEG" and first and second:
+        return first.steps == second.steps
+    smaller, larger = sorted((one.file_size, other.file_size))
+    return larger <= _SAME_QUALITY * smaller
 
 
 def _is_known_still(picture: PictureInfo) -> bool:

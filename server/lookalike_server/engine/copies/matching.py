@@ -8,7 +8,13 @@ import numpy as np
 from PIL.Image import Image
 
 from lookalike_server.api import Floats, Indices, Item, PictureInfo, View, checkpoint
-from lookalike_server.engine.copies.coverage import can_stand_in, keeps_content, may_have_copies
+from lookalike_server.engine.copies.coverage import (
+    can_stand_in,
+    keeps_content,
+    may_be_siblings,
+    may_differ_in_frames,
+    may_have_copies,
+)
 from lookalike_server.engine.copies.detail import detail_gap
 from lookalike_server.engine.copies.index import RADIUS, GrowingIndex, sketch
 from lookalike_server.extraction.decoding import WORKING_SIZE, open_working_copy
@@ -144,6 +150,11 @@ class CopyCollapser:
         own = self._comparable(picture, key)
         if own is None or not can_stand_in(first, picture, own):
             return None
+        for witness, its_key in zip(group.witnesses, group.keys, strict=True):
+            if may_differ_in_frames(witness, picture):
+                return None
+            if may_be_siblings(witness, picture) and self._picture(its_key) != own:
+                return None
         widest = 0.0
         for place in group.judges:
             other = self._comparable(group.witnesses[place], group.keys[place])

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from PIL.Image import Image
 
 from lookalike_server.api import PictureInfo
-from lookalike_server.engine.copies.coverage import PAGED_FORMATS, can_stand_in
+from lookalike_server.engine.copies.coverage import can_stand_in
+from lookalike_server.extraction.formats import LOSSLESS_FORMATS
 from lookalike_server.extraction.signature import CELL_BYTES, Has, Traits, traits_in
 
-_LOSSLESS = {"PNG", "TIFF", "BMP"}
 # The sum of `Traits.steps` at JPEG quality 70. Anything coarser was made for sending, not by a camera.
 _COARSE_STEPS = 140
 _LEAST_TRACES, _PEERS = 3, 8
@@ -16,9 +16,8 @@ _LEAST_TRACES, _PEERS = 3, 8
 _SHARP = 72
 # Enlarging seems to add up to this much detail, since filters are not ideal.
 _APPARENT_GAIN = 1.25
-# Reduced copies are far commoner than enlarged ones. Sharpness is believed between the first two factors,
-# and EXIF alone up to the third.
-_LEAST_ENLARGEMENT, _MOST_ENLARGEMENT, _LIKELY_ENLARGEMENT = 1.2, 4, 2
+# Reduced copies are far commoner than enlarged ones, so sharpness is believed only between these factors.
+_LEAST_ENLARGEMENT, _MOST_ENLARGEMENT = 1.2, 4
 
 
 def merit(picture: PictureInfo | None) -> tuple[int, int, int]:
@@ -29,12 +28,10 @@ def merit(picture: PictureInfo | None) -> tuple[int, int, int]:
     preserved = (
         Has.DEEP_COLOUR in traits.has,
         Has.TRANSPARENCY in traits.has,
-        # Stored without traits, these may have more frames, so nothing else can stand in for them.
-        picture.format in PAGED_FORMATS and traits_in(picture.signature) is None,
         Has.CAMERA_LAYOUT in traits.has,
         _is_from_camera(picture, traits),
         picture.format != "GIF" and Has.REDUCED_PALETTE not in traits.has,
-        lossless := picture.format in _LOSSLESS,
+        lossless := picture.format in LOSSLESS_FORMATS,
     )
     rank = sum(bit << place for place, bit in enumerate(reversed(preserved)))
     return picture.width * picture.height, rank, 0 if lossless else picture.file_size
@@ -51,8 +48,8 @@ def original_among(pictures: Sequence[PictureInfo], working: Callable[[int], Ima
             derived = any(_is_enlarged(leader, peer) for peer in peers)
         else:
             derived = _is_resaved(leader, picture) or (
-                leader.format in _LOSSLESS
-                and picture.format not in _LOSSLESS | {"GIF"}
+                leader.format in LOSSLESS_FORMATS
+                and picture.format not in LOSSLESS_FORMATS | {"GIF"}
                 and leader.signature[:CELL_BYTES] == picture.signature[:CELL_BYTES]
                 # A lossy encoder changes pixels, so with equal ones the lossy file came first.
                 and working(best) == working(place)
@@ -96,14 +93,11 @@ def _is_enlarged(large: PictureInfo, small: PictureInfo) -> bool:
     # The large picture's sharpness at the small one's size. Zero if it was not measured.
     detail = own.sharpness * factor
     if _is_from_camera(small, other) and not _is_from_camera(large, own):
-        if Has.CAMERA_LAYOUT in other.has or Has.EXIF_OF_SMALLER in own.has:
+        if Has.EXIF_OF_SMALLER in own.has:
             return True
-        if not detail:
-            return factor <= _LIKELY_ENLARGEMENT
-        return factor <= _MOST_ENLARGEMENT and detail <= _APPARENT_GAIN * 100
-    gain = min(factor**0.25, _APPARENT_GAIN)
-    return (
-        _LEAST_ENLARGEMENT <= factor <= _MOST_ENLARGEMENT
-        and other.sharpness >= _SHARP
-        and 0 < detail <= gain * other.sharpness
-    )
+        if Has.CAMERA_LAYOUT in other.has:
+            return detail <= _APPARENT_GAIN * 100
+    elif other.sharpness < _SHARP:
+        return False
+    most_detail = min(factor**0.25, _APPARENT_GAIN) * (other.sharpness or _SHARP)
+    return _LEAST_ENLARGEMENT <= factor <= _MOST_ENLARGEMENT and 0 < detail <= most_detail
