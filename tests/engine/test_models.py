@@ -1,3 +1,5 @@
+import threading
+import time
 from typing import ClassVar
 
 import numpy as np
@@ -5,7 +7,8 @@ import pytest
 
 from lookalike import Id, Item, Vector
 from lookalike_server import embedded
-from lookalike_server.api import Model, Ranker, Ranking
+from lookalike_server.api import Model, Ranker, Ranking, checkpoint
+from lookalike_server.engine import models
 from tests.support.making import fill
 
 
@@ -87,6 +90,29 @@ def test_a_collection_that_changes_during_every_fit_is_still_searched(collection
     monkeypatch.setattr(Census, "fit", fit)
     hits = search(collection)
     assert (len(hits), round(np.median([hit.score for hit in hits]))) == (20, 20)
+
+
+def test_a_refit_needs_no_caller_and_stops_with_the_server(tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "_RETRY_SECONDS", 0)
+    began, finished = threading.Event(), threading.Event()
+
+    def endless(self, sample, count):
+        for _ in range(3000):
+            checkpoint()
+            began.set()
+            time.sleep(0.01)
+        finished.set()
+
+    with embedded(tmp_path, plugins=[Counted]) as client:
+        collection = client.create_collection("c", "vectors")
+        fill(collection, 600)
+        search(collection)
+        collection.wait_until_ready()
+        monkeypatch.setattr(Census, "fit", endless)
+        fill(collection, 700)
+        search(collection)
+        assert began.wait(20)
+    assert not finished.is_set()
 
 
 def test_encodings_are_cached_but_never_stale(collection):

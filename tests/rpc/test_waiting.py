@@ -1,5 +1,6 @@
 """A call that waits, or is slow, keeps no other call waiting."""
 
+import queue
 import threading
 import time
 from collections import Counter
@@ -11,9 +12,10 @@ import numpy as np
 import pytest
 
 from lookalike import Client, Id, Item, Vector
-from lookalike.v1 import collections_pb2, collections_pb2_grpc, search_pb2, search_pb2_grpc
+from lookalike.v1 import collections_pb2, collections_pb2_grpc, items_pb2, search_pb2, search_pb2_grpc
 from lookalike_server import embedded
 from lookalike_server.api import Extractor, Features, Model, Ranker, Ranking, checkpoint
+from lookalike_server.engine import models
 from lookalike_server.rpc import load
 from lookalike_server.storage.backend import LmdbBackend
 from lookalike_server.storage.reader import LmdbReader
@@ -28,12 +30,16 @@ class Hold:
 
     def __init__(self):
         self.entered, self.released, self.calls = threading.Semaphore(0), threading.Event(), 0
+        self.left = threading.Event()
 
     def __call__(self):
         self.calls += 1
         self.entered.release()
-        while not self.released.wait(0.005):
-            checkpoint()
+        try:
+            while not self.released.wait(0.005):
+                checkpoint()
+        finally:
+            self.left.set()
 
 
 @pytest.fixture
@@ -201,6 +207,100 @@ def test_silent_senders_hold_up_no_search(serve, monkeypatch):
     finally:
         speak.set()
     assert all(call.result(20) for call in silent)
+
+
+@pytest.fixture
+def upload():
+    """Opens an upload stream, which adds one item for each id that it is given and then stays silent."""
+    feeds = []
+
+    def start(channel, *ids):
+        feeds.append(feed := queue.SimpleQueue())
+        for item_id in ids:
+            item = {"id": item_id, "vector": np.ones(8, "<f4").tobytes()}
+            feed.put(items_pb2.AddItemsStreamRequest(collection="c", items=[item]).SerializeToString())
+        call = channel.stream_stream("/lookalike.v1.ItemService/AddItemsStream")(iter(feed.get, None), timeout=20)
+        assert all(next(call) for _ in ids)
+        return call
+
+    yield start
+    for feed in feeds:
+        feed.put(None)
+
+
+@pytest.mark.parametrize("sent", [[], ["first"]])
+def test_silent_uploads_hold_up_no_other(serve, upload, monkeypatch, sent):
+    for name in "_TURN_SECONDS", "_MOST_WAIT_SECONDS":
+        monkeypatch.setattr(load, name, 600)
+    client, channel = serve(grace_seconds=0)
+    silent = [upload(channel, *sent) for _ in range(10)]
+    upload(channel, "a", "b", "c")
+    assert client.collection("c").count() == 8 + len(sent)
+    assert not any(call.done() for call in silent)
+
+
+def test_the_longest_silent_upload_gives_up_its_place(serve, upload, monkeypatch):
+    monkeypatch.setattr(load, "_IDLE_SECONDS", 0)
+    _, channel = serve(limits={"uploads": 2}, grace_seconds=0)
+    oldest, newer, _ = [upload(channel, item_id) for item_id in "abc"]
+    assert oldest.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert not newer.done()
+
+
+def test_an_upload_that_is_being_written_keeps_its_place(serve, hold, upload, monkeypatch):
+    monkeypatch.setattr(load, "_IDLE_SECONDS", 0)
+    client, channel = serve(limits={"uploads": 1}, grace_seconds=0)
+    write = LmdbBackend.write
+    monkeypatch.setattr(LmdbBackend, "write", lambda *arguments: hold() or write(*arguments))
+    with ThreadPoolExecutor(1) as pool:
+        adding = pool.submit(upload, channel, "a")
+        assert hold.entered.acquire(timeout=20)
+        with refused("OVERLOADED", "limits.uploads"):
+            client.collection("other").add([Item("b", vector=np.ones(8))])
+        hold.released.set()
+        assert not adding.result().done()
+
+
+@pytest.mark.parametrize("method", ["Search", "SearchStream"])
+@pytest.mark.parametrize("limit", [4, 12])
+def test_the_longest_queue_loses_a_place_to_another_collection(serve, hold, method, limit):
+    _, channel = serve(limits={"calls": limit})
+    request = search_pb2.SearchRequest(collection="c", like=[{"id": "00000"}], ranker="slow")
+    message = (request if method == "Search" else search_pb2.SearchStreamRequest(search=request)).SerializeToString()
+    start, ended = channel.stream_stream(f"/lookalike.v1.SearchService/{method}"), threading.Event()
+    crowd = []
+    while not ended.wait(0.02):
+        crowd.append(start(iter([message]), timeout=20))
+        crowd[-1].add_done_callback(lambda _: ended.set())
+    assert all(is_answered(channel, "other", ranker="knn") for _ in range(3))
+    hold.released.set()
+    outcomes = Counter(call.code().name for call in crowd if call.done() or list(call))
+    assert outcomes.keys() == {"OK", "RESOURCE_EXHAUSTED"}
+    assert outcomes["OK"] >= limit - 3
+
+
+def test_a_fit_stops_when_its_last_caller_has_gone(serve, hold, monkeypatch, caplog):
+    monkeypatch.setattr(models, "_RETRY_SECONDS", 0)
+    _, channel = serve()
+    [only] = searches(channel, 1, ranker="fitting")
+    assert hold.entered.acquire(timeout=20)
+    only.cancel()
+    assert hold.left.wait(20)
+    hold.released.set()
+    assert is_answered(channel, ranker="fitting")
+    assert (hold.calls, "Could not fit" in caplog.text) == (2, False)
+
+
+def test_a_caller_that_tries_again_finds_its_fit_under_way(serve, hold, monkeypatch):
+    monkeypatch.setattr(models, "_RETRY_SECONDS", 600)
+    _, channel = serve()
+    [first] = searches(channel, 1, ranker="fitting")
+    assert hold.entered.acquire(timeout=20)
+    first.cancel()
+    assert not hold.left.wait(0.1)
+    [again] = searches(channel, 1, ranker="fitting")
+    hold.released.set()
+    assert (len(again.result(20).hits), hold.calls) == (4, 1)
 
 
 def test_unfinished_senders_are_refused_when_memory_grows_but_for_a_few(serve):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lookalike_server.api import Arrays, FeatureBatch, Floats, Indices, Model, unit
+from lookalike_plugins.rankers.interruptible import interruptible
+from lookalike_server.api import Arrays, FeatureBatch, Floats, Indices, Model, checkpoint, unit
 
 _ALPHA = 0.99
 _LINKS = 5
@@ -27,11 +28,13 @@ class AnchorGraph(Model):
         from scipy.sparse import csr_array
         from sklearn.cluster import KMeans
 
+        checkpoint()
         vectors = self._vectors(sample)
         anchors, copies = np.unique(vectors, axis=0, return_counts=True)
         if (wanted := min(max(count // 10, _FEWEST_ANCHORS), 2000)) < len(anchors):
             means = KMeans(wanted, init="random", n_init=1, max_iter=12, random_state=0)
-            anchors = means.fit(anchors, sample_weight=copies).cluster_centers_
+            with interruptible():
+                anchors = means.fit(anchors, sample_weight=copies).cluster_centers_
         linked, z = _links(vectors, anchors)
         totals = np.bincount(linked.ravel(), z.ravel(), len(anchors))
         items = np.arange(len(z)).repeat(z.shape[1])
@@ -70,6 +73,7 @@ def _links(vectors: Floats, anchors: Floats | Indices) -> tuple[Indices, Floats]
     lengths = np.vecdot(centres, centres)
     nearest, squares = [], []
     for start in range(0, len(vectors), _BLOCK):
+        checkpoint()
         block = vectors[start : start + _BLOCK].astype(np.float64)
         to_all = lengths - 2 * block @ centres.T
         nearest.append(np.argpartition(to_all, links, axis=1)[:, : links + 1].copy())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lookalike_plugins.rankers.interruptible import interruptible
 from lookalike_server.api import Arrays, FeatureBatch, Floats, Model
 
 _COMPONENTS = 100
@@ -34,7 +35,9 @@ class RegionLabels(Model):
         else:
             mixture = GaussianMixture(
                 components, covariance_type="diag", reg_covar=0.01, tol=0.01, init_params="k-means++", random_state=0
-            ).fit(points)
+            )
+            with interruptible():
+                mixture.fit(points)
             priors, means, variances = mixture.weights_, mixture.means_, mixture.covariances_
         return {"centre": centre, "axes": axes, "priors": priors, "means": means, "variances": variances}
 

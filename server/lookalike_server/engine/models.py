@@ -2,9 +2,11 @@
 
 import logging
 import threading
+import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,6 +29,8 @@ _REFIT_SHARE = 0.1
 _ALWAYS_FRESH = 500
 _MOST_WAITS = 2
 _THREADS = 4
+# A fit outlasts its last caller by this long, so that one who tries again need not start afresh.
+_RETRY_SECONDS = 1.0
 
 # A collection's uid and a model's stored name, and with them the state that it was fitted to.
 _Key = tuple[str, str]
@@ -73,11 +77,36 @@ class _Fit(NamedTuple):
     fitted: FittedModel
 
 
+class _Unwanted(threading.Event):
+    """A fit's `caller_gone`: set once the server closes, or every search that waited for it has gone for a while."""
+
+    def __init__(self, closed: threading.Event) -> None:
+        super().__init__()
+        self.is_refit = False
+        self.callers: list[threading.Event] = []
+        self._closed = closed
+        self._alone_since: float | None = None
+
+    def add(self, caller: threading.Event) -> None:
+        self.callers = [*(gone for gone in self.callers if not gone.is_set()), caller]
+        self._alone_since = None
+
+    def has_no_caller(self) -> bool:
+        return not self.is_refit and all(gone.is_set() for gone in self.callers)
+
+    def is_set(self) -> bool:
+        if self.has_no_caller():
+            self._alone_since = since = self._alone_since or time.monotonic()
+            if time.monotonic() - since >= _RETRY_SECONDS:
+                self.set()
+        return super().is_set() or self._closed.is_set()
+
+
 class _Job(NamedTuple):
-    """A fit that is queued or under way. `callers` has an event for each search that has waited for it."""
+    """A fit that is queued or under way."""
 
     future: Future[None]
-    callers: list[threading.Event]
+    unwanted: _Unwanted
 
 
 class Models:
@@ -90,6 +119,7 @@ class Models:
         self._in_memory: LRUCache[_Identity, FittedModel] = LRUCache(_IN_MEMORY)
         self._newest: LRUCache[_Key, _Fit] = LRUCache(_IN_MEMORY)
         self._jobs: dict[_Key, _Job] = {}
+        self._closed = threading.Event()
         self._storing: set[_Key] = set()
         self._given_up: LRUCache[_Identity, None] = LRUCache(1024)
         self._background = background_pool(1, "refit")
@@ -122,6 +152,7 @@ class Models:
         return not any([is_storing, *(self._queue(collection, self._known[n]) for n in stale if n in self._known)])
 
     def close(self) -> None:
+        self._closed.set()
         for pool in self._background, *self._pools.values():
             pool.shutdown(cancel_futures=True)
         self._store_pool.shutdown()
@@ -155,12 +186,11 @@ class Models:
         with self._lock:
             job = self._jobs.get(key)
             # A fit that is only queued in the background is brought forward.
-            if job is None or (not job.callers and job.future.cancel()):
+            if job is None or (not job.unwanted.callers and job.future.cancel()):
                 if type(model) not in self._pools:
                     self._pools[type(model)] = ThreadPoolExecutor(_THREADS, "lookalike-fit", limit_this_thread)
-                job = self._jobs[key] = _Job(self._pools[type(model)].submit(self._run, collection, model), [])
-            job.callers[:] = [gone for gone in job.callers if not gone.is_set()]
-            job.callers.append(caller_gone.get() or threading.Event())
+                job = self._submit(self._pools[type(model)], collection, model)
+            job.unwanted.add(caller_gone.get() or threading.Event())
         return job.future
 
     def _queue(self, collection: CollectionInfo, model: Model) -> bool:
@@ -169,23 +199,32 @@ class Models:
         with self._lock:
             if (*key, _stamp(collection)) in self._given_up:
                 return False
-            if key not in self._jobs and key not in self._storing:
-                self._jobs[key] = _Job(self._background.submit(self._run, collection, model), [])
+            if key not in self._storing:
+                job = self._jobs.get(key) or self._submit(self._background, collection, model)
+                job.unwanted.is_refit = True
         return True
 
-    def _run(self, collection: CollectionInfo, model: Model) -> None:
-        """A fit is dropped if its callers go before it starts. Once started it ends, or a retry might never get it."""
+    def _submit(self, pool: ThreadPoolExecutor, collection: CollectionInfo, model: Model) -> _Job:
+        """Call it with the lock held."""
+        unwanted, context = _Unwanted(self._closed), Context()
+        context.run(caller_gone.set, unwanted)
+        future = pool.submit(context.run, self._run, collection, model, unwanted)
+        job = self._jobs[_key(collection, model)] = _Job(future, unwanted)
+        return job
+
+    def _run(self, collection: CollectionInfo, model: Model, unwanted: _Unwanted) -> None:
         key = _key(collection, model)
         with self._lock:
-            callers = self._jobs[key].callers
-            if callers and all(gone.is_set() for gone in callers):
+            if unwanted.has_no_caller():
                 del self._jobs[key]
                 return
         try:
             self._fit(collection, model)
         except Exception as error:
-            self._give_up(collection, model, "fit", error)
-            raise
+            # A stopped fit has not failed. A search that joined it too late asks for another.
+            if not (isinstance(error, RefusalError) and unwanted.is_set()):
+                self._give_up(collection, model, "fit", error)
+                raise
         finally:
             with self._lock:
                 del self._jobs[key]

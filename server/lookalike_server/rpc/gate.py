@@ -124,7 +124,7 @@ class Call:
         method, load = self._method, self._load
         uploading = method.streams and method.lane == "uploads"
         if first or uploading:
-            receive = partial(load.read, receive, patient=uploading)
+            receive = partial(load.read, receive, patient=uploading, unanswered=self._unanswered)
         data = await (
             self._until_stopping(receive, may_idle=not (first or uploading))
             if method.streams

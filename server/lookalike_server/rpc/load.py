@@ -3,13 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Sized
+from contextlib import asynccontextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.rpc.memory import MemoryWatch
+from lookalike_server.rpc.queues import Queues, refusable
 from lookalike_server.rpc.turns import Turns
 
 T = TypeVar("T")
@@ -47,37 +48,40 @@ class Load:
         self._brief_turns = Turns(1, _BRIEF_TURN_SECONDS, newest_first=True)
         self._last_large = self._last_crowded = -math.inf
         self._freed = asyncio.Event()
-        # The calls that only wait, and since when, the longest first.
-        self._idle: dict[asyncio.Timeout, float] = {}
+        self.queues = Queues(self._full)
+        # The calls that wait, the longest first: since when, and the requests that each has yet to answer.
+        self._waiting: dict[asyncio.Timeout, tuple[float, Sized]] = {}
         self._unwatched = 0
         self._memory = MemoryWatch(max(most_bytes, _LEAST_GROWTH))
 
     def enter(self) -> None:
-        if self.open >= self._most_open:
-            longest = next(iter(self._idle), None)
-            if longest is None or time.monotonic() - self._idle[longest] < _IDLE_SECONDS:
-                raise self._full()
-            del self._idle[longest]
-            longest.reschedule(0)
+        """At the limit, the larger crowd loses a place: the longest queue for threads, or the calls that only wait."""
+        if self.open >= self._most_open and not (
+            self.queues.shorten_longest(len(self._waiting)) or self._refuse_idlest() or self.queues.shorten_longest()
+        ):
+            raise self._full()
         self.open += 1
 
     def leave(self) -> None:
         self.open -= 1
 
     @asynccontextmanager
-    async def giving_way(self) -> AsyncIterator[None]:
-        """For a call that only waits. If no place is free, a new call takes its place and it is refused."""
-        try:
-            async with asyncio.timeout(None) as place:
-                self._idle[place] = time.monotonic()
-                try:
-                    yield
-                finally:
-                    self._idle.pop(place, None)
-        except TimeoutError:
-            if place.expired():
-                raise self._full() from None
-            raise
+    async def giving_way(self, unanswered: Sized = ()) -> AsyncIterator[None]:
+        """For a call that waits. While it has nothing `unanswered`, it can be refused to make room for a new call."""
+        async with refusable(self._full) as place:
+            self._waiting[place] = time.monotonic(), unanswered
+            try:
+                yield
+            finally:
+                self._waiting.pop(place, None)
+
+    def _refuse_idlest(self) -> bool:
+        for place, (since, unanswered) in self._waiting.items():
+            if not unanswered and time.monotonic() - since >= _IDLE_SECONDS:
+                del self._waiting[place]
+                place.reschedule(0)
+                return True
+        return False
 
     def check_room(self, size: int) -> None:
         """One message alone always fits."""
@@ -92,20 +96,17 @@ class Load:
         if size < 0:
             self._freed.set()
 
-    async def read(self, receive: Callable[[], Awaitable[T]], *, patient: bool) -> T:
+    async def read(self, receive: Callable[[], Awaitable[T]], *, patient: bool, unanswered: Sized = ()) -> T:
         """A message's size is known only once it is in memory, so only a few have a turn to be read at a time.
 
-        A patient reader waits for a turn, and for room. Others do not wait behind senders that may only be slow or
-        silent: they take a brief turn instead, and are refused if memory then grows.
+        No reader waits behind senders that may only be slow or silent: it takes a brief turn instead, and is refused
+        if memory then grows. When memory is short, a patient reader waits for a full turn and for room.
         """
-        if patient:
-            await self._turns.take()
-            await self._until_room()
-            with self._turns.used():
-                return await receive()
-        async with self.giving_way():
-            turns = await self._take_turn()
+        async with self.giving_way(unanswered):
+            turns = await (self._wait_for_turn() if patient else self._take_turn())
             with turns.used() if turns else nullcontext():
+                if turns is self._turns and patient:
+                    return await receive()
                 # A few are never refused, however slow, so that large messages always get through.
                 if turns is self._turns and self._unwatched < _READERS:
                     self._unwatched += 1
@@ -119,7 +120,12 @@ class Load:
                 except TimeoutError:
                     raise self._crowded("large messages are arriving") from None
 
-    async def _until_room(self) -> None:
+    async def _wait_for_turn(self) -> Turns:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_MOST_WAIT_SECONDS):
+                if await self._take_brief_turn(needs_room=True):
+                    return self._brief_turns
+        await self._turns.take()
         try:
             while self.bytes >= self._most_bytes:
                 self._freed.clear()
@@ -127,16 +133,27 @@ class Load:
         except asyncio.CancelledError:
             self._turns.pass_on()
             raise
+        return self._turns
+
+    async def _take_brief_turn(self, *, needs_room: bool) -> bool:
+        """There is none while a full turn is free, or just after a refusal for memory."""
+
+        def is_allowed() -> bool:
+            return not _is_recent(self._last_crowded) and not (needs_room and self.bytes >= self._most_bytes)
+
+        if not self._turns.free and is_allowed():
+            await self._brief_turns.take()
+            if is_allowed():
+                return True
+            self._brief_turns.pass_on()
+        return False
 
     async def _take_turn(self) -> Turns | None:
-        """There are no brief turns just after a refusal for memory. None if those ahead have sent nothing large."""
+        """None if those ahead have sent nothing large."""
         try:
             async with asyncio.timeout(_MOST_WAIT_SECONDS):
-                if not self._turns.free and not _is_recent(self._last_crowded):
-                    await self._brief_turns.take()
-                    if not _is_recent(self._last_crowded):
-                        return self._brief_turns
-                    self._brief_turns.pass_on()
+                if await self._take_brief_turn(needs_room=False):
+                    return self._brief_turns
                 await self._turns.take()
                 return self._turns
         except TimeoutError:

@@ -5,13 +5,15 @@ import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from lookalike_server.api import RefusalError
 from lookalike_server.api.cancellation import NotReadyError, caller_gone, can_restart, server_stopping
 from lookalike_server.rpc.load import Load, overloaded
+from lookalike_server.rpc.queues import Queues
 from lookalike_server.thread_pools import limit_this_thread
 
 T = TypeVar("T")
@@ -27,6 +29,7 @@ class Served:
     writes: bool
     load: Load
     collection: str = ""
+    has_begun: bool = False
 
 
 served: contextvars.ContextVar[Served] = contextvars.ContextVar("served")
@@ -40,10 +43,14 @@ class _Pool:
         self._threads = ThreadPoolExecutor(_SHARES * share, f"lookalike-{name}", limit_this_thread)
         self._places: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
-    async def run(self, collection: str, context: contextvars.Context, work: Callable[[], T]) -> T:
+    async def run(self, collection: str, context: contextvars.Context, work: Callable[[], T], *queues: Queues) -> T:
+        """While it waits for a thread, it can be refused by any of `queues`."""
         loop = asyncio.get_running_loop()
         places = self._places.setdefault(collection, asyncio.Semaphore(self._share))
-        await places.acquire()
+        async with AsyncExitStack() as waiting:
+            for queue in queues if places.locked() else ():
+                await waiting.enter_async_context(queue.waiting(collection))
+            await places.acquire()
         job = self._threads.submit(context.run, work)
         try:
             return await asyncio.wrap_future(job)
@@ -65,10 +72,13 @@ class Workers:
 
     def __init__(self, cores: int, most_pending: int) -> None:
         # Some threads wait on the disk or a database, so there are more than cores.
-        self._reading = _Pool(2 * cores + 4, "read")
-        self._writing = _Pool(cores + 2, "write")
+        # Running work cannot give way, so a share leaves some of `most_pending` for other collections.
+        most_running = most_pending - most_pending // 4
+        self._reading = _Pool(min(2 * cores + 4, most_running), "read")
+        self._writing = _Pool(min(cores + 2, most_running), "write")
         self._most_pending = most_pending
         self._pending = 0
+        self._queues = Queues(self._full)
         self._waiting: set[asyncio.Event] = set()
         self._stopping = False
 
@@ -93,15 +103,24 @@ class Workers:
 
     async def _attempt(self, call: Served, context: contextvars.Context, work: Callable[[], T]) -> T:
         if call.writes:
-            return await self._writing.run(call.collection, context, work)
+            # Clients send a refused write again, so only one that has done nothing yet gives way.
+            queues = [] if call.has_begun else [call.load.queues]
+            result = await self._writing.run(call.collection, context, work, *queues)
+            call.has_begun = True
+            return result
         # Streams may hold many requests each, so open calls alone do not bound this queue.
-        if self._pending >= self._most_pending:
-            raise overloaded(f"{self._pending:,} requests are waiting", "calls")
+        if self._pending >= self._most_pending and not self._queues.shorten_longest(
+            self._queues.length(call.collection)
+        ):
+            raise self._full()
         self._pending += 1
         try:
-            return await self._reading.run(call.collection, context, work)
+            return await self._reading.run(call.collection, context, work, call.load.queues, self._queues)
         finally:
             self._pending -= 1
+
+    def _full(self) -> RefusalError:
+        return overloaded(f"{self._most_pending:,} requests are waiting", "calls")
 
     async def _until_done(self, future: Future[object]) -> None:
         """Raises what the future raises. Other calls share the future, so one that goes must not cancel it."""

@@ -55,6 +55,29 @@ def test_a_call_past_its_deadline_leaves_no_statement_running(url, sql, tmp_path
         assert vectors.count({"n": 3}) == 1
 
 
+def test_slow_reads_of_one_collection_leave_connections_for_others_and_for_health(opened, url, sql):
+    backend = opened(connections=2)
+    for name in NAME, "other":
+        backend.create(name, SPEC)
+    entered, release = threading.Semaphore(0), threading.Event()
+
+    def read(name):
+        with backend.view(name):
+            entered.release()
+            release.wait(60)
+
+    with ThreadPoolExecutor(13) as pool:
+        try:
+            for name in NAME, "other":
+                for _ in range(6):
+                    pool.submit(read, name)
+                assert all(entered.acquire(timeout=20) for _ in range(2))
+                assert not entered.acquire(timeout=0.1)
+            assert len(pool.submit(backend.collections).result(20)) == 2
+        finally:
+            release.set()
+
+
 def test_index_scans_and_copies_stop_and_their_connections_serve_again(opened, url, sql):
     backend, probes = opened(index_threshold=1, connections=1), np.ones((8, 2), np.float32)
     backend.create(NAME, SPEC)
@@ -87,6 +110,6 @@ def test_waiting_for_a_connection_stops(opened):
         backend = opened(database.url, connections=1, wait_seconds=3600)
         backend.create(NAME, SPEC)
         with backend.view(NAME):
-            abandon(backend.collections, iter([False, False, True]).__next__)
+            abandon(backend.view(NAME).__enter__, iter([False, False, True]).__next__)
         database.crash()
-        abandon(backend.collections, iter([False, False, True]).__next__)
+        abandon(backend.view(NAME).__enter__, iter([False, False, True]).__next__)

@@ -4,8 +4,9 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import psycopg
 from pgvector.psycopg import register_vector
@@ -51,6 +52,8 @@ _SETTINGS = """
 """
 # Turns bound the connections, so the pool need not.
 _POOL_SIZE = 4096
+# Reads that one collection cannot take, so that its slow searches leave some for the others.
+_SPARE_READS = 2
 _IDLE_SECONDS = 60
 # The pool's pauses double until it gives up. It starts again with the next call, so this bounds the time to recover.
 _RECONNECT_SECONDS = 1
@@ -61,12 +64,16 @@ class Connections:
     """A thread takes a turn for its first connection only, so a view inside a write never waits for another's.
 
     Writers wait for one another, so they have turns of their own and cannot starve searches.
+    Reads of no collection, which health checks make, have a turn of their own too.
     """
 
     def __init__(self, url: str, turns: int, wait_seconds: float) -> None:
         self._arguments = {**_DEFAULTS, **_parsed(url), **_FIXED}
         self._wait_seconds = wait_seconds
-        self._turns = {begin: threading.Semaphore(turns) for begin in (BEGIN_READ, BEGIN_WRITE)}
+        self._share = turns
+        self._writes, self._reads = threading.Semaphore(turns), threading.Semaphore(turns + _SPARE_READS)
+        self._listings = threading.Semaphore(1)
+        self._shares: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._held: Counter[int] = Counter()
         self._lock = threading.Lock()
         with self._untimed() as session:
@@ -88,9 +95,11 @@ class Connections:
         self._watchdog.stop()
 
     @contextmanager
-    def transaction(self, begin: str, first: str = "") -> Iterator[tuple[Session, list[Row]]]:
+    def transaction(
+        self, begin: str, first: str = "", collection: str | None = None
+    ) -> Iterator[tuple[Session, list[Row]]]:
         """Commits unless it raises. Also gives the rows of `first`, which shares a round trip with `begin`."""
-        with self._turn(begin):
+        with self._turn(self._turns_for(begin, collection)):
             session, rows = self._begin(f"{begin}; {first}")
             try:
                 yield session, rows
@@ -122,21 +131,29 @@ class Connections:
             session.script(_NO_TIMEOUTS)
             yield session
 
-    @contextmanager
-    def _turn(self, begin: str) -> Iterator[None]:
-        thread = threading.get_ident()
-        is_first = thread not in self._held
-        while is_first and not self._turns[begin].acquire(timeout=_CHECKPOINT_SECONDS):
-            checkpoint()
+    def _turns_for(self, begin: str, collection: str | None) -> list[threading.Semaphore]:
+        if begin == BEGIN_WRITE:
+            return [self._writes]
+        if collection is None:
+            return [self._listings]
         with self._lock:
-            self._held[thread] += 1
-        try:
-            yield
-        finally:
+            return [self._shares.setdefault(collection, threading.Semaphore(self._share)), self._reads]
+
+    @contextmanager
+    def _turn(self, needed: list[threading.Semaphore]) -> Iterator[None]:
+        thread = threading.get_ident()
+        with ExitStack() as taken:
+            for turns in () if thread in self._held else needed:
+                while not turns.acquire(timeout=_CHECKPOINT_SECONDS):
+                    checkpoint()
+                taken.callback(turns.release)
             with self._lock:
-                self._held -= Counter([thread])
-            if is_first:
-                self._turns[begin].release()
+                self._held[thread] += 1
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._held -= Counter([thread])
 
     def _begin(self, statements: str) -> tuple[Session, list[Row]]:
         """Passes over connections that broke while idle, as all do at a restart."""

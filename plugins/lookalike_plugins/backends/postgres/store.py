@@ -73,7 +73,7 @@ class Store:
 
     @contextmanager
     def view(self, name: str) -> Iterator[PostgresView]:
-        with self._connections.transaction(BEGIN_READ, catalogue.viewing(name)) as (session, rows):
+        with self._connections.transaction(BEGIN_READ, catalogue.viewing(name), name) as (session, rows):
             yield PostgresView(session, name, catalogue.header_in(rows, name), self._cache, self._effort)
 
     @contextmanager
