@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from lookalike import exporting
+from lookalike._transfer import pages
 from lookalike_server import embedded
 from tests.support import swatch
 from tests.support.processes import Commands
@@ -59,4 +59,4 @@ def cli(tmp_path):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr(exporting, "PAGE_BYTES", 500)
+    monkeypatch.setattr(pages, "PAGE_BYTES", 500)

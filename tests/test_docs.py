@@ -5,8 +5,8 @@ import re
 import pytest
 
 from lookalike import Client, Collection
-from lookalike.connection import _METHODS
-from lookalike.queries import Query
+from lookalike._rpc.connection import _METHODS
+from lookalike._search.queries import Query
 from lookalike_server.api import Reason
 from lookalike_server.api.hooks import Hooks
 from lookalike_server.cli.main import COMMANDS, build_parser

@@ -1,12 +1,19 @@
 """The Python SDK for Lookalike, an image-search server."""
 
-from lookalike.applying import TableReport
-from lookalike.async_client import AsyncClient
-from lookalike.async_collection import AsyncCollection
-from lookalike.backups import verify_backup
-from lookalike.client import Client, Collection, Import, Session
-from lookalike.descriptions import CollectionInfo, PluginInfo
-from lookalike.duplicates import DuplicateGroup
+from lookalike._client import AsyncClient, Client
+from lookalike._collection import AsyncCollection, Collection
+from lookalike._search.duplicates import DuplicateGroup
+from lookalike._search.examples import Crop, Id, Text, Vector
+from lookalike._search.hits import Hit, Hits, Match
+from lookalike._session import AsyncSession, Session
+from lookalike._tables.metadata_table import MetadataTable
+from lookalike._transfer.backups import verify_backup
+from lookalike._transfer.pages import AsyncImport, Import
+from lookalike._transfer.records import ExportPage, Record, Spec
+from lookalike._types.descriptions import CollectionInfo, PluginInfo
+from lookalike._types.file_ids import id_of, path_of
+from lookalike._types.items import Item, PictureInfo, StoredItem
+from lookalike._types.reports import AddReport, Failure, TableReport, UnmatchedRow
 from lookalike.errors import (
     AccessError,
     AlreadyExistsError,
@@ -19,15 +26,6 @@ from lookalike.errors import (
     ServerError,
     UnavailableError,
 )
-from lookalike.examples import Crop, Id, Text, Vector
-from lookalike.file_ids import id_of, path_of
-from lookalike.hits import Hit, Hits, Match
-from lookalike.importing import AsyncImport
-from lookalike.items import Item, PictureInfo, StoredItem
-from lookalike.metadata_table import MetadataTable, UnmatchedRow
-from lookalike.records import ExportPage, Record, Spec
-from lookalike.reports import AddReport, Failure
-from lookalike.session import AsyncSession
 
 __all__ = [
     "AccessError",

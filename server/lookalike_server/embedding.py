@@ -17,7 +17,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from lookalike import Client, FailedPreconditionError, forks
+from lookalike import Client, FailedPreconditionError
+from lookalike._rpc import forks
 from lookalike.errors import error_for
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine

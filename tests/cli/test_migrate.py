@@ -3,7 +3,7 @@ import argparse
 import pytest
 
 from lookalike import Client, Id, Item
-from lookalike.client import Import
+from lookalike._transfer.pages import Import
 from lookalike_server import embedded
 from lookalike_server.cli.main import run
 from lookalike_server.cli.migrate import _place
@@ -14,7 +14,7 @@ from tests.support.postgres import running_postgres
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setattr("lookalike.exporting.PAGE_BYTES", 2000)
+    monkeypatch.setattr("lookalike._transfer.pages.PAGE_BYTES", 2000)
     with embedded(tmp_path / "source", plugins=[swatch]) as client:
         client.create_collection("photos", "swatch").add(Item(f"p{n}", png(n), metadata={"n": n}) for n in range(6))
         fill(client.create_collection("vectors", "vectors"), 100)

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from lookalike import AsyncClient, AsyncCollection, Client, Collection, Id, Item, NotFoundError, UnavailableError
-from lookalike.transports import BlockingTransport
+from lookalike._rpc.transports import BlockingTransport
 from tests.support.making import counts, encoded, fill, ids, picture, png, refused
 
 

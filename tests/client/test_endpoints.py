@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from lookalike import Client
-from lookalike.endpoints import _is_local
+from lookalike._rpc.endpoints import _is_local
 from lookalike_server.embedding import running
 from lookalike_server.settings import Settings
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lookalike import MetadataTable
-from lookalike.metadata_table import FILE_KEYS, PICTURE_FIELDS, KeyedRows
+from lookalike._tables.metadata_table import FILE_KEYS, PICTURE_FIELDS, KeyedRows
 from lookalike_server import api
 from tests.support.making import refused
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lookalike.tables import read_table
+from lookalike._tables.csv_file import read_table
 from tests.support.making import refused
 
 CLEAN = [{"path": "a.jpg", "labels": "sea;café"}, {"path": "b, c.jpg", "labels": ""}]

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from lookalike import AsyncClient, Item
-from lookalike.blocking import run as wait
+from lookalike._rpc.blocking import run as wait
 from lookalike.v1 import duplicates_pb2 as pb
 from lookalike_server import embedded
 from lookalike_server.api.cancellation import caller_gone

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from lookalike import AsyncClient, Client, Id, Item, UnavailableError
-from lookalike.connection import _METHODS
+from lookalike._rpc.connection import _METHODS
 from lookalike.v1 import items_pb2, items_pb2_grpc, search_pb2, search_pb2_grpc
 from lookalike_server import embedded
 from tests.support.making import fill, refused

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from lookalike import AsyncClient, Client, Item, LookalikeError, verify_backup
-from lookalike.backup_file import BackupWriter, read_frames
+from lookalike._transfer.backup_file import BackupWriter, read_frames
 from lookalike_server import embedded
 from lookalike_server.cli.main import run
 from tests.support.making import fill, refused

@@ -12,9 +12,9 @@ from typing import Any
 from tqdm import tqdm
 
 from lookalike import AddReport, Client, Collection, MetadataTable, NotFoundError
-from lookalike.folders import list_pictures
-from lookalike.metadata_table import FILE_KEYS, KeyedRows
-from lookalike.pictures import unreadable
+from lookalike._ingest.folders import list_pictures
+from lookalike._tables.metadata_table import FILE_KEYS, KeyedRows
+from lookalike._types.pictures import unreadable
 from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import note, plain
 from lookalike_server.cli.table_flags import add_table_flags, note_unmatched, table_from

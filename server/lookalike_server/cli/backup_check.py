@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from lookalike.backup_file import expanded, read_frames
-from lookalike.backups import Names, to_restore
+from lookalike._transfer.backup_file import expanded, read_frames
+from lookalike._transfer.backups import Names, to_restore
 from lookalike.v1.transfer_pb2 import ExportResponse
 from lookalike_server.api import RefusalError, over_limit
 from lookalike_server.engine.catalogue import checked_name

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 from typing import Any
 
-from lookalike.duplicates import DuplicateGroup
+from lookalike._search.duplicates import DuplicateGroup
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected
 from lookalike_server.cli.naming import note_unknown_fields
 from lookalike_server.cli.output import note, plain, print_json

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from itertools import islice
 
 from lookalike import MetadataTable, StoredItem
+from lookalike._types.values import checked_count
 from lookalike.errors import invalid
-from lookalike.values import checked_count
 from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
 from lookalike_server.cli.naming import note_unknown_fields, stored_id
 from lookalike_server.cli.output import fields_text, note, plain, print_json

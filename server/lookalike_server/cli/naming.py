@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from lookalike import Collection, Crop, Id, InvalidArgumentError, NotFoundError, Text, id_of
-from lookalike.examples import Example
-from lookalike.folders import located
-from lookalike.values import Where
+from lookalike._ingest.folders import located
+from lookalike._search.examples import Example
+from lookalike._types.values import Where
 from lookalike_server.api import PICTURE_FIELDS
 from lookalike_server.cli.output import note
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
+from lookalike._ingest.folder_sync import Sender
 from lookalike.errors import invalid
-from lookalike.folder_sync import Sender
 
 
 @contextmanager

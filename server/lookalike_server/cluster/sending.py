@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from lookalike.adding import Progress, add_items
-from lookalike.async_collection import AsyncCollection
-from lookalike.connection import Connection
+from lookalike._collection import AsyncCollection
+from lookalike._ingest.adding import Progress, add_items
+from lookalike._ingest.folders import FileVersion
+from lookalike._rpc.connection import Connection
+from lookalike._transfer.records import Record
+from lookalike._types.items import Item
+from lookalike._types.reports import AddReport, Failure
+from lookalike._types.values import write_fields
 from lookalike.errors import LookalikeError, NotFoundError, invalid, over_limit
-from lookalike.folders import FileVersion
-from lookalike.items import Item
-from lookalike.records import Record
-from lookalike.reports import AddReport, Failure
-from lookalike.values import write_fields
 from lookalike_server.cluster.tasks import Cluster
 from lookalike_server.cluster.worker import Extracted, Job, size_of
 from lookalike_server.extraction.pipeline import Pipeline

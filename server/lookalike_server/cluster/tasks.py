@@ -9,9 +9,9 @@ from typing import Any
 
 import distributed
 
+from lookalike._types.items import Item
+from lookalike._types.reports import Failure
 from lookalike.errors import LookalikeError, UnavailableError, error_for, invalid
-from lookalike.items import Item
-from lookalike.reports import Failure
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.cluster.worker import Extracted, Job, extract_files
 from lookalike_server.rpc.status import CODES

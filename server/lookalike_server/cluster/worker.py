@@ -8,10 +8,10 @@ from functools import cache
 
 from distributed import get_worker
 
+from lookalike._types.file_ids import path_of
+from lookalike._types.pictures import picture_bytes
+from lookalike._types.reports import Failure
 from lookalike.errors import LookalikeError
-from lookalike.file_ids import path_of
-from lookalike.pictures import picture_bytes
-from lookalike.reports import Failure
 from lookalike_server.api import Item, Preset, Reason, Record, RefusalError
 from lookalike_server.engine.presets import Presets
 from lookalike_server.engine.registry import Registry

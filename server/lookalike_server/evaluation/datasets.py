@@ -13,10 +13,10 @@ from zipfile import BadZipFile
 import numpy as np
 
 from lookalike import Failure, Item, id_of, path_of
+from lookalike._ingest.folders import list_pictures
+from lookalike._tables.csv_file import read_table
+from lookalike._types.pictures import unreadable
 from lookalike.errors import invalid
-from lookalike.folders import list_pictures
-from lookalike.pictures import unreadable
-from lookalike.tables import read_table
 
 Labels = Mapping[str, frozenset[str]]
 

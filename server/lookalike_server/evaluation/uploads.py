@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from lookalike.pictures import unreadable
+from lookalike._types.pictures import unreadable
 from lookalike_server.extraction.decoding import Decoder
 
 _QUALITY = 60

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from lookalike._types.values import decode_fields, write_fields
 from lookalike.v1 import common_pb2 as common
-from lookalike.values import decode_fields, write_fields
 from lookalike_server.api import Item, PictureInfo, Reason, RefusalError, Value
 from lookalike_server.engine.wording import quoted
 from lookalike_server.rpc.status import CODES

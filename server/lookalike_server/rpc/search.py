@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
+from lookalike._types.values import write_fields
 from lookalike.v1 import search_pb2 as pb
 from lookalike.v1.search_pb2_grpc import SearchServiceServicer
-from lookalike.values import write_fields
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.search import request as engine
 from lookalike_server.engine.search.searcher import Progress

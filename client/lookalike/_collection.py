@@ -1,0 +1,241 @@
+"""One collection on a server. `Collection` runs these same methods without an event loop."""
+
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sized
+from typing import Any, Unpack
+
+from lookalike._ingest.adding import Progress, add_items
+from lookalike._ingest.folder_sync import Confirm, FolderSync, Sender
+from lookalike._rpc.blocking import blocking, iterating, wrapped
+from lookalike._rpc.connection import Connection
+from lookalike._search.duplicates import DuplicateGroup, list_duplicates
+from lookalike._search.examples import Ids, id_list
+from lookalike._search.hits import Hits
+from lookalike._search.queries import Query, search_many, search_request
+from lookalike._session import AsyncSession, Session
+from lookalike._tables.applying import apply_table
+from lookalike._tables.metadata_table import TableSource
+from lookalike._transfer.backups import Counting
+from lookalike._transfer.pages import Records, export_pages, import_records
+from lookalike._transfer.records import ExportPage
+from lookalike._types.descriptions import CollectionInfo
+from lookalike._types.items import Item, StoredItem
+from lookalike._types.reports import AddReport, TableReport
+from lookalike._types.values import Value, Where, checked_text, encode_where, write_fields
+from lookalike.errors import FailedPreconditionError, UnavailableError, invalid
+from lookalike.v1 import collections_pb2, items_pb2, search_pb2
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+# Small enough that a reply stays within the default limit, even with full metadata and working copies.
+_IDS_PER_CALL = 128
+
+
+class AsyncCollection:
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection = connection
+        self.name = checked_text(name, "A collection's name")
+
+    def __repr__(self) -> str:
+        return f"<collection {self.name!r} at {self._connection.address}>"
+
+    async def info(self) -> CollectionInfo:
+        """Its preset, size and state."""
+        request = collections_pb2.GetCollectionRequest(name=self.name)
+        response = await self._connection.call(request, collections_pb2.GetCollectionResponse)
+        return CollectionInfo.from_message(response.collection)
+
+    async def add(self, items: Iterable[Item] | AsyncIterable[Item], *, progress: Progress | None = None) -> AddReport:
+        """Adds or replaces items; safe to repeat. An item that fails is listed in the report and stops nothing.
+
+        `progress` is called with the report as it grows.
+        """
+        report = AddReport(total=len(items) if isinstance(items, Sized) else None)
+        return await add_items(
+            self._connection, self.name, items, report, progress, lasting=isinstance(items, list | tuple)
+        )
+
+    async def add_folder(
+        self,
+        paths: Paths,
+        *,
+        metadata: TableSource | None = None,
+        prune: bool = False,
+        confirm: Confirm = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        send: Sender | None = None,
+    ) -> AddReport:
+        """Brings the collection into step with one or more folders. The pictures' absolute paths are their ids.
+
+        Unchanged files are not read, and moved ones keep their items. `metadata` is a table that describes the files.
+        `prune` drops the items whose files are gone; a large share needs `confirm`. `dry_run` only reports.
+        `send` takes the place of uploading the new files, as `lookalike_server.cluster.dask_workers` does.
+        """
+        await self.info()
+        several = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+        sync = FolderSync(self._connection, self)
+        await sync.plan(several, metadata, prune, missing_ok=prune and (dry_run or confirm is True))
+        if dry_run:
+            return sync.foresee()
+        sync.ask_about_losses(confirm)
+        return await sync.apply(progress, send)
+
+    async def get(self, ids: Ids, *, with_vectors: bool = False, with_copies: bool = False) -> list[StoredItem]:
+        """The items in the order asked for. Ids that do not exist are left out."""
+        wanted, found = id_list(ids), list[StoredItem]()
+        for start in range(0, len(wanted), _IDS_PER_CALL):
+            request = items_pb2.GetItemsRequest(
+                collection=self.name,
+                ids=wanted[start : start + _IDS_PER_CALL],
+                with_vectors=with_vectors,
+                with_copies=with_copies,
+            )
+            found += map(
+                StoredItem.from_message,
+                (await self._connection.call(request, items_pb2.GetItemsResponse)).items,
+            )
+        return found
+
+    async def items(self, where: Where | None = None, *, prefix: str = "") -> AsyncGenerator[StoredItem]:
+        """The items whose ids start with `prefix`, in order of id, fetched a page at a time."""
+        request = items_pb2.ListItemsRequest(
+            collection=self.name, where=encode_where(where), prefix=checked_text(prefix, "`prefix`")
+        )
+        while True:
+            page = await self._connection.call(request, items_pb2.ListItemsResponse)
+            for message in page.items:
+                yield StoredItem.from_message(message)
+            if not page.next_after:
+                return
+            request.after = page.next_after
+
+    async def count(self, where: Where | None = None) -> int:
+        """How many items pass the filter."""
+        request = items_pb2.CountItemsRequest(collection=self.name, where=encode_where(where))
+        return (await self._connection.call(request, items_pb2.CountItemsResponse)).count
+
+    async def update(
+        self,
+        ids: Ids | None = None,
+        *,
+        where: Where | None = None,
+        everything: bool = False,
+        set: Mapping[str, Value] | None = None,
+        unset: str | Iterable[str] | None = None,
+    ) -> int:
+        """Sets and removes fields, on all the chosen items or none. Returns how many were chosen."""
+        names = [checked_text(name, "A field's name") for name in ([unset] if isinstance(unset, str) else unset or ())]
+        request = items_pb2.UpdateItemsRequest(
+            collection=self.name, selection=_selection(ids, where, everything), unset=names
+        )
+        write_fields(request.set, set or {})
+        return (await self._connection.call(request, items_pb2.UpdateItemsResponse, repeatable=where is None)).count
+
+    async def apply_table(self, table: TableSource, match: str | None = None) -> TableReport:
+        """Sets fields from a table, creating no item and reading no picture; safe to repeat.
+
+        Its key column holds ids or paths of added files, or else values of the field `match`.
+        """
+        await self.info()
+        return await apply_table(self._connection, self, table, match)
+
+    async def delete(self, ids: Ids | None = None, *, where: Where | None = None, everything: bool = False) -> int:
+        """Deletes all the chosen items or none. Returns how many there were."""
+        request = items_pb2.DeleteItemsRequest(collection=self.name, selection=_selection(ids, where, everything))
+        return (await self._connection.call(request, items_pb2.DeleteItemsResponse, repeatable=False)).count
+
+    async def search(self, **query: Unpack[Query]) -> Hits:
+        """Finds items like the examples: `search(like=Path("beach.jpg"), where={"year": 2020}, limit=20)`."""
+        request = await search_request(self._connection, self.name, query)
+        return Hits(await self._connection.call(request, search_pb2.SearchResponse))
+
+    def search_many(
+        self, queries: Iterable[Query] | AsyncIterable[Query], *, return_errors: bool = False
+    ) -> AsyncGenerator[Any]:
+        """Streams queries, each a dict of the arguments of `search`, and gives their `Hits` in order.
+
+        With `return_errors`, a query that fails gives its `LookalikeError` instead of raising it.
+        """
+        return search_many(self._connection, self.name, queries, return_errors)
+
+    def session(self, **query: Unpack[Query]) -> AsyncSession:
+        """Starts a feedback session. It takes what `search` takes."""
+        return AsyncSession(self._connection, self.name, query)
+
+    async def duplicates(self, where: Where | None = None) -> list[DuplicateGroup]:
+        """Groups the identical files and the resized or re-encoded copies among the items that pass the filter."""
+        return await list_duplicates(self._connection, self.name, where)
+
+    async def export(self, token: str = "") -> AsyncGenerator[ExportPage]:
+        """Whole records, in pages that add up to an exact state of the collection. A page's `token` resumes."""
+        async for page in export_pages(self._connection, self.name, token):
+            yield ExportPage.from_message(page)
+
+    async def import_records(self, records: Records, fingerprint: str) -> AddReport:
+        """As `add`, for records that were made elsewhere, with the collection's own fingerprint."""
+        return await import_records(self._connection, self.name, records, fingerprint)
+
+    async def rebuild(self, preset: str, *, progress: Counting | None = None) -> CollectionInfo:
+        """Extracts the features again from the working copies, then switches to them. Call it again to resume.
+
+        `progress` is called with how many items are done, and of how many.
+        """
+        request = collections_pb2.RebuildCollectionRequest(name=self.name, preset=checked_text(preset, "`preset`"))
+        while True:
+            step = await self._connection.call(request, collections_pb2.RebuildCollectionResponse)
+            if progress:
+                progress(step.done, step.total)
+            if not step.token:
+                return await self.info()
+            request.token = step.token
+
+    async def wait_until_ready(self, timeout: float | None = None) -> None:
+        """Waits for background fitting and indexing. Searches work without waiting."""
+        started = time.monotonic()
+        while not (info := await self.info()).ready:
+            if info.background_failure:
+                raise FailedPreconditionError("BUILD_FAILED", info.background_failure)
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise UnavailableError("DEADLINE_EXCEEDED", f"'{self.name}' was not ready within {timeout} seconds.")
+            await self._connection.transport.sleep(0.05)
+
+
+def _selection(ids: Ids | None, where: Where | None, everything: bool) -> items_pb2.Selection:
+    if (ids is not None) + (where is not None) + bool(everything) != 1:
+        raise invalid("Choose the items in exactly one way: by ids, with where=, or with everything=True.")
+    if ids is not None:
+        if isinstance(ids, Mapping):
+            raise invalid("A dict was given as ids. Pass a filter as where=.")
+        return items_pb2.Selection(ids=items_pb2.Ids(ids=id_list(ids)))
+    return items_pb2.Selection(everything=True) if everything else items_pb2.Selection(where=encode_where(where))
+
+
+class Collection:
+    """One collection on a server. It may be shared between threads."""
+
+    def __init__(self, twin: AsyncCollection) -> None:
+        self._twin = twin
+        self.name = twin.name
+
+    def __repr__(self) -> str:
+        return repr(self._twin)
+
+    info = blocking(AsyncCollection.info)
+    add = blocking(AsyncCollection.add)
+    add_folder = blocking(AsyncCollection.add_folder)
+    get = blocking(AsyncCollection.get)
+    items = iterating(AsyncCollection.items)
+    count = blocking(AsyncCollection.count)
+    update = blocking(AsyncCollection.update)
+    apply_table = blocking(AsyncCollection.apply_table)
+    delete = blocking(AsyncCollection.delete)
+    search = blocking(AsyncCollection.search)
+    search_many = iterating(AsyncCollection.search_many)
+    session = wrapped(AsyncCollection.session, Session)
+    duplicates = blocking(AsyncCollection.duplicates)
+    export = iterating(AsyncCollection.export)
+    import_records = blocking(AsyncCollection.import_records)
+    rebuild = blocking(AsyncCollection.rebuild)
+    wait_until_ready = blocking(AsyncCollection.wait_until_ready)

@@ -1,0 +1,1 @@
+"""Adds items, and keeps a collection in step with folders."""

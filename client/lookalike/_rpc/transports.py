@@ -1,0 +1,214 @@
+"""The two ways to reach a server, behind one interface.
+
+The SDK is written once, as coroutines. Over `BlockingTransport` they never suspend, so `Client` can run them
+without an event loop.
+"""
+
+import asyncio
+import queue
+import socket
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from lookalike._rpc.forks import owned
+
+T = TypeVar("T")
+Request = Message | bytes
+
+
+@dataclass(frozen=True)
+class Target:
+    """A server, in plain values that another process can be given. `tls` may be a PEM certificate to trust."""
+
+    address: str
+    tls: bool | bytes
+    options: tuple[tuple[str, int], ...]
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+
+    def channel(self, api: Any) -> Any:
+        """`api` is `grpc` or `grpc.aio`."""
+        if self.tls is False:
+            return owned(api.insecure_channel(self.address, self.options))
+        credentials = grpc.ssl_channel_credentials(None if self.tls is True else self.tls)
+        return owned(api.secure_channel(self.address, credentials, self.options))
+
+
+def serialise(request: Request) -> bytes:
+    return request if isinstance(request, bytes) else request.SerializeToString()
+
+
+class Stream(ABC):
+    @abstractmethod
+    def send(self, request: Request) -> None:
+        """Never waits: the sender bounds how much is unanswered."""
+
+    @abstractmethod
+    async def receive(self, timeout: float | None) -> bytes | None:
+        """None once the server has ended the stream. Raises `TimeoutError`, after which the stream is of no use."""
+
+    @abstractmethod
+    def cancel(self) -> None: ...
+
+
+class Transport(ABC):
+    """Raises `grpc.RpcError`."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @abstractmethod
+    async def call(self, method: str, request: Request, timeout: float | None) -> bytes: ...
+
+    @abstractmethod
+    def stream(self, method: str) -> Stream: ...
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Runs work that blocks, such as reading files."""
+
+    @abstractmethod
+    async def wait_to_read(self, line: socket.socket, timeout: float | None) -> None:
+        """Raises `TimeoutError`."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class _BlockingStream(Stream):
+    def __init__(self, start: Callable[..., Any], target: Target) -> None:
+        self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self._call = owned(start(iter(self._requests.get, None), metadata=target.headers))
+
+    def send(self, request: Request) -> None:
+        self._requests.put(request)
+
+    async def receive(self, timeout: float | None) -> bytes | None:
+        if timeout is None:
+            return next(self._call, None)
+        # gRPC has deadlines only for whole calls.
+        watchdog = threading.Timer(timeout, self._call.cancel)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            return next(self._call, None)
+        except grpc.RpcError:
+            if self._call.cancelled():
+                raise TimeoutError from None
+            raise
+        finally:
+            watchdog.cancel()
+
+    def cancel(self) -> None:
+        self._call.cancel()
+        self._requests.put(None)
+
+
+class BlockingTransport(Transport):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._opening = threading.Lock()
+        self._opened: grpc.Channel | None = None
+
+    @property
+    def _channel(self) -> grpc.Channel:
+        with self._opening:
+            self._opened = self._opened or self.target.channel(grpc)
+            return self._opened
+
+    async def call(self, method: str, request: Request, timeout: float | None) -> bytes:
+        response: bytes = self._channel.unary_unary(method, serialise)(
+            request, timeout=timeout, metadata=self.target.headers
+        )
+        return response
+
+    def stream(self, method: str) -> Stream:
+        return _BlockingStream(self._channel.stream_stream(method, serialise), self.target)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return work()
+
+    async def wait_to_read(self, line: socket.socket, timeout: float | None) -> None:
+        if not wait([line], timeout):
+            raise TimeoutError
+
+    async def close(self) -> None:
+        if self._opened is not None:
+            self._opened.close()
+
+
+class _AsyncioStream(Stream):
+    def __init__(self, start: Callable[..., Any], target: Target) -> None:
+        self._requests: asyncio.Queue[Request | None] = asyncio.Queue()
+        self._call = owned(start(self._drain(), metadata=target.headers))
+
+    async def _drain(self) -> AsyncIterator[Request]:
+        while (request := await self._requests.get()) is not None:
+            yield request
+
+    def send(self, request: Request) -> None:
+        self._requests.put_nowait(request)
+
+    async def receive(self, timeout: float | None) -> bytes | None:
+        async with asyncio.timeout(timeout):
+            response = await self._call.read()
+        return response if isinstance(response, bytes) else None
+
+    def cancel(self) -> None:
+        self._call.cancel()
+        self._requests.put_nowait(None)
+
+
+class AsyncioTransport(Transport):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._opened: grpc.aio.Channel | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def _channel(self) -> grpc.aio.Channel:
+        # A channel belongs to the event loop it is made in, and a client may come before a loop or outlive it.
+        if self._opened is None or self._loop is not asyncio.get_running_loop():
+            self._loop = asyncio.get_running_loop()
+            self._opened = self.target.channel(grpc.aio)
+        return self._opened
+
+    async def call(self, method: str, request: Request, timeout: float | None) -> bytes:
+        response: bytes = await self._channel.unary_unary(method, serialise)(
+            request, timeout=timeout, metadata=self.target.headers
+        )
+        return response
+
+    def stream(self, method: str) -> Stream:
+        return _AsyncioStream(self._channel.stream_stream(method, serialise), self.target)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
+
+    async def wait_to_read(self, line: socket.socket, timeout: float | None) -> None:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(line, readable.set)
+        try:
+            await asyncio.wait_for(readable.wait(), timeout)
+        finally:
+            loop.remove_reader(line)
+
+    async def close(self) -> None:
+        if self._opened is not None:
+            await self._opened.close(None)

@@ -1,0 +1,1 @@
+"""Queries, their examples and their hits."""

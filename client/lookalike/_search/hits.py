@@ -1,0 +1,64 @@
+"""What a search returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lookalike._types.items import PictureInfo
+from lookalike._types.values import decode_fields
+from lookalike.v1 import search_pb2 as pb
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Match:
+    """How a hit matches one example. `box` is its best-matching region, as `Crop` takes one, if there are regions."""
+
+    similarity: float
+    box: Box | None
+
+
+@dataclass(frozen=True)
+class Hit:
+    """`score` orders the hits of one query. `similarity` is the plain measure, and compares across queries."""
+
+    id: str
+    score: float
+    similarity: float
+    metadata: dict[str, Any] = field(hash=False)
+    example_scores: tuple[float, ...] = ()
+    """For `all_of`, its score for each example."""
+    front: int | None = None
+    """For `all_of`, its Pareto front by those scores."""
+    matches: tuple[Match, ...] = ()
+    """With `explain`, one for each example."""
+    picture: PictureInfo | None = field(default=None, repr=False)
+
+
+def _match(message: pb.Match) -> Match:
+    box = message.box
+    return Match(message.similarity, (box.left, box.top, box.right, box.bottom) if message.HasField("box") else None)
+
+
+def _hit(message: pb.Hit) -> Hit:
+    return Hit(
+        message.id,
+        message.score,
+        message.similarity,
+        decode_fields(message.metadata),
+        tuple(message.example_scores),
+        message.front if message.HasField("front") else None,
+        tuple(map(_match, message.matches)),
+        PictureInfo.from_message(message.picture) if message.HasField("picture") else None,
+    )
+
+
+class Hits(list[Hit]):
+    """Best first. Pages of one query join into one order while `revision` stays the same."""
+
+    def __init__(self, response: pb.SearchResponse) -> None:
+        super().__init__(map(_hit, response.hits))
+        self.suggestions = list(map(_hit, response.suggestions))
+        self.ranker = response.ranker
+        self.measure = response.measure
+        self.revision = response.revision

@@ -1,0 +1,1 @@
+"""Reads metadata from tables as spreadsheets save them."""

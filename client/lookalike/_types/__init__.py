@@ -1,0 +1,1 @@
+"""Items, values and reports, which the rest of the SDK shares."""

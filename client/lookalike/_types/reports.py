@@ -1,0 +1,71 @@
+"""What adding, or applying a table, did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from lookalike.errors import ItemsFailedError
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An item that was not added. `reason` gives the cause in words, and `code` its stable code."""
+
+    id: str
+    reason: str
+    code: str
+
+
+@dataclass(frozen=True)
+class UnmatchedRow:
+    """A row that changed nothing, because its key names nothing or is ambiguous."""
+
+    line: int
+    key: str
+    reason: str
+
+
+@dataclass
+class AddReport:
+    """`skipped` counts the files of a folder that are not pictures, and `skipped_kinds` says what they are.
+
+    `unmatched` holds the rows of a table that were not applied. `total` is None until it is known.
+    """
+
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    skipped: int = 0
+    failed: list[Failure] = field(default_factory=list)
+    moved: int = 0
+    pruned_ids: list[str] = field(default_factory=list, repr=False)
+    skipped_kinds: Counter[str] = field(default_factory=Counter, repr=False)
+    unmatched: list[UnmatchedRow] = field(default_factory=list)
+    total: int | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def done(self) -> int:
+        """How many items have been dealt with, of `total`."""
+        return self.added + self.updated + self.unchanged + self.moved + len(self.failed)
+
+    @property
+    def pruned(self) -> int:
+        return len(self.pruned_ids)
+
+    def raise_for_failures(self) -> None:
+        if self.failed:
+            shown = "".join(f"\n  {failure.id!r}: {failure.reason}" for failure in self.failed[:5])
+            more = "\n  ... the report's `failed` lists them all." if len(self.failed) > 5 else ""
+            raise ItemsFailedError("ITEMS_FAILED", f"{len(self.failed):,} of {self.done:,} items failed:{shown}{more}")
+
+
+@dataclass
+class TableReport:
+    """What `apply_table` did. `updated` and `unchanged` count items."""
+
+    updated: int = 0
+    unchanged: int = 0
+    failed: list[Failure] = field(default_factory=list)
+    unmatched: list[UnmatchedRow] = field(default_factory=list)
+
+    def raise_for_failures(self) -> None:
+        AddReport(updated=self.updated, unchanged=self.unchanged, failed=self.failed).raise_for_failures()
