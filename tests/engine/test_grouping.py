@@ -1,7 +1,7 @@
 import pytest
 
 from lookalike import Id
-from lookalike_server.storage.reader import LmdbReader
+from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from tests.support.grouping import SIZE, assert_grouped_as_by_hand, fill_albums, items_read_for_few_groups
 
 

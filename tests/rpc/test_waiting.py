@@ -13,12 +13,12 @@ import pytest
 
 from lookalike import Client, Id, Item, Vector
 from lookalike.v1 import collections_pb2, collections_pb2_grpc, items_pb2, search_pb2, search_pb2_grpc
+from lookalike_plugins.backends.lmdb.backend import LmdbBackend
+from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_server import embedded
 from lookalike_server.api import Extractor, Features, Model, Ranker, Ranking, checkpoint
 from lookalike_server.engine import models
 from lookalike_server.rpc import load
-from lookalike_server.storage.backend import LmdbBackend
-from lookalike_server.storage.reader import LmdbReader
 from tests.support.making import fill, png, refused
 
 # More than the threads that a server with one worker has for all collections together.

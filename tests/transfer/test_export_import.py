@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from lookalike import Id, Item, Record
+from lookalike_plugins.backends.lmdb.store import change_log
 from lookalike_server import embedded
-from lookalike_server.storage import change_log
 from tests.support.making import counts, encoded, fill, ids, picture, png, refused
 from tests.support.records import add_pictures, contents
 

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from lookalike import Client, Id, Item, UnavailableError
+from lookalike_plugins.backends.lmdb.backend import LmdbBackend
+from lookalike_plugins.backends.lmdb.store import change_log
 from lookalike_server import embedded
 from lookalike_server.engine.transfer import rebuilding
-from lookalike_server.storage import change_log
-from lookalike_server.storage.backend import LmdbBackend
 from tests.support.making import fill, ids, png, refused
 from tests.support.processes import install
 from tests.support.records import Strip, add_pictures, described

@@ -1,9 +1,1 @@
-"""Backends besides the embedded one."""
-
-from lookalike_plugins.backends.postgres import PostgresBackend, PostgresqlBackend
-from lookalike_server.api import Backend, hookimpl
-
-
-@hookimpl
-def lookalike_backends() -> list[type[Backend]]:
-    return [PostgresBackend, PostgresqlBackend]
+"""The built-in backends. Each has an entry point of its own, so that neither needs the other."""

@@ -54,3 +54,11 @@ def over_limit(what: str, setting: str, limit: int) -> RefusalError:
         Reason.LIMIT_EXCEEDED,
         f"{what}; the limit is {limit:,}. The server's owner can raise the setting limits.{setting}.",
     )
+
+
+def damaged(finding: str) -> RefusalError:
+    """The refusal for damage that a call comes across. Clients see it, so it names no path."""
+    return RefusalError(
+        Reason.STORE_UNREADABLE,
+        f"The server's store is damaged: {finding}. Put back a copy of it, or restore a backup into a new one.",
+    )

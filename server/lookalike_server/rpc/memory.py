@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import psutil
 
-from lookalike_server.allocator import return_free_memory
+from lookalike_server.api.allocator import return_free_memory
 
 _SAMPLE_SECONDS = 0.01
 _FREED_SECONDS = 0.5

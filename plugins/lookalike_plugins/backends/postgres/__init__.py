@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError, Transaction, View
+from lookalike_server.api import (
+    Backend,
+    CollectionInfo,
+    CollectionSpec,
+    Reason,
+    RefusalError,
+    Transaction,
+    View,
+    hookimpl,
+)
 
 if TYPE_CHECKING:
     from lookalike_plugins.backends.postgres.store import Store
@@ -96,3 +105,8 @@ class PostgresqlBackend(PostgresBackend):
     """The same as `postgres`, for URLs that start with postgresql://."""
 
     name = "postgresql"
+
+
+@hookimpl
+def lookalike_backends() -> list[type[Backend]]:
+    return [PostgresBackend, PostgresqlBackend]

@@ -4,10 +4,10 @@ import numpy as np
 
 from lookalike_plugins.backends.postgres import catalogue, change_log, schema
 from lookalike_plugins.backends.postgres.catalogue import Header, IndexStamp
-from lookalike_plugins.backends.postgres.codec import FLOAT, unpack_vectors
 from lookalike_plugins.backends.postgres.connections import BEGIN_WRITE
 from lookalike_plugins.backends.postgres.index import Index, Projection, lists_for
 from lookalike_plugins.backends.postgres.session import Session, key_list
+from lookalike_server.api.codec import FLOAT, unpack_vectors
 
 _CHUNK_BYTES = 2**22
 _SAMPLE = 256

@@ -15,25 +15,25 @@ def _size(value: Any) -> int:
 
 
 class Cache:
-    """Holds bytes, and objects that have `nbytes`, each under a shelf and a number."""
+    """Holds bytes, and objects that have `nbytes`, each under a namespace and a number."""
 
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes = most_bytes
         self._entries: LRUCache[tuple[Hashable, int], Any] = LRUCache(most_bytes, _size)
         self._lock = threading.Lock()
 
-    def get(self, shelf: Hashable, numbers: Iterable[int]) -> dict[int, Any]:
+    def get(self, namespace: Hashable, numbers: Iterable[int]) -> dict[int, Any]:
         found = {}
         with self._lock:
             for number in numbers:
                 try:
-                    found[number] = self._entries[shelf, number]
+                    found[number] = self._entries[namespace, number]
                 except KeyError:
                     continue
         return found
 
-    def put(self, shelf: Hashable, values: Mapping[int, Any]) -> None:
+    def put(self, namespace: Hashable, values: Mapping[int, Any]) -> None:
         with self._lock:
             for number, value in values.items():
                 if _size(value) <= self.most_bytes:
-                    self._entries[shelf, number] = value
+                    self._entries[namespace, number] = value

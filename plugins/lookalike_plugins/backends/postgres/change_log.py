@@ -3,9 +3,9 @@
 import msgpack
 
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.codec import pack
 from lookalike_plugins.backends.postgres.session import Session
 from lookalike_server.api import Change
+from lookalike_server.api.codec import pack
 
 LOG_BYTES = 4 * 2**20
 

@@ -13,9 +13,9 @@ from pgvector import HalfVector
 
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.codec import pack_arrays
 from lookalike_plugins.backends.postgres.session import Session, Statement, key_list
 from lookalike_server.api import Floats, Indices, Metric, unit
+from lookalike_server.api.codec import pack_arrays
 
 MOST_DIMENSIONS = 4000
 _LARGEST_HALF = 65_504
@@ -76,11 +76,11 @@ class Index:
     @classmethod
     def of(cls, session: Session, header: Header, cache: Cache) -> Self:
         assert header.index is not None
-        number, shelf = header.index.number, (header.uid, "projection")
-        if (projection := cache.get(shelf, [number]).get(number)) is None:
+        number, namespace = header.index.number, (header.uid, "projection")
+        if (projection := cache.get(namespace, [number]).get(number)) is None:
             ((content,),) = session.run("SELECT content FROM arrays WHERE owner = %s", number)
             projection = Projection(**safetensors.numpy.load(content))
-            cache.put(shelf, {number: projection})
+            cache.put(namespace, {number: projection})
         return cls(session, number, header.index.lists, header.spec.metric, projection)
 
     def create_table(self) -> None:

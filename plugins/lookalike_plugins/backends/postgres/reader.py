@@ -7,16 +7,16 @@ import numpy as np
 from lookalike_plugins.backends.postgres import wide_filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.codec import (
+from lookalike_plugins.backends.postgres.session import Session, key_list
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Pruned, Reader, RegionBatch
+from lookalike_server.api.codec import (
     ORDERED_BYTES,
-    place_of,
+    text_key,
     unpack_item,
     unpack_pruned,
     unpack_regions,
     unpack_vectors,
 )
-from lookalike_plugins.backends.postgres.session import Session, key_list
-from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Pruned, Reader, RegionBatch
 
 # A search asks for the same few items several times.
 _RECENT_ITEMS = 2048
@@ -40,7 +40,7 @@ class PostgresReader(Reader):
     def find(self, ids: Sequence[str]) -> dict[str, int]:
         if not ids:
             return {}
-        places = {place_of(item_id): item_id for item_id in ids}
+        places = {text_key(item_id): item_id for item_id in ids}
         query = f"SELECT place, key FROM items_{self._number} WHERE place = ANY(%b::bytea[])"
         keys: dict[bytes, int] = dict(self._session.run(query, list(places)))
         return {item_id: keys[place] for place, item_id in places.items() if place in keys}
@@ -78,14 +78,14 @@ class PostgresReader(Reader):
 
     def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
         query = "SELECT entries FROM pruned WHERE collection = %s AND id = ANY(%b::bytea[])"
-        rows = self._session.run(query, self._number, list(map(place_of, ids))) if ids else []
+        rows = self._session.run(query, self._number, list(map(text_key, ids))) if ids else []
         return {items[0].item.id: items for items in (unpack_pruned(entries) for (entries,) in rows)}
 
     def find_pruned(self, digests: Sequence[bytes]) -> set[str]:
         return set(self._pruned_ids("digests && %b::bytea[]", list(digests))) if digests else set()
 
     def scan_pruned(self, after: str | None, limit: int) -> list[str]:
-        return self._pruned_ids("id > %b ORDER BY id LIMIT %s", place_of(after or ""), limit)
+        return self._pruned_ids("id > %b ORDER BY id LIMIT %s", text_key(after or ""), limit)
 
     def _pruned_ids(self, condition: str, *values: object) -> list[str]:
         """Only an id that is too long for its column is read from the entries."""
@@ -95,12 +95,12 @@ class PostgresReader(Reader):
         return [unpack_pruned(entries)[0].item.id if entries else place.decode() for place, entries in rows]
 
     def _features(self, column: str, keys: Indices, *, keep: bool = True) -> list[bytes]:
-        shelf, wanted = f"{self.header.uid} {column}", keys.tolist()
-        found = self._cache.get(shelf, wanted)
+        namespace, wanted = f"{self.header.uid} {column}", keys.tolist()
+        found = self._cache.get(namespace, wanted)
         if missing := set(wanted).difference(found):
             fresh = self._column("features", f"coalesce({column}, '')", missing)
             if keep:
-                self._cache.put(shelf, {key: each for key, each in fresh.items() if key < self._first_uncommitted})
+                self._cache.put(namespace, {key: each for key, each in fresh.items() if key < self._first_uncommitted})
             found |= fresh
         return [found[key] for key in wanted]
 

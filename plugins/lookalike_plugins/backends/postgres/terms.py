@@ -10,9 +10,9 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.codec import pack
 from lookalike_plugins.backends.postgres.session import Session, unpack_keys
 from lookalike_server.api import Filter, Indices, Metadata, Value
+from lookalike_server.api.codec import pack
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
 
 Test = In | Compare | Exists

@@ -8,11 +8,11 @@ import numpy as np
 from lookalike_plugins.backends.postgres import catalogue, change_log, terms
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.codec import FLOAT, pack, pack_arrays, pack_regions, place_of
 from lookalike_plugins.backends.postgres.index import Index
 from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.session import Session, key_list
 from lookalike_server.api import NO_KEY, Arrays, Filter, Indices, Item, ModelStamp, Pruned, Record, Transaction
+from lookalike_server.api.codec import FLOAT, lengths_of, pack, pack_arrays, pack_regions, text_key
 
 _AT_ONCE = 1024
 
@@ -46,15 +46,20 @@ class PostgresTransaction(PostgresReader, Transaction):
             return
         header, number = self.header, self._number
         vectors = np.array([record.features.vector for record in records], FLOAT)
-        self._fix_dimensions(records, vectors.shape[1])
+        header.dimensions, header.region_dimensions = lengths_of(records, header.dimensions, header.region_dimensions)
         self.delete(np.fromiter(self.find([record.item.id for record in records]).values(), np.int64))
 
         keys = range(header.next_key, header.next_key + len(records))
         items = {key: record.item for key, record in zip(keys, records, strict=True)}
-        rows = ((key, place_of(item.id), item.digest, pack(item)) for key, item in items.items())
+        rows = ((key, text_key(item.id), item.digest, pack(item)) for key, item in items.items())
         self._session.copy(f"items_{number}", ["int8", "bytea", "bytea", "bytea"], rows)
         features = (
-            (key, vector.tobytes(), pack_regions(record.features.regions), record.working_copy)
+            (
+                key,
+                vector.tobytes(),
+                record.features.regions and pack_regions(record.features.regions),
+                record.working_copy,
+            )
             for key, vector, record in zip(keys, vectors, records, strict=True)
         )
         self._session.copy(f"features_{number}", ["int8", "bytea", "bytea", "bytea"], features)
@@ -99,9 +104,9 @@ class PostgresTransaction(PostgresReader, Transaction):
         if not pruned:
             return
         statement = "DELETE FROM pruned WHERE collection = %s AND id = ANY(%b::bytea[])"
-        self._session.run(statement, self._number, list(map(place_of, pruned)))
+        self._session.run(statement, self._number, list(map(text_key, pruned)))
         rows = (
-            (self._number, place_of(item_id), [each.item.digest for each in items], pack(items))
+            (self._number, text_key(item_id), [each.item.digest for each in items], pack(items))
             for item_id, items in pruned.items()
             if items
         )
@@ -112,7 +117,7 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._session.run(
             "INSERT INTO arrays VALUES (%s, %b, %b) ON CONFLICT (owner, name) DO UPDATE SET content = excluded.content",
             self._number,
-            place_of(name),
+            text_key(name),
             pack_arrays(arrays),
         )
         self.header.models[name] = stamp
@@ -137,7 +142,7 @@ class PostgresTransaction(PostgresReader, Transaction):
             "FROM unnest(%s::bigint[], %b::bytea[], %b::bytea[]) AS fresh (key, place, item) "
             "WHERE stored.key = fresh.key",
             key_list(items),
-            [place_of(item.id) for item in items.values()],
+            [text_key(item.id) for item in items.values()],
             [pack(item) for item in items.values()],
         )
         self._recent |= {key: item for key, item in items.items() if key in self._recent}
@@ -147,17 +152,6 @@ class PostgresTransaction(PostgresReader, Transaction):
             self.header.list_bits |= terms.list_bits(item.metadata)
         rows = (row for key, item in items.items() for row in terms.rows_of(key, item.fields))
         self._session.copy(f"terms_{self._number}", ["int8", "bytea", "bytea"], rows)
-
-    def _fix_dimensions(self, records: Sequence[Record], dimensions: int) -> None:
-        """Stored vectors do not carry their length, so one of another length would spoil those read with it."""
-        header = self.header
-        regions = [record.features.regions for record in records]
-        region_lengths = {each.vectors.shape[1] for each in regions if each is not None}
-        region_lengths |= {header.region_dimensions} - {0}
-        if header.dimensions not in (0, dimensions) or len(region_lengths) > 1:
-            raise ValueError("The vectors of a collection must have one length, as must its regions'.")
-        header.dimensions = dimensions
-        header.region_dimensions = max(region_lengths, default=0)
 
     def _note(self, entries: list[tuple[int, str]]) -> None:
         self._entries += entries

@@ -10,12 +10,13 @@ import safetensors.numpy
 from lookalike_plugins.backends.postgres import change_log, wide_filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.codec import FLOAT, place_of, unpack_vectors
 from lookalike_plugins.backends.postgres.index import Index, most_to_sort
 from lookalike_plugins.backends.postgres.reader import PostgresReader
-from lookalike_plugins.backends.postgres.scoring import Block, best, leading
+from lookalike_plugins.backends.postgres.scoring import Block
 from lookalike_plugins.backends.postgres.session import Session, Statement
 from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View, checkpoint
+from lookalike_server.api.codec import FLOAT, text_key, unpack_vectors
+from lookalike_server.api.scoring import best, leading
 
 # With no more items than this for each that is wanted, an index saves nothing.
 _FEW_PER_WANTED = 3
@@ -82,7 +83,7 @@ class PostgresView(PostgresReader, View):
     def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
         condition, values = self._condition(where)
         # With a zero byte added, a place is the least that sorts after it.
-        start = b"" if after is None else place_of(after) + b"\0"
+        start = b"" if after is None else text_key(after) + b"\0"
         query = f"SELECT key FROM items_{self._number} item WHERE place >= %b AND {condition} ORDER BY place LIMIT %s"
         return np.array([key for (key,) in self._session.run(query, start, *values, limit)], np.int64)
 
@@ -91,17 +92,17 @@ class PostgresView(PostgresReader, View):
 
     def model(self, name: str) -> Arrays:
         query = "SELECT content FROM arrays WHERE owner = %s AND name = %b"
-        return safetensors.numpy.load(self._session.run(query, self._number, place_of(name))[0][0])
+        return safetensors.numpy.load(self._session.run(query, self._number, text_key(name))[0][0])
 
     def _condition(self, where: Filter | None) -> Statement:
         """A wide filter is evaluated once for a revision, since searches and pages ask for it again and again."""
         if where is None or not wide_filters.is_wide(where):
             return wide_filters.condition(self._session, where, self.header)
-        shelf, revision = (self.header.uid, hashlib.sha256(ascii(where).encode()).digest()), self.header.revision
-        evaluated: _Evaluated | None = self._cache.get(shelf, [revision]).get(revision)
+        namespace, revision = (self.header.uid, hashlib.sha256(ascii(where).encode()).digest()), self.header.revision
+        evaluated: _Evaluated | None = self._cache.get(namespace, [revision]).get(revision)
         if evaluated is None:
             evaluated = _Evaluated(wide_filters.condition(self._session, where, self.header))
-            self._cache.put(shelf, {revision: evaluated})
+            self._cache.put(namespace, {revision: evaluated})
         return evaluated.condition
 
     def _shortlists(self, probes: Floats, k: int, where: Filter | None) -> tuple[list[Indices], int]:
@@ -133,12 +134,12 @@ class PostgresView(PostgresReader, View):
         if where is not None or not self._fits_cache(header.count):
             yield from self._blocks(self.matching(where))
             return
-        shelf = header.uid, "all"
-        whole = self._cache.get(shelf, [0]).get(0)
+        namespace = header.uid, "all"
+        whole = self._cache.get(namespace, [0]).get(0)
         if whole is None or whole.turnover != header.turnover:
             keys = self.matching(None)
             whole = _Whole(header.turnover, Block.of(keys, self.vectors(keys)))
-            self._cache.put(shelf, {0: whole})
+            self._cache.put(namespace, {0: whole})
         yield whole.block
 
     def _blocks(self, keys: Indices) -> Iterator[Block]:

@@ -1,0 +1,1 @@
+"""Filters on metadata, answered from columns in memory."""

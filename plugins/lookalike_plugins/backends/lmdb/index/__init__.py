@@ -1,0 +1,1 @@
+"""Nearest neighbours, exact and approximate. All of it is a cache of the store."""

@@ -1,0 +1,162 @@
+"""A collection's vectors as one byte a dimension, in faiss's inverted lists."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookalike_plugins.backends.lmdb.caching import SharedLock, with_room
+from lookalike_plugins.backends.lmdb.filters.selection import Selection
+from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer, load_faiss
+from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
+from lookalike_server.api import Floats, Indices
+
+Codes = NDArray[np.uint8]
+
+_NO_LIST = -1
+# Each may make its list move in memory, while searches wait.
+_APPENDED_AT_ONCE = 64
+# Without spare room, the first additions to a loaded index would move every list.
+_SPARE_SHARE = 1 / 8
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What the lists hold at one moment. `sizes` is by list; `outliers` are keys for which no code can stand.
+
+    For snapshots from `complete_from` on, each key below `next_key` is in a list or an outlier.
+    Keys stay when their items are removed. `revision` is that of the newest snapshot read.
+    """
+
+    next_key: int
+    revision: int
+    complete_from: int
+    sizes: Indices
+    outliers: Indices
+
+    @property
+    def count(self) -> int:
+        return int(self.sizes.sum()) + len(self.outliers)
+
+
+class InvertedLists:
+    """It only grows. faiss crashes if it is added to while being searched, hence the lock."""
+
+    def __init__(self, quantizer: Quantizer, first_key: int) -> None:
+        self.quantizer = quantizer
+        self.first_key = first_key
+        lists, dimensions = quantizer.centroids.shape
+        self.contents = Contents(first_key, 0, 0, np.zeros(lists, np.int64), np.empty(0, np.int64))
+        self._lock = SharedLock()
+        self._appending = threading.Lock()
+        self._last_key = -1
+        # From `first_key` on, each key's list + 1.
+        self._places = np.zeros(1, np.int16)
+        faiss = load_faiss()
+        centroids = faiss.IndexFlatL2(dimensions)
+        centroids.add(quantizer.centroids)
+        kind = faiss.ScalarQuantizer.QT_8bit_uniform
+        self._index = faiss.IndexIVFScalarQuantizer(centroids, dimensions, lists, kind, faiss.METRIC_L2)
+        start_and_width = np.array([-quantizer.reach, 2 * quantizer.reach], np.float32)
+        faiss.copy_array_to_vector(start_and_width, self._index.sq.trained)
+        self._index.is_trained = True
+
+    def advance(self, snapshot: LmdbReader, *, wait: bool) -> bool:
+        """Takes in the snapshot's next few vectors. False if there are none, or another thread is at it."""
+        header = snapshot.header
+        if self.contents.next_key >= header.next_key or not self._appending.acquire(wait):
+            return False
+        try:
+            old = self.contents
+            if old.next_key >= header.next_key:
+                return False
+            none = np.empty(0, np.int64), np.empty((0, header.dimensions), np.float32)
+            keys, vectors = next(snapshot.blocks.batches(old.next_key), none)
+            points, lists, fits = self.quantizer.place(vectors)
+            next_key = int(keys[-1]) + 1 if len(keys) else header.next_key
+            # Older snapshots may hold the keys that this one skips.
+            has_gaps = len(keys) < next_key - old.next_key
+            outliers = np.concatenate([old.outliers, keys[~fits]])
+            keys, points, lists = keys[fits], points[fits], lists[fits]
+            new = Contents(
+                next_key,
+                max(old.revision, header.revision),
+                max(old.complete_from, header.revision if has_gaps else 0),
+                old.sizes + np.bincount(lists, minlength=len(old.sizes)),
+                outliers,
+            )
+            self._note_places(keys, lists, next_key)
+            self._append(keys, points, lists)
+            self.contents = new
+            return True
+        finally:
+            self._appending.release()
+
+    def lists_of(self, keys: Indices) -> Indices:
+        """-1 for a key that is in none."""
+        places, rows = self._places, keys - self.first_key
+        return np.where(rows < 0, _NO_LIST, places.take(rows, mode="clip") - 1)
+
+    def scan(
+        self, points: Floats, lists: Indices, k: int, among: Selection | None, below: int
+    ) -> tuple[Floats, Indices]:
+        """For each point, the squared distances and keys of the k closest codes in its row of lists.
+
+        Lists and keys are padded with -1. Keys from `below` on are left out.
+        """
+        faiss = load_faiss()
+        pointer = faiss.swig_ptr
+        points, lists = np.ascontiguousarray(points), np.ascontiguousarray(lists)
+        distances, keys = np.empty((len(points), k), np.float32), np.empty((len(points), k), np.int64)
+        unused = np.zeros(lists.shape, np.float32)
+        parameters = faiss.SearchParametersIVF()
+        parameters.nprobe = lists.shape[1]
+        with self._lock.reading():
+            selector = None if among is None else faiss.IDSelectorBitmap(len(among.bitmap), pointer(among.bitmap))
+            if self._last_key >= below:
+                older = faiss.IDSelectorRange(0, below)
+                selector = older if selector is None else faiss.IDSelectorAnd(older, selector)
+            if selector is not None:
+                parameters.sel = selector
+            arrays = map(pointer, (lists, unused, distances, keys))
+            self._index.search_preassigned_c(len(points), pointer(points), k, *arrays, False, parameters)
+        return distances, keys
+
+    def export(self, contents: Contents) -> Iterator[tuple[Indices, Codes]]:
+        """Each list's keys and codes, as they were at that moment."""
+        window, lists, width = load_faiss().rev_swig_ptr, self._index.invlists, self._index.code_size
+        for number, size in enumerate(contents.sizes.tolist()):
+            keys, codes = np.empty(size, np.int64), np.empty(size * width, np.uint8)
+            if size:
+                with self._lock.reading():
+                    keys[:] = window(lists.get_ids(number), size)
+                    codes[:] = window(lists.get_codes(number), size * width)
+            yield keys, codes
+
+    def restore(self, contents: Contents, lists: Iterator[tuple[Indices, Codes]]) -> None:
+        """The reverse of `export`, for lists that are empty and not yet shared."""
+        pointer = load_faiss().swig_ptr
+        for number, (keys, codes) in enumerate(lists):
+            self._note_places(keys, np.full(len(keys), number), contents.next_key)
+            # Shrinking keeps the room.
+            self._index.invlists.resize(number, int(len(keys) * (1 + _SPARE_SHARE)))
+            self._index.invlists.resize(number, 0)
+            self._index.invlists.add_entries(number, len(keys), pointer(keys), pointer(codes))
+            self._index.ntotal += len(keys)
+        self.contents = contents
+
+    def _append(self, keys: Indices, points: Floats, lists: Indices) -> None:
+        pointer = load_faiss().swig_ptr
+        # An attempt that ran out of memory may have added some.
+        for start in range(keys.searchsorted(self._last_key, "right"), len(keys), _APPENDED_AT_ONCE):
+            part = slice(start, start + _APPENDED_AT_ONCE)
+            with self._lock.writing():
+                self._index.add_core(len(keys[part]), pointer(points[part]), pointer(keys[part]), pointer(lists[part]))
+                self._last_key = int(keys[part][-1])
+
+    def _note_places(self, keys: Indices, lists: Indices, next_key: int) -> None:
+        # One more, which stands for all later keys.
+        self._places = with_room(self._places, next_key - self.first_key + 1)
+        self._places[keys - self.first_key] = lists + 1

@@ -1,0 +1,1 @@
+"""The data folder: its tables and their transactions, which are the only truth."""

@@ -1,0 +1,124 @@
+"""Which collections exist, and which dropped ones still take up room."""
+
+import uuid
+from dataclasses import dataclass, field
+from itertools import islice
+
+from lookalike_plugins.backends.lmdb.store.tables import Tables, number_key
+from lookalike_server.api import CollectionInfo, CollectionSpec, ModelStamp, Reason, RefusalError
+from lookalike_server.api.codec import pack, text_key, unpack
+from lookalike_server.api.errors import damaged
+
+_LAST_NUMBER = b"last_collection_number"
+
+
+@dataclass
+class Header:
+    """A collection's entry in the catalogue. `number` prefixes the keys of its contents.
+
+    The change log takes `log_bytes`, and holds all that happened after revision `log_start`.
+    """
+
+    name: str
+    number: int
+    uid: str
+    spec: CollectionSpec
+    dimensions: int = 0
+    region_dimensions: int = 0
+    count: int = 0
+    revision: int = 0
+    turnover: int = 0
+    next_key: int = 0
+    log_start: int = 0
+    log_bytes: int = 0
+    models: dict[str, ModelStamp] = field(default_factory=dict)
+
+    @property
+    def info(self) -> CollectionInfo:
+        return CollectionInfo(
+            name=self.name,
+            uid=self.uid,
+            spec=self.spec,
+            dimensions=self.dimensions,
+            count=self.count,
+            revision=self.revision,
+            turnover=self.turnover,
+            models=dict(self.models),
+        )
+
+
+def _unpack_header(packed: memoryview) -> Header:
+    fields = unpack(packed)
+    try:
+        fields["spec"] = CollectionSpec(**fields["spec"])
+        fields["models"] = {name: ModelStamp(**stamp) for name, stamp in fields["models"].items()}
+        return Header(**fields)
+    except (KeyError, TypeError) as error:
+        raise damaged("a collection's record has the wrong fields") from error
+
+
+class Catalogue:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        # LMDB cannot even look up an empty key, which an empty name would be.
+        self._headers = tables["collections"].within(b"/")
+
+    def headers(self) -> list[Header]:
+        headers = (_unpack_header(packed) for _, packed in self._headers.entries())
+        return sorted(headers, key=lambda header: header.name)
+
+    def __getitem__(self, name: str) -> Header:
+        packed = self._headers.get(text_key(name))
+        if packed is None:
+            raise RefusalError(
+                Reason.COLLECTION_NOT_FOUND, f"There is no collection {name!r}. Check the name, or create it."
+            )
+        return _unpack_header(packed)
+
+    def save(self, header: Header) -> None:
+        self._headers.put(text_key(header.name), pack(header))
+
+    def create(self, name: str, spec: CollectionSpec) -> Header:
+        if self._headers.get(text_key(name)) is not None:
+            raise RefusalError(
+                Reason.COLLECTION_EXISTS, f"The collection {name!r} exists. Open it, or choose another name."
+            )
+        meta = self._tables["meta"]
+        number = int.from_bytes(meta.get(_LAST_NUMBER) or b"") + 1
+        meta.put(_LAST_NUMBER, number_key(number))
+        header = Header(name, number, uuid.uuid4().hex, spec)
+        self.save(header)
+        return header
+
+    def drop(self, name: str) -> Header:
+        """Forgets the name, and leaves the contents to `sweep`."""
+        header = self[name]
+        self._headers.delete(text_key(name))
+        self._tables["dropped"].put(number_key(header.number), b"")
+        return header
+
+    def switch(self, name: str, staged: str) -> Header:
+        """Returns the header of the contents that were dropped."""
+        new = self[staged]
+        if name == staged:
+            raise RefusalError(Reason.INVALID_ARGUMENT, f"{name!r} cannot replace itself. Name another.")
+        old = self.drop(name)
+        self._headers.delete(text_key(staged))
+        new.name = name
+        new.revision = new.log_start = max(old.revision, new.revision) + 1
+        self.save(new)
+        return old
+
+    def sweep(self, limit: int) -> bool:
+        """Deletes up to `limit` entries of a dropped collection. Returns whether there was one."""
+        dropped = self._tables["dropped"]
+        number = next(dropped.keys(), None)
+        if number is None:
+            return False
+        for table in self._tables.of_collection(int.from_bytes(number)).values():
+            for key in list(islice(table.keys(), limit)):
+                table.delete(key)
+                limit -= 1
+        if limit:
+            dropped.delete(number)
+        return True

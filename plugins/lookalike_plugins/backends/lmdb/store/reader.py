@@ -1,0 +1,88 @@
+"""The reads that views and transactions share."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from lookalike_plugins.backends.lmdb.store.catalogue import Header
+from lookalike_plugins.backends.lmdb.store.change_log import ChangeLog
+from lookalike_plugins.backends.lmdb.store.tables import Tables, digest_key, number_key
+from lookalike_plugins.backends.lmdb.store.vector_blocks import VectorBlocks
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Metadata, Pruned, Reader, RegionBatch
+from lookalike_server.api.codec import text_key, unpack_fields, unpack_item, unpack_pruned, unpack_regions
+
+
+class LmdbReader(Reader):
+    def __init__(self, tables: Tables, header: Header) -> None:
+        self.header = header
+        self._tables = tables.of_collection(header.number)
+        self.log = ChangeLog(self._tables["changes"], header)
+
+    @property
+    def blocks(self) -> VectorBlocks:
+        return VectorBlocks(self._tables["vectors"], self.header.dimensions)
+
+    @property
+    def info(self) -> CollectionInfo:
+        return self.header.info
+
+    def find(self, ids: Sequence[str]) -> dict[str, int]:
+        table = self._tables["ids"]
+        return {id_: int.from_bytes(key) for id_ in ids if (key := table.get(text_key(id_))) is not None}
+
+    def find_digest(self, digest: bytes, limit: int) -> Indices:
+        return self._tables["digests"].within(digest_key(digest)).numbers(limit)
+
+    def matching(self, where: Filter | None) -> Indices:
+        """With no help from a cache."""
+        if where is None:
+            return self.keys()
+        entries = self._tables["items"].entries()
+        passing = (key for key, packed in entries if where.matches(unpack_fields(packed)))
+        return np.fromiter(map(int.from_bytes, passing), np.int64)
+
+    def keys(self) -> Indices:
+        """All, ascending, with no help from a cache."""
+        if self.header.count == self.header.next_key:
+            return np.arange(self.header.count)
+        return self._tables["items"].numbers()
+
+    def fields(self, keys: Indices) -> list[Metadata | None]:
+        """What filters see under each key, or None if it is not of this snapshot."""
+        table = self._tables["items"]
+        found: Sequence[memoryview | None] = table.numbered(keys)
+        if len(found) != len(keys):
+            found = [table.get(number_key(key)) for key in keys.tolist()]
+        return [None if packed is None else unpack_fields(packed) for packed in found]
+
+    def items(self, keys: Indices) -> list[Item]:
+        found = self._tables["items"].numbered(keys)
+        if len(found) != len(keys):
+            raise KeyError("A key is not of this snapshot.")
+        return list(map(unpack_item, found))
+
+    def vectors(self, keys: Indices) -> Floats:
+        return self.blocks.read(keys)
+
+    def regions(self, keys: Indices) -> RegionBatch | None:
+        if not self.header.region_dimensions:
+            return None
+        found = self._tables["regions"].numbered(keys)
+        return unpack_regions(found, self.header.region_dimensions) if len(found) == len(keys) else None
+
+    def working_copy(self, key: int) -> bytes | None:
+        copy = self._tables["copies"].get(number_key(key))
+        return None if copy is None else bytes(copy)
+
+    def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
+        table = self._tables["pruned"]
+        return {id_: unpack_pruned(packed) for id_ in ids if (packed := table.get(text_key(id_))) is not None}
+
+    def find_pruned(self, digests: Sequence[bytes]) -> set[str]:
+        table = self._tables["pruned_digests"]
+        return {str(id_, "utf-8") for digest in digests for _, id_ in table.within(digest_key(digest)).entries()}
+
+    def scan_pruned(self, after: str | None, limit: int) -> list[str]:
+        entries = self._tables["pruned"].entries(b"" if after is None else text_key(after) + b"\0")
+        return [unpack_pruned(packed)[0].item.id for _, packed in islice(entries, limit)]

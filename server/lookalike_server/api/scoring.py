@@ -1,0 +1,60 @@
+"""Exact closeness, by which backends order what their indexes find. Higher is closer: cosine, or −distance²."""
+
+import numpy as np
+
+from lookalike_server.api.backend import Reader
+from lookalike_server.api.cancellation import checkpoint
+from lookalike_server.api.features import Floats, Indices
+from lookalike_server.api.records import Metric
+
+_EPSILON = float(np.finfo(np.float32).eps)
+_UNDERFLOW = float(np.finfo(np.float32).smallest_normal)
+# Scores that agree to this many digits tie. The slack keeps all that might on the shortlist.
+_DIGITS = 12
+TIE_SLACK = 1e-10
+_IDS_AT_ONCE = 1024
+
+
+def exact_scores(metric: Metric, vectors: Floats, probe: Floats) -> Floats:
+    # einsum, unlike BLAS, gives a row the same last bits wherever it stands.
+    vectors, probe = vectors.astype(np.float64), np.asarray(probe, np.float64)
+    if metric == "cosine":
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors) * (probe @ probe))
+        cosines: Floats = np.einsum("ij,j->i", vectors, probe) / np.where(lengths > 0, lengths, 1)
+        return cosines.round(_DIGITS)
+    vectors -= probe
+    fractions, exponents = np.frexp(-np.einsum("ij,ij->i", vectors, vectors))
+    rounded: Floats = np.ldexp(fractions.round(_DIGITS), exponents)
+    return rounded
+
+
+def best(snapshot: Reader, keys: Indices, scores: Floats, k: int) -> Indices:
+    """The k keys of highest score. Ids are read only to break ties."""
+    keys, scores = leading(keys, scores, k)
+    order = np.argsort(-scores)
+    keys, scores = keys[order], scores[order]
+    if len(same := np.flatnonzero(scores[1:] == scores[:-1])):
+        tied = np.union1d(same, same + 1)
+        ids: list[str] = []
+        for start in range(0, len(tied), _IDS_AT_ONCE):
+            checkpoint()
+            ids += [item.id for item in snapshot.items(keys[tied[start : start + _IDS_AT_ONCE]])]
+        settled = sorted(zip((-scores[tied]).tolist(), ids, keys[tied].tolist(), strict=True))
+        keys[tied] = [key for _, _, key in settled]
+    closest: Indices = keys[:k]
+    return closest
+
+
+def product_errors(lengths: Floats, dimensions: int) -> Floats:
+    """The most by which a float32 product of vectors of these lengths with a unit vector can be off."""
+    return (dimensions + 2) * (_EPSILON * lengths + _UNDERFLOW)
+
+
+def kth_highest(scores: Floats, k: int) -> float:
+    return float(np.partition(scores, -k)[-k]) if len(scores) > k else -np.inf
+
+
+def leading(keys: Indices, scores: Floats, k: int) -> tuple[Indices, Floats]:
+    """The k of highest score, and any that tie with the last."""
+    kept = scores >= kth_highest(scores, k)
+    return keys[kept], scores[kept]
