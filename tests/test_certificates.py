@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from lookalike import Client
-from lookalike_server.embedding import running
+from lookalike_server.serving import running
 from lookalike_server.settings import Settings
 from tests.support.making import refused
 

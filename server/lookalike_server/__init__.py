@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from lookalike_server import telemetry
 
 if TYPE_CHECKING:
-    from lookalike_server.embedding import embedded
+    from lookalike_server.serving import embedded
 
 __all__ = ["embedded"]
 
@@ -17,5 +17,5 @@ telemetry.turn_off()
 def __getattr__(name: str) -> object:
     # On demand, so that importing the plugin API does not import the whole server.
     if name == "embedded":
-        return import_module("lookalike_server.embedding").embedded
+        return import_module("lookalike_server.serving").embedded
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -21,7 +21,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from lookalike_server.api import Reason, RefusalError
-from lookalike_server.blame import describe_invalid
+from lookalike_server.plugin_errors import describe_invalid
 
 MIB = 1 << 20
 

@@ -4,7 +4,7 @@ import pytest
 
 from lookalike import Client
 from lookalike._rpc.endpoints import _is_local
-from lookalike_server.embedding import running
+from lookalike_server.serving import running
 from lookalike_server.settings import Settings
 
 

@@ -17,7 +17,7 @@ from lookalike_plugins.backends.lmdb.backend import LmdbBackend
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_server import embedded
 from lookalike_server.api import Extractor, Features, Model, Ranker, Ranking, checkpoint
-from lookalike_server.engine import models
+from lookalike_server.engine.search import models
 from lookalike_server.rpc import load
 from tests.support.making import fill, png, refused
 

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from lookalike_plugins.backends.lmdb import LmdbBackend
-from lookalike_server.testing.backend import NAME, SPEC, delete, put, record
+from lookalike_server.testing.backend.support import NAME, SPEC, delete, put, record
 from tests.stress.rig import MIB, can_unshare, report, vector
 from tests.support.processes import LOOKALIKE
 

@@ -20,7 +20,7 @@ from lookalike_server.api import (
     Regions,
     unit,
 )
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.testing import (
     ConformanceError,
     check_plugin,
@@ -35,10 +35,10 @@ from lookalike_server.testing import (
 HEAVY = {"dino", "siglip", "transformers"}
 REGISTRY = Registry([], {})
 BUILT_IN = [
-    pytest.param(plugin, id=f"{shelf.kind}-{name}", marks=[pytest.mark.slow] * (name in HEAVY))
-    for shelf in (REGISTRY.extractors, REGISTRY.measures, REGISTRY.rankers, REGISTRY.presets)
-    for name, plugin in shelf.plugins.items()
-    if shelf.sources[name].startswith("lookalike_plugins")
+    pytest.param(plugin, id=f"{table.kind}-{name}", marks=[pytest.mark.slow] * (name in HEAVY))
+    for table in (REGISTRY.extractors, REGISTRY.measures, REGISTRY.rankers, REGISTRY.presets)
+    for name, plugin in table.plugins.items()
+    if table.sources[name].startswith("lookalike_plugins")
 ]
 
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from lookalike import Client
-from lookalike_server.embedding import running
+from lookalike_server.serving import running
 from lookalike_server.settings import Settings
 from tests.support import swatch
 from tests.web.serving import Wordy

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from lookalike_server.cli.connect import add_storage_flags, settings_from
-from lookalike_server.engine.registry import Registry, instantiate
+from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.wording import invalid
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from lookalike import Client, LookalikeError, NotFoundError, UnavailableError
-from lookalike_server.embedding import ADDRESS_FILE, Addresses, client_for, running
 from lookalike_server.logs import configure_logs
+from lookalike_server.serving import ADDRESS_FILE, Addresses, client_for, running
 from lookalike_server.settings import Settings
 
 # The owner of a folder may be just starting or stopping.

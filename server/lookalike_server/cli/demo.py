@@ -13,7 +13,7 @@ from lookalike_server.cli.connect import settings_from
 from lookalike_server.cli.output import note, plain
 from lookalike_server.cli.scenes import draw_samples
 from lookalike_server.cli.search import print_hits
-from lookalike_server.embedding import client_for, running
+from lookalike_server.serving import client_for, running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lookalike_server.api import Extractor, Preset, Reason, RefusalError
 from lookalike_server.cli.output import plain
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.wording import quoted
 from lookalike_server.settings import Settings
 from lookalike_server.testing import find_failures
@@ -20,18 +20,18 @@ def check_installed(names: Sequence[str], settings: Settings) -> int:
     for problem in registry.problems:
         print(plain(f"BROKEN   {problem}"))
     for name in names:
-        if not any(name in shelf.plugins for shelf in registry.shelves):
+        if not any(name in table.plugins for table in registry.tables):
             raise RefusalError(
                 Reason.UNKNOWN_PLUGIN,
                 f"There is no plugin {quoted(name)}. Install its package here; `lookalike plugins` lists them.",
             )
     counts = {"passed": 0, "FAILED": 0, "skipped": 0}
-    for shelf in registry.shelves:
-        for name, plugin in sorted(shelf.plugins.items()):
+    for table in registry.tables:
+        for name, plugin in sorted(table.plugins.items()):
             if names and name not in names:
                 continue
             failures = []
-            if shelf is registry.backends:
+            if table is registry.backends:
                 verdict, remark = "skipped", ": run lookalike_server.testing.backend.BackendContract under pytest"
             elif not names and _may_be_heavy(plugin, registry):
                 verdict, remark = "skipped", ": it may load or download a large model; name it to check it"
@@ -39,7 +39,7 @@ def check_installed(names: Sequence[str], settings: Settings) -> int:
                 failures = find_failures(plugin)
                 verdict, remark = "FAILED" if failures else "passed", ""
             counts[verdict] += 1
-            print(plain(f"{verdict:8} {shelf.kind} {name}{remark}"), flush=True)
+            print(plain(f"{verdict:8} {table.kind} {name}{remark}"), flush=True)
             for failure in failures:
                 print(*(f"  {plain(line)}" for line in str(failure).splitlines()), sep="\n")
     print(", ".join(f"{count} {verdict.lower()}" for verdict, count in counts.items()))

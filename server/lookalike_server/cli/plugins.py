@@ -11,7 +11,7 @@ from lookalike import PluginInfo
 from lookalike.errors import invalid
 from lookalike_server.cli.connect import add_server_flags, connected, settings_from
 from lookalike_server.cli.output import note, print_json, print_table
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.scaffold import KINDS, write_package
 
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}

@@ -9,7 +9,7 @@ from pathlib import Path
 from lookalike_server.cli.connect import add_storage_flags, settings_from
 from lookalike_server.cli.output import note
 from lookalike_server.cli.tuning import tune_process
-from lookalike_server.embedding import Addresses, running
+from lookalike_server.serving import Addresses, running
 from lookalike_server.settings import Settings
 
 

@@ -13,8 +13,8 @@ from lookalike._types.pictures import picture_bytes
 from lookalike._types.reports import Failure
 from lookalike.errors import LookalikeError
 from lookalike_server.api import Item, Preset, Reason, Record, RefusalError
-from lookalike_server.engine.presets import Presets
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.presets import Presets
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.extraction.decoding import Decoder, encode_working_copy
 from lookalike_server.extraction.pipeline import Pipeline
 from lookalike_server.rpc.records import record_message

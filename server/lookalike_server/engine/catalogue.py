@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 
 from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError
-from lookalike_server.engine.presets import Presets
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.presets import Presets
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.transfer.staging import drop_if_there, is_staged, staged_name, staged_names
 from lookalike_server.engine.wording import invalid, quoted
 

@@ -8,12 +8,12 @@ from lookalike_server import thread_pools
 from lookalike_server.api import CollectionInfo
 from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import Catalogue
-from lookalike_server.engine.copies.duplicates import Duplicates
-from lookalike_server.engine.ingest import Ingest
+from lookalike_server.engine.duplicates.listing import Duplicates
+from lookalike_server.engine.ingest.batches import Ingest
 from lookalike_server.engine.items import Items
-from lookalike_server.engine.models import Models
-from lookalike_server.engine.presets import Presets
-from lookalike_server.engine.registry import Registry, instantiate
+from lookalike_server.engine.plugins.presets import Presets
+from lookalike_server.engine.plugins.registry import Registry, instantiate
+from lookalike_server.engine.search.models import Models
 from lookalike_server.engine.search.searcher import Searcher
 from lookalike_server.engine.transfer.exporting import Exports
 from lookalike_server.engine.transfer.importing import Imports

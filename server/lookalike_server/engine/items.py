@@ -8,7 +8,7 @@ import numpy as np
 from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader, Transaction, checkpoint
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.file_versions import is_file
-from lookalike_server.engine.pruned import PrunedItems
+from lookalike_server.engine.ingest.pruned import PrunedItems
 from lookalike_server.engine.validation import check_id, check_metadata, check_version
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid, no_such_item, quoted

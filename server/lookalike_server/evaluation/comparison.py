@@ -12,7 +12,7 @@ from tqdm import tqdm
 from lookalike import Collection, LookalikeError
 from lookalike.errors import error_for, invalid
 from lookalike_server.api import Reason, RefusalError
-from lookalike_server.engine.registry import Registry, instantiate
+from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.evaluation import workspace
 from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method

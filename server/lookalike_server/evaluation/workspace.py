@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from lookalike import AddReport, Collection, Failure
 from lookalike.errors import invalid
-from lookalike_server.embedding import client_for, running
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.evaluation.datasets import Dataset
 from lookalike_server.evaluation.sources import source_digest
+from lookalike_server.serving import client_for, running
 from lookalike_server.settings import Settings
 
 

@@ -11,9 +11,9 @@ from PIL.Image import Image
 
 from lookalike_server.api import Extractor, Features, Floats, Regions
 from lookalike_server.api.cancellation import wait_for
-from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.code_digest import stamped
 from lookalike_server.extraction.decoding import DECODING_VERSION
+from lookalike_server.plugin_errors import blaming, plugin_fault
 from lookalike_server.thread_pools import limit_this_thread
 
 # Sums of squares must fit in float32.
@@ -94,7 +94,7 @@ class Pipeline:
 
     @property
     def fingerprint(self) -> str:
-        """All that decides the features. `engine.fingerprints` says whether two of these compare."""
+        """All that decides the features. `engine.plugins.fingerprints` says whether two of these compare."""
         if not self.parts:
             return "vectors"
         extractors = [

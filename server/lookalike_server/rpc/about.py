@@ -3,7 +3,7 @@
 from lookalike.v1 import server_pb2 as pb
 from lookalike.v1.server_pb2_grpc import ServerServiceServicer
 from lookalike_server.api import Plugin, Preset, Ranker
-from lookalike_server.engine.registry import option_schemas, summary
+from lookalike_server.engine.plugins.registry import option_schemas, summary
 from lookalike_server.rpc.service import Service
 
 
@@ -11,9 +11,9 @@ class ServerService(Service, ServerServiceServicer):
     async def ListPlugins(self, request: pb.ListPluginsRequest, context: object) -> pb.ListPluginsResponse:
         registry = self._engine.registry
         plugins = [
-            _plugin_message(shelf.kind, plugin, shelf.sources[name])
-            for shelf in registry.shelves
-            for name, plugin in sorted(shelf.plugins.items())
+            _plugin_message(table.kind, plugin, table.sources[name])
+            for table in registry.tables
+            for name, plugin in sorted(table.plugins.items())
         ]
         return pb.ListPluginsResponse(plugins=plugins, problems=registry.problems)
 

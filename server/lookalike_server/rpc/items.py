@@ -8,9 +8,9 @@ from lookalike.v1 import common_pb2 as common
 from lookalike.v1 import items_pb2 as pb
 from lookalike.v1.items_pb2_grpc import ItemServiceServicer
 from lookalike_server.api import RefusalError
-from lookalike_server.engine.ingest import Ingest, NewItem, PendingBatch
+from lookalike_server.engine.ingest.batches import Ingest, NewItem, PendingBatch
+from lookalike_server.engine.ingest.upsert import Outcome
 from lookalike_server.engine.items import Fetched, Move, Selection
-from lookalike_server.engine.upsert import Outcome
 from lookalike_server.rpc.messages import failure_message, fields_from, item_message
 from lookalike_server.rpc.service import Service
 from lookalike_server.rpc.streams import read_ahead

@@ -4,8 +4,8 @@ from lookalike.v1 import items_pb2
 from lookalike.v1 import transfer_pb2 as pb
 from lookalike.v1.transfer_pb2_grpc import TransferServiceServicer
 from lookalike_server.api import Pruned, Record, RefusalError
+from lookalike_server.engine.ingest.upsert import Outcome
 from lookalike_server.engine.transfer.importing import Arrival
-from lookalike_server.engine.upsert import Outcome
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.messages import failure_message
 from lookalike_server.rpc.records import (

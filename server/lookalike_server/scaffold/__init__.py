@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.wording import invalid, quoted
 
 KINDS = ("extractor", "measure", "ranker")
@@ -55,8 +55,8 @@ def write_package(folder: Path, name: str, kind: str, registry: Registry) -> Non
 
 def _check_free(name: str, kind: str, registry: Registry) -> None:
     # An extractor's name is a preset's too.
-    for shelf in registry.shelves:
-        shared = shelf.kind == kind or (shelf.kind, kind) == ("preset", "extractor")
-        if shared and (name in shelf.plugins or name == "auto"):
-            owner = shelf.sources.get(name, "the server")
-            raise invalid(f"The {shelf.kind} name '{name}' is taken by {owner}. Choose another name.")
+    for table in registry.tables:
+        shared = table.kind == kind or (table.kind, kind) == ("preset", "extractor")
+        if shared and (name in table.plugins or name == "auto"):
+            owner = table.sources.get(name, "the server")
+            raise invalid(f"The {table.kind} name '{name}' is taken by {owner}. Choose another name.")

@@ -12,7 +12,7 @@ from PIL.Image import Image
 
 from lookalike_server.api import Floats, RefusalError
 from lookalike_server.engine.engine import Engine
-from lookalike_server.engine.ingest import NewItem
+from lookalike_server.engine.ingest.batches import NewItem
 from lookalike_server.engine.search.request import Example, Search
 from lookalike_server.settings import Settings
 from lookalike_server.testing.checklist import require

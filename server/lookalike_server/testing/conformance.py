@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from lookalike_server.api import Extractor, Measure, Preset, Ranker, RefusalError
-from lookalike_server.engine.models import models_of
-from lookalike_server.engine.registry import instantiate
+from lookalike_server.engine.plugins.registry import instantiate
+from lookalike_server.engine.search.models import models_of
 from lookalike_server.testing import extractors, measures, models, presets, rankers
 from lookalike_server.testing.bench import Bench, bench_with
 from lookalike_server.testing.checklist import Failure, describe

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from lookalike import Id, Item, Vector
-from lookalike_plugins.rankers.conjunction import soft_minimum
-from lookalike_plugins.rankers.graph import mutual_graph, smooth
-from lookalike_plugins.rankers.judged import kernel, ridge_weights
+from lookalike_plugins.rankers.defaults.conjunction import soft_minimum
+from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
 from lookalike_server.api import unit
+from lookalike_server.api.graph import mutual_graph, smooth
 from tests.support.making import fill, ids
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lookalike_plugins.rankers.graph import neighbour_graph, normalised, propagate
+from lookalike_server.api.graph import neighbour_graph, normalised, propagate
 
 
 def similarities(count):

@@ -6,7 +6,7 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
-from lookalike_plugins.rankers.interruptible import interruptible
+from lookalike_plugins.rankers.papers.interruptible import interruptible
 from lookalike_server.api import RefusalError
 from lookalike_server.api.cancellation import caller_gone
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lookalike_server.api import FeatureBatch, Features, Floats, Measure, checkpoint
-from lookalike_server.blame import blaming, plugin_fault
+from lookalike_server.plugin_errors import blaming, plugin_fault
 
 
 class CheckedMeasure(Measure):

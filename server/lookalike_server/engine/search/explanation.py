@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from lookalike_server.api import FeatureBatch, Floats, Query, Ranker, Regions, unit
-from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.search.request import Box, Hit, Match
 from lookalike_server.engine.search.retrieval import Retriever
+from lookalike_server.plugin_errors import blaming, plugin_fault
 
 
 def explained(

@@ -21,12 +21,12 @@ from lookalike_server.api import (
     checkpoint,
     pareto_fronts,
 )
-from lookalike_server.blame import blaming, plugin_fault
 from lookalike_server.engine.items import key_array
-from lookalike_server.engine.registry import Registry, instantiate
+from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.search.checked_measure import CheckedMeasure
 from lookalike_server.engine.search.request import Search
 from lookalike_server.engine.search.retrieval import Retriever
+from lookalike_server.plugin_errors import blaming, plugin_fault
 
 
 @dataclass(frozen=True)

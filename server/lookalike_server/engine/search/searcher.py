@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from lookalike_server.api import Backend, Filter, Indices, Query, Ranker, View
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.items import key_array
-from lookalike_server.engine.models import Models, models_of
-from lookalike_server.engine.presets import Presets
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.presets import Presets
+from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.search.examples import resolve
 from lookalike_server.engine.search.finishing import finish
+from lookalike_server.engine.search.models import Models, models_of
 from lookalike_server.engine.search.ranking import check_regions, choose_measure, choose_ranker
 from lookalike_server.engine.search.request import Answer, Hit, Search
 from lookalike_server.engine.search.retrieval import Retriever

@@ -2,7 +2,7 @@
 
 from lookalike_server.api import Filter, Value, View, checkpoint
 from lookalike_server.api.filters import And, Exists, In, Not, Or, identity
-from lookalike_server.engine.copies.matching import CopyCollapser
+from lookalike_server.engine.duplicates.matching import CopyCollapser
 from lookalike_server.engine.search.request import Hit, Search
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from PIL.Image import Image
 
 from lookalike_server.api import Backend, CollectionInfo, Features, Item, Reason, RefusalError, checkpoint
-from lookalike_server.engine.presets import Presets
+from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.search.request import Example, Search, Upload
 from lookalike_server.engine.validation import unpack_vector
 from lookalike_server.engine.wording import invalid, no_such_item

@@ -17,12 +17,12 @@ from lookalike_server.api import (
     Transaction,
 )
 from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.ingest.upsert import Outcome, Prepared, upsert
 from lookalike_server.engine.items import key_array
-from lookalike_server.engine.presets import Presets, holds_own_vectors
+from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
 from lookalike_server.engine.transfer.following import features_under
 from lookalike_server.engine.transfer.record_checks import Shape, check_pruned, check_spec, checked_record
 from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
-from lookalike_server.engine.upsert import Outcome, Prepared, upsert
 from lookalike_server.engine.wording import invalid, quoted, replaced_meanwhile
 from lookalike_server.settings import Limits
 

@@ -24,7 +24,7 @@ from lookalike_server.api import (
     View,
 )
 from lookalike_server.engine.catalogue import Catalogue
-from lookalike_server.engine.presets import Presets, can_be_rebuilt, holds_own_vectors
+from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt, holds_own_vectors
 from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, write_token
 from lookalike_server.engine.transfer.mirroring import features_by_digest, lacking, mirror
 from lookalike_server.engine.transfer.record_checks import Shape

@@ -22,7 +22,7 @@ from lookalike_server.api import (
     Regions,
     over_limit,
 )
-from lookalike_server.engine.presets import holds_own_vectors
+from lookalike_server.engine.plugins.presets import holds_own_vectors
 from lookalike_server.engine.validation import check_dimensions, check_id, check_metadata, check_version, unpack_vector
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.decoding import open_working_copy

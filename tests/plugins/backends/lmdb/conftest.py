@@ -1,7 +1,7 @@
 import pytest
 
 from lookalike_plugins.backends.lmdb import LmdbBackend
-from lookalike_server.testing.backend import NAME, SPEC
+from lookalike_server.testing.backend.support import NAME, SPEC
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from lookalike_plugins.backends.lmdb.index.inverted_lists import InvertedLists
 from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer
 from lookalike_server import embedded
 from lookalike_server.api.filters import Compare
-from lookalike_server.testing.backend import NAME, SPEC, delete, ids_of, put, record, wait_until_ready
+from lookalike_server.testing.backend.support import NAME, SPEC, delete, ids_of, put, record, wait_until_ready
 
 THRESHOLD = 1000
 

@@ -9,7 +9,7 @@ import pytest
 from lookalike_plugins.backends.lmdb import LmdbBackend, compaction
 from lookalike_plugins.backends.lmdb.store.catalogue import Catalogue
 from lookalike_server.api import Features, ModelStamp, Pruned, Reason, RefusalError, Regions
-from lookalike_server.testing.backend import NAME, SPEC, delete, ids_of, put, record, refused, wait_until_ready
+from lookalike_server.testing.backend.support import NAME, SPEC, delete, ids_of, put, record, refused, wait_until_ready
 from tests.support.processes import ROOT
 
 

@@ -3,7 +3,8 @@ from contextlib import contextmanager
 import pytest
 
 from lookalike_plugins.backends.lmdb import LmdbBackend
-from lookalike_server.testing.backend import BackendContract, wait_until_ready
+from lookalike_server.testing.backend import BackendContract
+from lookalike_server.testing.backend.support import wait_until_ready
 
 
 class TestLmdbBackend(BackendContract):

@@ -9,7 +9,7 @@ import pytest
 from lookalike_plugins.backends.lmdb import LmdbBackend
 from lookalike_plugins.backends.lmdb.store import data_file
 from lookalike_server.api import Reason, RefusalError
-from lookalike_server.testing.backend import NAME, SPEC, delete, put, record, refused
+from lookalike_server.testing.backend.support import NAME, SPEC, delete, put, record, refused
 from tests.plugins.backends.lmdb.test_environment import run_in_another_process
 
 PAGE = os.sysconf("SC_PAGE_SIZE")

@@ -12,7 +12,7 @@ import pytest
 from lookalike_plugins.backends.lmdb import LmdbBackend
 from lookalike_plugins.backends.lmdb.store.tables import CONTENT_TABLES
 from lookalike_server.api import Reason, RefusalError
-from lookalike_server.testing.backend import NAME, SPEC, delete, ids_of, put, record, refused
+from lookalike_server.testing.backend.support import NAME, SPEC, delete, ids_of, put, record, refused
 
 
 def run_in_another_process(url, code):

@@ -13,7 +13,7 @@ from lookalike_plugins.backends.lmdb.store import reader
 from lookalike_server.api import PictureInfo, RefusalError
 from lookalike_server.api.cancellation import caller_gone
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
-from lookalike_server.testing.backend import NAME, SPEC, delete, ids_of, keys_of, put, record
+from lookalike_server.testing.backend.support import NAME, SPEC, delete, ids_of, keys_of, put, record
 
 scalars = st.sampled_from(
     [

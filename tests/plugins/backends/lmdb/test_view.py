@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lookalike_plugins.backends.lmdb.store.vector_blocks import VectorBlocks
-from lookalike_server.testing.backend import NAME, delete, keys_of, literal_nearest, nearest_ids, put, record
+from lookalike_server.testing.backend.support import NAME, delete, keys_of, literal_nearest, nearest_ids, put, record
 
 
 def numbered(count, dimensions=8, seed=0):

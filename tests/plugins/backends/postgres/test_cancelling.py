@@ -12,7 +12,7 @@ from lookalike import Client, Id, UnavailableError
 from lookalike_server import embedded
 from lookalike_server.api import Reason
 from lookalike_server.api.cancellation import caller_gone
-from lookalike_server.testing.backend import NAME, SPEC, put, record, refused, wait_until_ready
+from lookalike_server.testing.backend.support import NAME, SPEC, put, record, refused, wait_until_ready
 from tests.support.making import fill
 from tests.support.postgres import eventually, postgres_server
 

@@ -14,7 +14,7 @@ import pytest
 from lookalike import Id, Item, Vector
 from lookalike_server import embedded
 from lookalike_server.api import Pruned
-from lookalike_server.testing.backend import SPEC, put, record
+from lookalike_server.testing.backend.support import SPEC, put, record
 from tests.support import swatch
 from tests.support.making import fill, ids, png, refused
 from tests.support.pages import blocks

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lookalike_server import embedded
+from tests.engine.transfer.test_format_1 import FIXTURES, test_the_pictures_are_whole, test_the_vectors_are_whole  # noqa: F401
 from tests.support.postgres import psql
 from tests.support.records import Strip
-from tests.transfer.test_format_1 import FIXTURES, test_the_pictures_are_whole, test_the_vectors_are_whole  # noqa: F401
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from lookalike_server import embedded
-from tests.engine.test_pruned import *  # noqa: F403
+from tests.engine.ingest.test_pruned import *  # noqa: F403
 from tests.support import swatch
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ import pytest
 
 from lookalike import Client, Id, Item, LookalikeError
 from lookalike_server import embedded
-from lookalike_server.engine.registry import Registry
+from lookalike_server.engine.plugins.registry import Registry
 from tests.support import swatch
 from tests.support.making import fill, ids, png, refused
 from tests.support.postgres import postgres_server

@@ -7,7 +7,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from lookalike import Id
 from lookalike_server import embedded
-from lookalike_server.embedding import running
+from lookalike_server.serving import running
 from lookalike_server.settings import Settings
 from tests.support.grouping import SIZE, assert_grouped_as_by_hand, fill_albums, items_read_for_few_groups
 

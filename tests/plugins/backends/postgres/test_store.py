@@ -11,7 +11,7 @@ import pytest
 
 from lookalike_server.api import Reason, RefusalError, unit
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
-from lookalike_server.testing.backend import (
+from lookalike_server.testing.backend.support import (
     NAME,
     SPEC,
     delete,

@@ -1,0 +1,76 @@
+"""The default ranker for `like`."""
+
+import numpy as np
+from pydantic import Field
+
+from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
+from lookalike_plugins.rankers.defaults.profile import Profile, evenly
+from lookalike_plugins.rankers.defaults.similarity import Likeness
+from lookalike_plugins.rankers.probing import around, centre
+from lookalike_server.api import FeatureBatch, Features, Probe, Query, Ranker, Ranking
+from lookalike_server.api.graph import mutual_graph, smooth
+
+# What is judged irrelevant is a near miss; an `unlike` example is something to keep away from.
+_UNLIKE, _IRRELEVANT = -0.6, -0.1
+_MOST_KNOWN_VERTICES = 500
+_STEPS = 40
+# Judgements, `unlike`, texts and crops say what neighbours do not, so with them the graph counts for less.
+_ALPHA_SHARES = {"picture": 1.0, "judged": 0.87, "unlike": 0.6, "text": 0.6, "crop": 0.1}
+
+
+class Diffusion(Ranker):
+    """Learns from the examples and judgements, then lets scores flow among near neighbours."""
+
+    name = "diffusion"
+    copies_first = True
+
+    class Options(Ranker.Options):
+        alpha: float = Field(default=0.98, ge=0, lt=1, description="How much of a score comes from neighbours.")
+        neighbours: int = Field(default=15, ge=1, le=100, description="The links from each item.")
+        candidates: int = Field(default=500, ge=20, le=2000, description="The items in the graph.")
+
+    options: Options
+
+    def models(self) -> list[Profile]:
+        return [Profile()]
+
+    def probes(self, query: Query) -> list[Probe]:
+        self._likeness = likeness = Likeness(query)
+        self._targets = np.repeat(
+            [1, _UNLIKE, _IRRELEVANT], [len(query.positives), len(query.unlike), len(query.irrelevant)]
+        )
+        self._among_known = likeness.among_known()
+        self._weights = ridge_weights(self._among_known, self._targets)
+        size = self.options.candidates
+        if len(likeness.known) == 1:
+            return [Probe(likeness.known[0], 2 * size if "crop" in query.kinds else size)]
+        # The kernel is nearly linear, so the best items lie along one direction, or else round a positive.
+        towards = Features(self._weights @ likeness.directions) if likeness.by_cosine else centre(query, 0.5)
+        return [Probe(towards, size), *around(query.positives, 3, size // 2)]
+
+    def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
+        cosines = self._likeness.to(candidates)
+        start = (self._weights @ kernel(cosines)).astype(np.float64)
+        best, rest = np.split(np.argsort(-start, kind="stable"), [self.options.candidates])
+        known = evenly(len(cosines), _MOST_KNOWN_VERTICES)
+        across = cosines[np.ix_(known, best)]
+        links = np.block(
+            [
+                [self._among_known[np.ix_(known, known)], across],
+                [across.T, self._likeness.among(candidates.vectors[best])],
+            ]
+        )
+        seeds = np.concatenate([self._targets[known], start[best]])
+        flowed = smooth(mutual_graph(links, self.options.neighbours), seeds, self._alpha(query), _STEPS, len(known))
+        scores = start.copy()
+        scores[best] = flowed[len(known) :]
+        # The closer an item is to a positive, the less its neighbours can pull it down.
+        sureness = np.clip(cosines[self._targets > 0].max(axis=0), 0, 1) ** 1.5
+        scores += sureness * np.maximum(start - scores, 0)
+        scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
+        return Ranking(scores)
+
+    def _alpha(self, query: Query) -> float:
+        kinds = query.kinds[: len(query.examples)].tolist()
+        kinds += ["unlike"] * len(query.unlike) + ["judged"] * (len(query.relevant) + len(query.irrelevant))
+        return self.options.alpha * min(_ALPHA_SHARES[kind] for kind in kinds)

@@ -1,0 +1,100 @@
+"""How sure we can be that an item holds what each example shows, in standard deviations above the usual item."""
+
+import numpy as np
+
+from lookalike_plugins.rankers.defaults.profile import Space
+from lookalike_server.api import FeatureBatch, Floats, Indices, Query, RegionBatch, unit
+from lookalike_server.api.graph import kth_best
+
+_NEIGHBOURS = 40
+_REGION_SHARPNESS = 15
+# From how far its closest hundredth of the sample stands out: a common thing, such as a sunset, and a rare one.
+_COMMON, _RARE = 2.5, 3.7
+_OWN_WEIGHT = {"picture": 0.5, "crop": 2.0, "text": 8.0}
+
+
+class Evidence:
+    """One picture is a poor description of a thing, so each example is widened to the items like it: broadly, by the
+    whole sample, and narrowly, by its nearest candidates. The rarer the thing, the more the narrow view counts.
+    """
+
+    def __init__(self, query: Query) -> None:
+        self._space = space = Space.of(query)
+        self._regions = query.examples.regions
+        self._kinds = query.kinds[: len(query.examples)]
+        self._width = query.examples.vectors.shape[1]
+        self._sample = space.sample_vectors if self._regions is None else space["sample"]
+        self._own = space.embed(query.examples)
+        self._own[self._kinds == "text", : self._width] = unit(query.examples.vectors[self._kinds == "text"])
+        cosines = self._own @ self._sample.T
+        self._broad = _widened(cosines, self._sample, 1)
+        self._middling = _widened(cosines, self._sample, 4)
+        standing = kth_best(_standardised(self._middling @ self._sample.T), len(self._sample) // 100 + 2)
+        rarity = np.clip((standing - _COMMON) / (_RARE - _COMMON), 0, 1)
+        self._rarity = np.where(self._kinds == "picture", rarity, 1)[:, None]
+
+    def directions(self) -> Floats:
+        """(examples, dimensions): along each, a vector's evidence for that example rises by 1 a unit."""
+        sample = self._sample[:, : self._width]
+        own = np.where(self._kinds == "text", 4, 0.25)[:, None]
+        parts = [(1 - self._rarity, self._broad), (self._rarity + 0.5, self._middling), (own, self._own)]
+        blend = sum(weight * _per_deviation(part[:, : self._width], sample) for weight, part in parts)
+        return _per_deviation(np.asarray(blend, np.float32), sample)
+
+    def of(self, items: FeatureBatch, embedded: Floats) -> Floats:
+        """(examples, items). `embedded` is `Space.embed` of the items."""
+        cosines = self._own @ embedded.T
+        near = _widened(cosines * (cosines >= kth_best(cosines, _NEIGHBOURS)[:, None]), embedded, 2)
+        views = np.stack([self._broad, self._middling, near, self._own])
+        broad, middling, narrow, own = _standardised(views @ embedded.T, views @ self._sample.T)
+        own_weight = np.array([_OWN_WEIGHT[kind] for kind in self._kinds])[:, None]
+        fine, weight = middling + narrow + own_weight * own, 2 + own_weight
+        if items.regions is not None and (usual := self._space.reference.regions) is not None:
+            by_region = _standardised(self._by_region(views, items.regions), self._by_region(views, usual))
+            broad = (broad + 2 * by_region[0]) / 3
+            fine, weight = (
+                fine + by_region[1] + by_region[2] + 2 * own_weight * by_region[3],
+                weight + 2 + 2 * own_weight,
+            )
+        evidence: Floats = (1 - self._rarity) * broad + self._rarity * fine / weight
+        return evidence
+
+    def best_regions(self, regions: RegionBatch) -> Indices:
+        """(examples, items). An example is told from the others, or each would point to the sky that they share."""
+        widened = unit((1 - self._rarity) * self._broad + self._rarity * self._middling)
+        # A few items cannot widen an example, and a crop already says what is meant.
+        trust = (self._kinds != "crop")[:, None] * len(self._sample) / (len(self._sample) + 20)
+        sought = unit((trust * widened + (1 - trust) * unit(self._own))[:, self._width :])
+        sought -= 0.5 * (sought.sum(axis=0) - sought) / (len(sought) - 1)
+        cosines = sought @ self._space.regions(regions.vectors).T
+        return np.stack([part.argmax(axis=1) for part in np.split(cosines, regions.starts[1:], axis=1)], axis=1)
+
+    def _by_region(self, views: Floats, regions: RegionBatch) -> Floats:
+        """(views, examples, items): each widened view's best region, and how well the example's own are covered."""
+        assert self._regions is not None
+        widened = unit(views[:-1, :, self._width :])
+        sought = np.vstack([*widened, self._space.regions(self._regions.vectors)])
+        cosines = sought @ self._space.regions(regions.vectors).T
+        # A soft maximum, in which a larger region counts for more.
+        votes = np.sqrt(regions.weights) * np.exp(_REGION_SHARPNESS * cosines)
+        best = np.log(np.add.reduceat(votes, regions.starts, axis=1))
+        of_views, of_own = np.split(best, [widened.shape[0] * widened.shape[1]])
+        covered = np.add.reduceat(self._regions.weights[:, None] * of_own, self._regions.starts)
+        return np.vstack([of_views, covered]).reshape(*views.shape[:2], -1)
+
+
+def _widened(cosines: Floats, items: Floats, power: int) -> Floats:
+    """The direction of the items' mean, weighted by cos^power. The example itself would drown the rest."""
+    weights = np.maximum(cosines, 0)
+    return unit(np.minimum(weights, kth_best(weights, 2)[:, None]) ** power @ items)
+
+
+def _standardised(scores: Floats, usual: Floats | None = None) -> Floats:
+    usual = scores if usual is None else usual
+    standard: Floats = (scores - usual.mean(axis=-1, keepdims=True)) / (usual.std(axis=-1, keepdims=True) + 1e-3)
+    return standard
+
+
+def _per_deviation(directions: Floats, sample: Floats) -> Floats:
+    scaled: Floats = directions / ((directions @ sample.T).std(axis=1, keepdims=True) + 1e-3)
+    return scaled

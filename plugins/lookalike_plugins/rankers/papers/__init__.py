@@ -1,0 +1,1 @@
+"""Published rankers, as their papers define them."""

@@ -1,1 +1,0 @@
-"""Recognises identical files, and resized or re-encoded copies."""

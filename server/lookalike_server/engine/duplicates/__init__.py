@@ -1,0 +1,1 @@
+"""Recognises identical files and near-duplicates: resized or re-encoded copies."""

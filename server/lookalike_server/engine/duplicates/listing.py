@@ -1,0 +1,145 @@
+"""Groups a collection's identical files and copies, and hands the groups out in pages."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from cachetools import TTLCache
+
+from lookalike_server.api import Backend, Filter, Indices, Item, PictureInfo, View, checkpoint
+from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.duplicates.index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
+from lookalike_server.engine.duplicates.matching import CopyCollapser, signatures, working_picture
+from lookalike_server.engine.duplicates.names import Name, one_for_each_file
+from lookalike_server.engine.duplicates.originals import merit, original_among
+from lookalike_server.engine.items import chunks, key_array
+from lookalike_server.engine.where import parse_where
+from lookalike_server.engine.wording import invalid
+from lookalike_server.settings import Limits
+
+_KEPT_LISTINGS, _KEPT_SECONDS = 4, 3600
+_TOKEN = re.compile(r"([0-9a-f]{16})-([0-9]{1,12})-([0-9]{1,12})")
+_IDS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """`members` has each item's id and key, the best first. `identical` says that all have the same bytes."""
+
+    members: list[tuple[str, int]]
+    identical: bool
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An item of the listing's group number `group`. A page that starts with it has the token `token`.
+
+    It `continues` its group if an earlier item of that has been given, on this page or before.
+    """
+
+    item: Item
+    group: int
+    identical: bool
+    continues: bool
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Content:
+    """The items that have one digest."""
+
+    picture: PictureInfo | None
+    names: list[Name]
+
+
+def find_groups(view: View, where: Filter | None) -> list[Group]:
+    """The groups of two or more files, in order of their best items' ids."""
+    keys = _suspects_best_first(view, view.matching(where))
+    collapser = CopyCollapser(view)
+    contents_by_first: dict[int, dict[bytes, _Content]] = {}
+    for chunk, items in _read(view, keys):
+        for key, item in zip(chunk.tolist(), items, strict=True):
+            contents = contents_by_first.setdefault(collapser.first_of(item, key), {})
+            contents.setdefault(item.digest, _Content(item.picture, [])).names.append(Name(item.id, key, item.version))
+    groups = (_group(view, list(contents.values())) for contents in contents_by_first.values())
+    return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
+
+
+def _group(view: View, contents: list[_Content]) -> Group:
+    checkpoint()
+    pictures = [content.picture for content in contents if content.picture]
+    best = original_among(pictures, lambda place: working_picture(view, contents[place].names[0].key))
+    contents.insert(0, contents.pop(best))
+    members = [(name.id, name.key) for content in contents for name in one_for_each_file(content.names)]
+    return Group(members, identical=len(contents) == 1)
+
+
+def _suspects_best_first(view: View, keys: Indices) -> Indices:
+    """Those that share a digest or nearly a sketch with another. It keeps about 100 bytes an item, not the items."""
+    hashes = np.empty(len(keys), np.int64)
+    sketches, signed = np.empty((len(keys), SKETCH_LENGTH), np.float32), np.zeros(len(keys), bool)
+    start = 0
+    for _, items in _read(view, keys):
+        end = start + len(items)
+        hashes[start:end] = [hash(item.digest) for item in items]
+        places, rows = signatures([item.picture for item in items])
+        sketches[start + places], signed[start + places] = sketch(rows), True
+        start = end
+    _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    suspect = counts[inverse] > 1
+    if signed.any() and view.info.spec.keep_copies:
+        suspect[np.flatnonzero(signed)[have_neighbours(sketches[signed], RADIUS)]] = True
+    keys = keys[suspect]
+    merits = np.fromiter((merit(item.picture) for _, items in _read(view, keys) for item in items), (np.int64, 3))
+    return keys[np.lexsort(-merits.T[::-1])]
+
+
+def _read(view: View, keys: Indices) -> Iterator[tuple[Indices, list[Item]]]:
+    for chunk in chunks(keys):
+        yield chunk, view.items(chunk)
+
+
+class Duplicates:
+    """Keeps the last few listings, so that their pages join up even while the collection changes."""
+
+    def __init__(self, backend: Backend, limits: Limits) -> None:
+        self._backend = backend
+        self._limits = limits
+        self._listings: TTLCache[tuple[str, str], list[Group]] = TTLCache(_KEPT_LISTINGS, _KEPT_SECONDS)
+        self._lock = threading.Lock()
+
+    def entries(self, collection: str, where: str, token: str) -> Generator[Entry]:
+        """Every group's items from `token` on, less those that were deleted or replaced since the listing was made."""
+        passing = parse_where(where, self._limits)
+        parsed = _TOKEN.fullmatch(token)
+        if token and not parsed:
+            raise invalid("`page_token` is not one that the server gave. Leave it empty to start.")
+        with self._backend.view(checked_name(collection)) as view:
+            current = hashlib.sha256(ascii((view.info.uid, view.info.revision, where)).encode()).hexdigest()[:16]
+            name, first, skipped = (parsed[1], int(parsed[2]), int(parsed[3])) if parsed else (current, 0, 0)
+            with self._lock:
+                groups = self._listings.get((view.info.uid, name))
+            if groups is None:
+                if name != current:
+                    raise invalid("The collection has changed, and this list of duplicates has expired. Start again.")
+                groups = find_groups(view, passing)
+            with self._lock:
+                self._listings[view.info.uid, name] = groups
+            for number in range(first, len(groups)):
+                start = skipped if number == first else 0
+                continues = start > 0
+                for place, item in _surviving(view, groups[number], start):
+                    resume = f"{name}-{number}-{place if continues else 0}"
+                    yield Entry(item, number, groups[number].identical, continues, resume)
+                    continues = True
+
+
+def _surviving(view: View, group: Group, start: int) -> Iterator[tuple[int, Item]]:
+    for offset in range(start, len(group.members), _IDS_AT_ONCE):
+        members = group.members[offset : offset + _IDS_AT_ONCE]
+        found = view.find([item_id for item_id, _ in members])
+        keys = {place: key for place, (item_id, key) in enumerate(members, offset) if found.get(item_id) == key}
+        yield from zip(keys, view.items(key_array(list(keys.values()))), strict=True)

@@ -1,0 +1,103 @@
+"""Which of a picture's files is the best: the one from which the others were made, as far as that shows."""
+
+from collections.abc import Callable, Sequence
+
+from PIL.Image import Image
+
+from lookalike_server.api import PictureInfo
+from lookalike_server.engine.duplicates.coverage import can_stand_in
+from lookalike_server.extraction.formats import LOSSLESS_FORMATS
+from lookalike_server.extraction.signature import CELL_BYTES, Has, Traits, traits_in
+
+# The sum of `Traits.steps` at JPEG quality 70. Anything coarser was made for sending, not by a camera.
+_COARSE_STEPS = 140
+_LEAST_TRACES, _PEERS = 3, 8
+# Without EXIF to go by, an original must be this sharp: a soft photo loses little by being reduced, either.
+_SHARP = 72
+# Enlarging seems to add up to this much detail, since filters are not ideal.
+_APPARENT_GAIN = 1.25
+# Reduced copies are far commoner than enlarged ones, so sharpness is believed only between these factors.
+_LEAST_ENLARGEMENT, _MOST_ENLARGEMENT = 1.2, 4
+
+
+def merit(picture: PictureInfo | None) -> tuple[int, int, int]:
+    """Higher is better: the pixels, then what else the file preserves, then its size."""
+    if picture is None:
+        return 0, 0, 0
+    traits = _traits(picture)
+    preserved = (
+        Has.DEEP_COLOUR in traits.has,
+        Has.TRANSPARENCY in traits.has,
+        Has.CAMERA_LAYOUT in traits.has,
+        _is_from_camera(picture, traits),
+        picture.format != "GIF" and Has.REDUCED_PALETTE not in traits.has,
+        lossless := picture.format in LOSSLESS_FORMATS,
+    )
+    rank = sum(bit << place for place, bit in enumerate(reversed(preserved)))
+    return picture.width * picture.height, rank, 0 if lossless else picture.file_size
+
+
+def original_among(pictures: Sequence[PictureInfo], working: Callable[[int], Image | None]) -> int:
+    """The place of the best of some copies that are in order of merit: the first, unless it was made from another."""
+    best = 0
+    for place, picture in enumerate(pictures[1:], 1):
+        leader = pictures[best]
+        if picture.width * picture.height < leader.width * leader.height:
+            # Evidence from a poorer file of the same size counts too, or that one would take the lead instead.
+            peers = (peer for peer in pictures[place : place + _PEERS] if peer.width == picture.width)
+            derived = any(_is_enlarged(leader, peer) for peer in peers)
+        else:
+            derived = _is_resaved(leader, picture) or (
+                leader.format in LOSSLESS_FORMATS
+                and picture.format not in LOSSLESS_FORMATS | {"GIF"}
+                and leader.signature[:CELL_BYTES] == picture.signature[:CELL_BYTES]
+                # A lossy encoder changes pixels, so with equal ones the lossy file came first.
+                and working(best) == working(place)
+            )
+        if derived and (shown := working(best)) and can_stand_in(picture, leader, shown):
+            best = place
+    return best
+
+
+def _traits(picture: PictureInfo) -> Traits:
+    return traits_in(picture.signature) or Traits()
+
+
+def _is_from_camera(picture: PictureInfo, traits: Traits) -> bool:
+    return (
+        (bool(picture.taken) or Has.CAMERA_EXIF in traits.has)
+        and not traits.has & (Has.EXIF_OF_LARGER | Has.EXIF_OF_SMALLER)
+        and sum(traits.steps) <= _COARSE_STEPS
+        and picture.format in ("JPEG", "HEIF", "TIFF")
+    )
+
+
+def _is_resaved(picture: PictureInfo, source: PictureInfo) -> bool:
+    """Whether the pixels show the quantisation of `source`, which is coarser than the picture's own."""
+    own, other = _traits(picture), _traits(source)
+    if _is_from_camera(picture, own) and not _is_from_camera(source, other):
+        return False
+    found = [
+        trace >> step & 1
+        for trace, step, finer in zip(own.traces, other.steps, own.steps, strict=True)
+        if step > max(finer, 1)
+    ]
+    return sum(found) >= max(_LEAST_TRACES, len(found) / 2)
+
+
+def _is_enlarged(large: PictureInfo, small: PictureInfo) -> bool:
+    own, other = _traits(large), _traits(small)
+    factor = max(large.width, large.height) / max(small.width, small.height)
+    if Has.CAMERA_LAYOUT in own.has or Has.EXIF_OF_LARGER in other.has or sum(other.steps) > _COARSE_STEPS:
+        return False
+    # The large picture's sharpness at the small one's size. Zero if it was not measured.
+    detail = own.sharpness * factor
+    if _is_from_camera(small, other) and not _is_from_camera(large, own):
+        if Has.EXIF_OF_SMALLER in own.has:
+            return True
+        if Has.CAMERA_LAYOUT in other.has:
+            return detail <= _APPARENT_GAIN * 100
+    elif other.sharpness < _SHARP:
+        return False
+    most_detail = min(factor**0.25, _APPARENT_GAIN) * (other.sharpness or _SHARP)
+    return _LEAST_ENLARGEMENT <= factor <= _MOST_ENLARGEMENT and 0 < detail <= most_detail

@@ -1,0 +1,1 @@
+"""Adds items, and keeps their metadata with the files that they describe."""

@@ -1,0 +1,179 @@
+"""Adds batches of items: features are made in the background, then written in one transaction."""
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
+
+from lookalike_server.api import (
+    Backend,
+    CollectionInfo,
+    Features,
+    Item,
+    Metadata,
+    Reader,
+    Reason,
+    Record,
+    RefusalError,
+)
+from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.ingest.upsert import Outcome, Prepared, upsert
+from lookalike_server.engine.lengths import Lengths
+from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
+from lookalike_server.engine.validation import check_id, check_metadata, check_version, unpack_vector
+from lookalike_server.engine.wording import invalid, replaced_meanwhile
+from lookalike_server.extraction.decoding import Decoder, encode_working_copy
+from lookalike_server.extraction.pipeline import Pipeline
+from lookalike_server.settings import Limits
+
+_Content = Future[Record] | Record | RefusalError | None
+
+
+@dataclass(frozen=True)
+class NewItem:
+    """With neither image nor vector, it only brings metadata to a stored item.
+
+    `refusal` is set on an item that could not even be read, so that it fails alone and in its place.
+    """
+
+    id: str
+    image: bytes | None = None
+    vector: bytes | None = None
+    metadata: Metadata = field(default_factory=dict)
+    version: str = ""
+    refusal: RefusalError | None = None
+
+
+@dataclass(frozen=True)
+class PendingBatch:
+    collection: CollectionInfo
+    items: list[tuple[NewItem, _Content]]
+
+    @property
+    def extractions(self) -> set[Future[Record]]:
+        return {content for _, content in self.items if isinstance(content, Future)}
+
+
+class Ingest:
+    """One caller's run of batches. Commit them in the order they were begun."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        presets: Presets,
+        decoder: Decoder,
+        pool: Executor,
+        limits: Limits,
+        stopping: threading.Event,
+    ) -> None:
+        self._backend = backend
+        self._presets = presets
+        self._decoder = decoder
+        self._pool = pool
+        self._limits = limits
+        self._stopping = stopping
+        self._abandoned = threading.Event()
+        # Lets a file that comes twice before its first commit be extracted once.
+        self._in_flight: WeakValueDictionary[tuple[str, bytes], Future[Record]] = WeakValueDictionary()
+
+    def begin(self, collection: str, items: Sequence[NewItem]) -> PendingBatch:
+        with self._backend.view(checked_name(collection)) as view:
+            info = view.info
+        pipeline = self._presets.pipeline_of(info)
+        if any(item.image is not None for item in items):
+            pipeline.load()
+        with self._backend.view(collection) as view:
+            _check_same_contents(info, view.info)
+            # The bytes are dropped here, so each is freed as soon as it has been read.
+            started = [(replace(new, image=None, vector=None), self._start(new, view, pipeline)) for new in items]
+        return PendingBatch(info, started)
+
+    def commit(self, batch: PendingBatch) -> list[Outcome | RefusalError]:
+        prepared = [Prepared(new.id, _finished(content), new.metadata, new.version) for new, content in batch.items]
+        with self._backend.write(batch.collection.name) as transaction:
+            _check_same_contents(batch.collection, transaction.info)
+            if not holds_own_vectors(transaction.info.spec):
+                lengths = Lengths(transaction)
+                prepared = [_of_fitting_length(new, lengths) for new in prepared]
+            return upsert(transaction, prepared, self._limits)
+
+    def close(self) -> None:
+        """Skips the extractions that have not started."""
+        self._abandoned.set()
+
+    def _start(self, new: NewItem, reader: Reader, pipeline: Pipeline) -> _Content:
+        if new.refusal:
+            return new.refusal
+        try:
+            check_id(new.id, self._limits)
+            check_metadata(new.metadata, self._limits)
+            check_version(new.version, self._limits)
+            if new.image is not None:
+                return self._start_picture(new.image, reader, pipeline)
+            if new.vector is not None:
+                return self._vector_record(new.vector, reader.info, pipeline)
+        except RefusalError as refusal:
+            # The backend's failure, not the item's.
+            if refusal.reason == Reason.UNAVAILABLE:
+                raise
+            return refusal
+        return None
+
+    def _vector_record(self, packed: bytes, collection: CollectionInfo, pipeline: Pipeline) -> Record:
+        if pipeline.parts:
+            raise invalid(
+                f"'{collection.name}' makes its own features with the preset '{collection.spec.preset}'. "
+                "Add a picture, or keep your vectors in a collection with the preset 'vectors'."
+            )
+        return Record(Item("", hashlib.sha256(packed).digest()), Features(unpack_vector(packed, self._limits)))
+
+    def _start_picture(self, image: bytes, reader: Reader, pipeline: Pipeline) -> Future[Record] | Record:
+        info = reader.info
+        if not pipeline.parts:
+            raise invalid(f"'{info.name}' holds your own vectors. Add a vector, or use a preset such as 'dino'.")
+        digest = hashlib.sha256(image).digest()
+        if len(keys := reader.find_digest(digest, 1)):
+            regions = reader.regions(keys)
+            features = Features(reader.vectors(keys)[0], None if regions is None else regions[0])
+            return Record(reader.items(keys)[0], features, reader.working_copy(int(keys[0])))
+        if (extraction := self._in_flight.get((info.uid, digest))) is None:
+            extraction = self._pool.submit(self._extract, image, digest, pipeline, info.spec.keep_copies)
+            self._in_flight[info.uid, digest] = extraction
+        return extraction
+
+    def _extract(self, image: bytes, digest: bytes, pipeline: Pipeline, keep_copy: bool) -> Record:
+        if self._abandoned.is_set() or self._stopping.is_set():
+            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
+        decoded = self._decoder.decode(image, inspect=True)
+        return Record(
+            Item("", digest, picture=decoded.info),
+            pipeline.extract(decoded.picture),
+            encode_working_copy(decoded.picture) if keep_copy else None,
+        )
+
+
+def _finished(content: _Content) -> Record | RefusalError | None:
+    try:
+        return content.result() if isinstance(content, Future) else content
+    except RefusalError as refusal:
+        # That is no fault of the item's, so the whole batch is left for the caller to send again.
+        if refusal.reason == Reason.UNAVAILABLE:
+            raise
+        # Its frames hold the file, and a cycle would keep them until the next full collection of garbage.
+        return refusal.with_traceback(None)
+
+
+def _of_fitting_length(new: Prepared, lengths: Lengths) -> Prepared:
+    try:
+        if isinstance(new.content, Record):
+            lengths.check(new.content.features)
+    except RefusalError as refusal:
+        return replace(new, content=refusal)
+    return new
+
+
+def _check_same_contents(before: CollectionInfo, now: CollectionInfo) -> None:
+    if now.spec != before.spec:
+        raise replaced_meanwhile(now.name)

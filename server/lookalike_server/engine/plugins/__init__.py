@@ -1,0 +1,1 @@
+"""The installed plugins, and the presets and fingerprints made of them."""

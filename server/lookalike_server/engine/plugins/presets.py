@@ -1,0 +1,74 @@
+"""Turns presets into pipelines, and keeps features of different fingerprints apart."""
+
+import shlex
+import threading
+
+from lookalike_server.api import CollectionInfo, CollectionSpec, Part, Preset, Reason, RefusalError
+from lookalike_server.engine.plugins.fingerprints import Fingerprints
+from lookalike_server.engine.plugins.registry import Registry, instantiate
+from lookalike_server.engine.wording import invalid
+from lookalike_server.extraction.pipeline import Pipeline, SharedExtractor
+from lookalike_server.plugin_errors import blaming
+
+
+def holds_own_vectors(spec: CollectionSpec) -> bool:
+    """Known without the preset, which may not be installed."""
+    return spec.fingerprint == Pipeline([]).fingerprint
+
+
+def can_be_rebuilt(spec: CollectionSpec) -> bool:
+    return spec.keep_copies and not holds_own_vectors(spec)
+
+
+def _way_out(collection: CollectionInfo, preset: str) -> str:
+    if can_be_rebuilt(collection.spec):
+        return f"run `{shlex.join(['lookalike', 'rebuild', collection.name, '--preset', preset])}`"
+    return "add the items to a new collection"
+
+
+class Presets:
+    def __init__(self, registry: Registry, stopping: threading.Event | None = None) -> None:
+        self._registry = registry
+        self.fingerprints = Fingerprints(registry)
+        self._stopping = stopping or threading.Event()
+        self._lock = threading.Lock()
+        self._pipelines: dict[str, tuple[Pipeline, str]] = {}
+        self._extractors: dict[tuple[str, str], SharedExtractor] = {}
+
+    def pipeline(self, name: str) -> tuple[Pipeline, str]:
+        """A preset's pipeline, not yet loaded, and its fingerprint."""
+        with self._lock:
+            if name not in self._pipelines:
+                pipeline = Pipeline([(self._shared(part), part.weight) for part in self._registry.presets[name].parts])
+                if sum(part.extractor.gives_regions for part, _ in pipeline.parts) > 1:
+                    raise invalid(f"The preset '{name}' has several extractors that give regions; it may have one.")
+                self._pipelines[name] = pipeline, pipeline.fingerprint
+            return self._pipelines[name]
+
+    def _shared(self, part: Part) -> SharedExtractor:
+        extractor = instantiate(self._registry.extractors, part.extractor, part.options)
+        with blaming("extractor", extractor.name):
+            identity = extractor.name, extractor.options.model_dump_json()
+        return self._extractors.setdefault(identity, SharedExtractor(extractor, self._stopping))
+
+    def preset_of(self, collection: CollectionInfo) -> Preset:
+        try:
+            return self._registry.presets[collection.spec.preset]
+        except RefusalError:
+            raise RefusalError(
+                Reason.FINGERPRINT_MISMATCH,
+                f"'{collection.name}' was made with the preset '{collection.spec.preset}', which is not installed. "
+                f"Its data is intact: install that preset's plugin again, or {_way_out(collection, 'NAME')}.",
+            ) from None
+
+    def pipeline_of(self, collection: CollectionInfo) -> Pipeline:
+        """The pipeline whose features may join the collection's."""
+        pipeline, fingerprint = self.pipeline(self.preset_of(collection).name)
+        if not self.fingerprints.compare(fingerprint, collection.spec.fingerprint):
+            raise RefusalError(
+                Reason.FINGERPRINT_MISMATCH,
+                f"The preset '{collection.spec.preset}' has changed since '{collection.name}' was made, so new "
+                "features would not compare with the stored ones. Its data is intact and can be searched by id. "
+                f"Restore the earlier plugin or settings, or {_way_out(collection, collection.spec.preset)}.",
+            )
+        return pipeline
