@@ -33,6 +33,8 @@ class Hit:
     matches: tuple[Match, ...] = ()
     """With `explain`, one for each example."""
     picture: PictureInfo | None = field(default=None, repr=False)
+    verified: bool = False
+    """Whether a reranker found the example's very thing in this picture."""
 
 
 def _match(message: pb.Match) -> Match:
@@ -50,6 +52,7 @@ def _hit(message: pb.Hit) -> Hit:
         message.front if message.HasField("front") else None,
         tuple(map(_match, message.matches)),
         PictureInfo.from_message(message.picture) if message.HasField("picture") else None,
+        message.verified,
     )
 
 
@@ -60,5 +63,6 @@ class Hits(list[Hit]):
         super().__init__(map(_hit, response.hits))
         self.suggestions = list(map(_hit, response.suggestions))
         self.ranker = response.ranker
+        self.rerankers = list(response.rerankers)
         self.measure = response.measure
         self.revision = response.revision

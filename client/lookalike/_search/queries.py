@@ -1,7 +1,7 @@
 """Turns the arguments of a search into a request, and streams many of them."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
 from contextlib import closing
 from numbers import Real
 from typing import Literal, TypedDict
@@ -27,6 +27,7 @@ class Query(TypedDict, total=False):
     limit: int
     offset: int
     ranker: str | None
+    rerank: Sequence[str] | None
     measure: str | None
     options: Mapping[str, Value] | None
     exact: bool
@@ -65,6 +66,10 @@ async def search_request(connection: Connection, collection: str, query: Query) 
         suggestions=checked_count(query.get("suggestions", 0), "`suggestions`"),
         suggest=checked_text(query.get("suggest") or "", "`suggest`"),
     )
+    if (rerank := query.get("rerank")) is not None:
+        request.rerank.SetInParent()
+        names = rerank if isinstance(rerank, list | tuple) else [rerank]
+        request.rerank.names.extend(checked_text(name, "A reranker's name") for name in names)
     write_fields(request.options, query.get("options") or {})
 
     limits = await connection.limits()

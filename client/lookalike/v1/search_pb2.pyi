@@ -52,6 +52,26 @@ class Example(google.protobuf.message.Message):
 global___Example = Example
 
 @typing.final
+class Rerankers(google.protobuf.message.Message):
+    """Rerankers, which take a second look at the ranker's best."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: builtins.int
+    @property
+    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In the order in which they run. Empty means none."""
+
+    def __init__(
+        self,
+        *,
+        names: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["names", b"names"]) -> None: ...
+
+global___Rerankers = Rerankers
+
+@typing.final
 class SearchRequest(google.protobuf.message.Message):
     """A query."""
 
@@ -95,6 +115,7 @@ class SearchRequest(google.protobuf.message.Message):
     EXPLAIN_FIELD_NUMBER: builtins.int
     COLLAPSE_COPIES_FIELD_NUMBER: builtins.int
     GROUP_BY_FIELD_NUMBER: builtins.int
+    RERANK_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     where: builtins.str
@@ -143,11 +164,15 @@ class SearchRequest(google.protobuf.message.Message):
 
     @property
     def options(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, lookalike.v1.common_pb2.Value]:
-        """The ranker's options. Those left out take their defaults."""
+        """The ranker's options, and a reranker's as NAME.OPTION. Those left out take their defaults."""
 
     @property
     def all_of(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Example]:
         """Examples of 2 to 8 different things that must all be there."""
+
+    @property
+    def rerank(self) -> global___Rerankers:
+        """Unset means the preset's for `auto`. A ranker that is named then gets `copies` if it asks for that, or none."""
 
     def __init__(
         self,
@@ -172,9 +197,10 @@ class SearchRequest(google.protobuf.message.Message):
         explain: builtins.bool = ...,
         collapse_copies: builtins.bool = ...,
         group_by: builtins.str = ...,
+        rerank: global___Rerankers | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "limit", b"limit", "min_similarity", b"min_similarity"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collapse_copies", b"collapse_copies", "collection", b"collection", "exact", b"exact", "explain", b"explain", "group_by", b"group_by", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "where", b"where"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "limit", b"limit", "min_similarity", b"min_similarity", "rerank", b"rerank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collapse_copies", b"collapse_copies", "collection", b"collection", "exact", b"exact", "explain", b"explain", "group_by", b"group_by", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "rerank", b"rerank", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "where", b"where"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_limit", b"_limit"]) -> typing.Literal["limit"] | None: ...
     @typing.overload
@@ -194,7 +220,7 @@ class Match(google.protobuf.message.Message):
     """The plain measure between the two."""
     @property
     def box(self) -> lookalike.v1.common_pb2.Box:
-        """The hit's region that is most like the example. Unset if either has no regions."""
+        """Where a reranker found the example, or else the hit's region that is most like it. Unset if there is neither."""
 
     def __init__(
         self,
@@ -239,6 +265,7 @@ class Hit(google.protobuf.message.Message):
     FRONT_FIELD_NUMBER: builtins.int
     MATCHES_FIELD_NUMBER: builtins.int
     PICTURE_FIELD_NUMBER: builtins.int
+    VERIFIED_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The item's id."""
     score: builtins.float
@@ -249,6 +276,8 @@ class Hit(google.protobuf.message.Message):
     """For `all_of`, its Pareto front by those scores, from 1. Hits judged right have 0, and hits past the ranker's
     candidates have one more than the last front.
     """
+    verified: builtins.bool
+    """Whether a reranker found the example's very thing in this picture. False also if none looked."""
     @property
     def metadata(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, lookalike.v1.common_pb2.Value]:
         """The item's fields."""
@@ -276,9 +305,10 @@ class Hit(google.protobuf.message.Message):
         front: builtins.int | None = ...,
         matches: collections.abc.Iterable[global___Match] | None = ...,
         picture: lookalike.v1.common_pb2.PictureInfo | None = ...,
+        verified: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_front", b"_front", "front", b"front", "picture", b"picture"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_front", b"_front", "example_scores", b"example_scores", "front", b"front", "id", b"id", "matches", b"matches", "metadata", b"metadata", "picture", b"picture", "score", b"score", "similarity", b"similarity"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_front", b"_front", "example_scores", b"example_scores", "front", b"front", "id", b"id", "matches", b"matches", "metadata", b"metadata", "picture", b"picture", "score", b"score", "similarity", b"similarity", "verified", b"verified"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_front", b"_front"]) -> typing.Literal["front"] | None: ...
 
 global___Hit = Hit
@@ -294,6 +324,7 @@ class SearchResponse(google.protobuf.message.Message):
     MEASURE_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
     SUGGESTIONS_FIELD_NUMBER: builtins.int
+    RERANKERS_FIELD_NUMBER: builtins.int
     ranker: builtins.str
     """The ranker that ran; never `auto`."""
     measure: builtins.str
@@ -308,6 +339,10 @@ class SearchResponse(google.protobuf.message.Message):
     def suggestions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Hit]:
         """Unjudged items that are worth judging next, if asked for."""
 
+    @property
+    def rerankers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The rerankers that were chosen, in order."""
+
     def __init__(
         self,
         *,
@@ -316,8 +351,9 @@ class SearchResponse(google.protobuf.message.Message):
         measure: builtins.str = ...,
         revision: builtins.int = ...,
         suggestions: collections.abc.Iterable[global___Hit] | None = ...,
+        rerankers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["hits", b"hits", "measure", b"measure", "ranker", b"ranker", "revision", b"revision", "suggestions", b"suggestions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hits", b"hits", "measure", b"measure", "ranker", b"ranker", "rerankers", b"rerankers", "revision", b"revision", "suggestions", b"suggestions"]) -> None: ...
 
 global___SearchResponse = SearchResponse
 

@@ -47,7 +47,7 @@ class Plugin(google.protobuf.message.Message):
     OPTIONS_FIELD_NUMBER: builtins.int
     SERVES_FIELD_NUMBER: builtins.int
     kind: builtins.str
-    """One of extractor, measure, ranker, preset and backend."""
+    """One of extractor, measure, ranker, reranker, preset and backend."""
     name: builtins.str
     """Unique within its kind."""
     description: builtins.str
@@ -60,7 +60,7 @@ class Plugin(google.protobuf.message.Message):
 
     @property
     def serves(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """For a ranker, the kinds of query that it serves: `like`, `all_of` or both."""
+        """For a ranker or a reranker, the kinds of query that it serves: `like`, `all_of` or both."""
 
     def __init__(
         self,

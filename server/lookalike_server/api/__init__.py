@@ -1,11 +1,22 @@
 """All that a plugin imports."""
 
 from lookalike_server.api import filters
-from lookalike_server.api.backend import Arrays, Backend, Reader, Transaction, View
+from lookalike_server.api.backend import Backend, Reader, Transaction, View
 from lookalike_server.api.cancellation import checkpoint
+from lookalike_server.api.candidates import Candidates
 from lookalike_server.api.errors import Reason, RefusalError, over_limit
-from lookalike_server.api.extractor import Extractor
-from lookalike_server.api.features import FeatureBatch, Features, Floats, Indices, RegionBatch, Regions, unit
+from lookalike_server.api.extractor import ArraySource, Extractor
+from lookalike_server.api.features import (
+    Array,
+    Arrays,
+    FeatureBatch,
+    Features,
+    Floats,
+    Indices,
+    RegionBatch,
+    Regions,
+    unit,
+)
 from lookalike_server.api.filters import Filter
 from lookalike_server.api.fronts import pareto_fronts
 from lookalike_server.api.hooks import hookimpl
@@ -13,7 +24,7 @@ from lookalike_server.api.measure import Measure
 from lookalike_server.api.model import Fitted, Model
 from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.preset import Part, Preset
-from lookalike_server.api.ranker import Kind, Mode, Probe, Query, Ranker, Ranking, Suggest
+from lookalike_server.api.ranker import Example, Kind, Mode, Probe, Query, Ranker, Ranking, Suggest
 from lookalike_server.api.records import (
     NO_KEY,
     PICTURE_FIELDS,
@@ -28,17 +39,23 @@ from lookalike_server.api.records import (
     Pruned,
     Record,
     Scalar,
+    StoredArray,
     Value,
 )
+from lookalike_server.api.reranker import Reranker, Reranking
 
 __all__ = [
     "NO_KEY",
     "PICTURE_FIELDS",
+    "Array",
+    "ArraySource",
     "Arrays",
     "Backend",
+    "Candidates",
     "Change",
     "CollectionInfo",
     "CollectionSpec",
+    "Example",
     "Extractor",
     "FeatureBatch",
     "Features",
@@ -69,7 +86,10 @@ __all__ = [
     "RefusalError",
     "RegionBatch",
     "Regions",
+    "Reranker",
+    "Reranking",
     "Scalar",
+    "StoredArray",
     "Suggest",
     "Transaction",
     "Value",

@@ -9,13 +9,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
+from lookalike_server.api.candidates import Candidates
 from lookalike_server.api.errors import Reason, RefusalError
-from lookalike_server.api.features import Floats, Indices, RegionBatch
+from lookalike_server.api.features import Arrays, Floats, Indices, RegionBatch
 from lookalike_server.api.filters import Filter
 from lookalike_server.api.plugin import Plugin
-from lookalike_server.api.records import Change, CollectionInfo, CollectionSpec, Item, ModelStamp, Pruned, Record
-
-Arrays = Mapping[str, Floats | Indices]
+from lookalike_server.api.records import (
+    Change,
+    CollectionInfo,
+    CollectionSpec,
+    Item,
+    ModelStamp,
+    Pruned,
+    Record,
+    StoredArray,
+)
 
 
 class Reader(ABC):
@@ -48,6 +56,10 @@ class Reader(ABC):
     def regions(self, keys: Indices) -> RegionBatch | None:
         """None if the items were stored without regions."""
 
+    def arrays(self, keys: Indices, names: Sequence[str] | None = None) -> list[dict[str, StoredArray]]:
+        """Each item's arrays, or those of them that are named, with the shapes and types that they were stored with."""
+        return [{} for _ in keys]
+
     @abstractmethod
     def working_copy(self, key: int) -> bytes | None: ...
 
@@ -71,12 +83,16 @@ class View(Reader):
     def count(self, where: Filter | None) -> int: ...
 
     @abstractmethod
-    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Indices]:
-        """For each row of `probes`, the keys of the k closest items that pass the filter, closest first.
+    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Candidates]:
+        """For each row of `probes`, the keys, scores and vectors of the k closest items that pass the filter.
 
-        Closeness is by the collection's metric, and ties break by id. The choice may be approximate unless
-        `exact`, but there are fewer than k keys only if fewer items pass.
+        They come closest first, by `scoring.exact_scores`, and ties break by id. The choice may be approximate unless
+        `exact`, but it does not depend on the other probes, and there are fewer than k only if fewer items pass.
         """
+
+    def lacking(self, name: str, version: str, start: int, limit: int) -> Indices:
+        """The first `limit` keys from `start` on, ascending, whose items have no array of this name and version."""
+        raise NotImplementedError
 
     @abstractmethod
     def sample(self, size: int, seed: int) -> Indices:
@@ -114,6 +130,13 @@ class Transaction(Reader):
     @abstractmethod
     def update(self, key: int, item: Item) -> None:
         """Replaces an item's metadata and version. Its id, digest, key and features stay."""
+
+    def put_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
+        """Adds arrays to the items under these keys, in place of any of the same names. Their other arrays stay.
+
+        It raises the revision, but not the turnover, and `changes` lists nothing for it.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def rename(self, ids: Mapping[int, str]) -> None:

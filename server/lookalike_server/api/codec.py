@@ -8,9 +8,8 @@ import msgpack
 import numpy as np
 import safetensors.numpy
 
-from lookalike_server.api.backend import Arrays
 from lookalike_server.api.errors import damaged
-from lookalike_server.api.features import Floats, RegionBatch, Regions
+from lookalike_server.api.features import Arrays, Floats, RegionBatch, Regions
 from lookalike_server.api.records import Item, Metadata, PictureInfo, Pruned, Record
 
 Packed = bytes | memoryview

@@ -1,16 +1,28 @@
 """The contract for turning pictures into features."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from PIL.Image import Image
 
-from lookalike_server.api.features import Features
+from lookalike_server.api.features import Arrays, Features
 from lookalike_server.api.plugin import Plugin
 
 
-class Extractor(Plugin, ABC):
-    """Turns a picture into a vector, and optionally regions.
+class ArraySource(Plugin):
+    """An extractor or a reranker, which may have named arrays stored with each picture, such as keypoints."""
+
+    gives_arrays: Mapping[str, str] = {}
+    """Each array's name and version. After a change of version, stored arrays are made again in the background."""
+
+    def extract_arrays(self, picture: Image) -> Arrays:
+        """All the arrays of `gives_arrays`: numbers of any type and shape. Must be thread-safe."""
+        raise NotImplementedError
+
+
+class Extractor(ArraySource, ABC):
+    """Turns a picture into a vector, and optionally regions and named arrays.
 
     One instance serves every collection, from one thread for each core. So `extract` must be thread-safe,
     and should use one core.
@@ -34,6 +46,14 @@ class Extractor(Plugin, ABC):
     @abstractmethod
     def extract(self, picture: Image) -> Features:
         """Describes an upright sRGB picture of mode RGB, from 1 to 512 pixels a side. Must not change it."""
+
+    def extract_batch(self, pictures: Sequence[Image]) -> list[Features]:
+        """Define it where several pictures at once are faster, as on a GPU. The engine then fills batches for it."""
+        return [self.extract(picture) for picture in pictures]
+
+    def extract_arrays(self, picture: Image) -> Arrays:
+        """For a stored item that lacks them. Define it if the arrays alone cost less than `extract`."""
+        return self.extract(picture).arrays
 
     def extract_text(self, text: str) -> Features:
         """Describes a text, by a vector in the same space as the pictures' and no regions."""

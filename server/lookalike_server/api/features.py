@@ -1,7 +1,7 @@
 """What extractors produce, and what measures and rankers work on."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
+Array = Floats | Indices
+Arrays = Mapping[str, Array]
 
 
 def unit(vectors: Floats) -> Floats:
@@ -37,10 +39,11 @@ class Regions:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """One item's vector, of shape (dimensions,), and its regions if the extractor gives any."""
+    """One item's vector, of shape (dimensions,), and any regions and named arrays that the extractor gives."""
 
     vector: Floats
     regions: Regions | None = None
+    arrays: Arrays = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

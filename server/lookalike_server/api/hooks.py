@@ -10,6 +10,7 @@ from lookalike_server.api.extractor import Extractor
 from lookalike_server.api.measure import Measure
 from lookalike_server.api.preset import Preset
 from lookalike_server.api.ranker import Ranker
+from lookalike_server.api.reranker import Reranker
 
 hookimpl = pluggy.HookimplMarker("lookalike")
 _hookspec = pluggy.HookspecMarker("lookalike")
@@ -24,6 +25,9 @@ class Hooks(Protocol):
 
     @_hookspec
     def lookalike_rankers(self) -> Iterable[type[Ranker]]: ...
+
+    @_hookspec
+    def lookalike_rerankers(self) -> Iterable[type[Reranker]]: ...
 
     @_hookspec
     def lookalike_presets(self) -> Iterable[Preset]: ...

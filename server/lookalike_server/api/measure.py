@@ -30,6 +30,13 @@ class Measure(Plugin, ABC):
         rows = [self.similarities(query, items) for query in queries]
         return np.array(rows).reshape(len(queries), len(items))
 
+    def from_index(self, scores: Floats) -> Floats | None:
+        """With `follows_metric`, the similarities that the index's scores stand for, or None to have them computed.
+
+        The scores are cosines, or minus the squared distances.
+        """
+        return None
+
     def distances(self, similarities: Floats) -> Floats:
         """The distances that these similarities stand for, for rankers that build a graph."""
         return np.maximum(1 - similarities, 0)

@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Protocol
 
-from lookalike_server.api.backend import Arrays
-from lookalike_server.api.features import FeatureBatch, Floats
+from lookalike_server.api.features import Arrays, FeatureBatch, Floats
 
 
 class Model(ABC):

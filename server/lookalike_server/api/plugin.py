@@ -1,4 +1,4 @@
-"""What extractors, measures, rankers and backends have in common."""
+"""What extractors, measures, rankers, rerankers and backends have in common."""
 
 from typing import ClassVar
 

@@ -18,7 +18,8 @@ class Part(BaseModel):
 class Preset(BaseModel):
     """Extractors, of which at most one gives regions, with a default measure and default rankers.
 
-    A preset without parts holds the caller's own vectors.
+    A preset without parts holds the caller's own vectors. `rerankers` are those that `auto` runs, in order. With None
+    it lifts copies of the example if the ranker has `copies_first`, as happens for a ranker that is asked for by name.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -29,3 +30,4 @@ class Preset(BaseModel):
     measure: str = "cosine"
     like_ranker: str = "diffusion"
     all_of_ranker: str = "conjunction"
+    rerankers: tuple[str, ...] | None = None

@@ -4,19 +4,39 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
-from lookalike_server.api.features import FeatureBatch, Features, Floats, Indices
+from lookalike_server.api.candidates import Candidates
+from lookalike_server.api.features import Array, FeatureBatch, Features, Floats, Indices
 from lookalike_server.api.measure import Measure
 from lookalike_server.api.model import Fitted, Model
 from lookalike_server.api.plugin import Plugin
+from lookalike_server.api.records import Item
 
 Mode = Literal["like", "all_of"]
 Kind = Literal["picture", "crop", "text"]
 Suggest = Literal["informative", "top"]
+
+
+class Example(Protocol):
+    """An example as the caller gave it."""
+
+    @property
+    def item(self) -> Item | None:
+        """A stored item, or an uploaded file as an item with an empty id. None for a crop, a vector or a text."""
+
+    @property
+    def text(self) -> str | None: ...
+
+    def picture(self) -> Image | None:
+        """Upright and in RGB; of a crop, only that part. An upload has it only for a reranker with `uses_pictures`."""
+
+    def array(self, name: str) -> Array | None:
+        """As `Candidates.arrays`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +44,8 @@ class Query:
     """What is sought. `examples` holds at least one item; the other batches may be empty.
 
     With the mode `like` the examples show one thing; with `all_of`, 2 to 8 things that must all be there.
-    `fitted` holds the ranker's models, by name. `given_as` has the kind of each example, then of each `unlike`.
+    `fitted` holds the ranker's models, by name. `given` has each example, then each `unlike`, and `given_as`
+    their kinds.
     """
 
     examples: FeatureBatch
@@ -35,6 +56,7 @@ class Query:
     mode: Mode = "like"
     fitted: Mapping[str, Fitted] = field(default_factory=dict)
     given_as: Sequence[Kind] = ()
+    given: Sequence[Example] = ()
 
     @cached_property
     def kinds(self) -> NDArray[np.str_]:
@@ -92,7 +114,7 @@ class Ranker(Plugin, ABC):
     """Whether candidates should have any regions there are, though it works without. With a crop they do."""
 
     copies_first: ClassVar[bool] = False
-    """Whether the engine should lift resized and recompressed copies of a single example to the top."""
+    """Whether the reranker `copies` follows it, unless the search or the preset names the rerankers."""
 
     measure: ClassVar[str | None] = None
     """The measure to use when the search names none, in place of the preset's, if the examples allow it."""
@@ -104,12 +126,16 @@ class Ranker(Plugin, ABC):
         """What it needs to have learnt from the collection. Each name is stored, so options should give few."""
         return ()
 
+    def keeps_index_order(self, query: Query) -> bool:
+        """Whether its scores for this query are just the similarities to its one example. It is then asked no more."""
+        return False
+
     def probes(self, query: Query) -> Sequence[Probe]:
         """Where to look for candidates. By default, near each example."""
         return [Probe(example, max(1000 // len(query.examples), 100)) for example in query.examples]
 
     @abstractmethod
-    def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
+    def rank(self, query: Query, candidates: Candidates) -> Ranking:
         """Scores one or more candidates, none of which is an example given by id or has been judged."""
 
     def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from lookalike_server.api.features import Features
+from lookalike_server.api.features import Array, Features
 
 Scalar = str | bool | int | float
 Value = Scalar | list[Scalar]
@@ -56,13 +56,21 @@ class Item:
         return self.metadata if self.picture is None else {**self.metadata, **self.picture.fields}
 
 
+class StoredArray(NamedTuple):
+    """An item's array, with the version of the code that made it."""
+
+    version: str
+    values: Array
+
+
 @dataclass(frozen=True)
 class Record:
-    """All that is stored of one item. The working copy is a JPEG file."""
+    """All that is stored of one item. The working copy is a JPEG file. `features.arrays` is not read."""
 
     item: Item
     features: Features
     working_copy: bytes | None = None
+    arrays: Mapping[str, StoredArray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 from lookalike_server.api.backend import Reader
 from lookalike_server.api.cancellation import checkpoint
+from lookalike_server.api.candidates import Candidates, ItemSource
 from lookalike_server.api.features import Floats, Indices
 from lookalike_server.api.records import Metric
 
@@ -28,21 +29,34 @@ def exact_scores(metric: Metric, vectors: Floats, probe: Floats) -> Floats:
     return rounded
 
 
-def best(snapshot: Reader, keys: Indices, scores: Floats, k: int) -> Indices:
-    """The k keys of highest score. Ids are read only to break ties."""
-    keys, scores = leading(keys, scores, k)
-    order = np.argsort(-scores)
-    keys, scores = keys[order], scores[order]
-    if len(same := np.flatnonzero(scores[1:] == scores[:-1])):
+def best(snapshot: Reader, keys: Indices, scores: Floats, k: int, vectors: Floats | None = None) -> Candidates:
+    """The k of highest score. Their vectors are read unless they are given."""
+    order = best_first(snapshot, keys, scores, k)
+    keys = keys[order]
+    vectors = snapshot.vectors(keys) if vectors is None else vectors.take(order, axis=0)
+    return Candidates(vectors, keys=keys, scores=scores[order])
+
+
+def best_first(source: Reader | ItemSource, keys: Indices, scores: Floats, k: int) -> Indices:
+    """The places of the k highest scores. Ids are read only to break ties among them."""
+    order = (-scores).argsort()
+    losses = -scores[order]
+    stop = losses.searchsorted(losses[k - 1], "right") if k < len(order) else len(order)
+    is_tied = losses[1:stop] == losses[: stop - 1]
+    if is_tied.any():
+        same = np.flatnonzero(is_tied)
         tied = np.union1d(same, same + 1)
         ids: list[str] = []
         for start in range(0, len(tied), _IDS_AT_ONCE):
             checkpoint()
-            ids += [item.id for item in snapshot.items(keys[tied[start : start + _IDS_AT_ONCE]])]
-        settled = sorted(zip((-scores[tied]).tolist(), ids, keys[tied].tolist(), strict=True))
-        keys[tied] = [key for _, _, key in settled]
-    closest: Indices = keys[:k]
-    return closest
+            ids += [item.id for item in source.items(keys[order[tied[start : start + _IDS_AT_ONCE]]])]
+        settled = sorted(zip(losses[tied].tolist(), ids, order[tied].tolist(), strict=True))
+        order[tied] = [place for _, _, place in settled]
+    return order[:k]
+
+
+def nothing(dimensions: int) -> Candidates:
+    return Candidates(np.empty((0, dimensions), np.float32), keys=np.empty(0, np.int64), scores=np.empty(0))
 
 
 def product_errors(lengths: Floats, dimensions: int) -> Floats:

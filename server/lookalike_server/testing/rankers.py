@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Probe, Query, Ranker, Ranking, Reason, RefusalError
+from lookalike_server.api import Candidates, Probe, Query, Ranker, Ranking, Reason, RefusalError
 from lookalike_server.engine.search.request import Example
 from lookalike_server.testing import samples
 from lookalike_server.testing.bench import Bench, example
@@ -151,7 +151,7 @@ def inputs_unchanged(trial: RankerTrial) -> None:
         with unchanged(query, "probes"):
             return list(original.probes(self, query))
 
-    def rank(self: Ranker, query: Query, candidates: FeatureBatch) -> Ranking:
+    def rank(self: Ranker, query: Query, candidates: Candidates) -> Ranking:
         with unchanged([query, candidates], "rank"):
             return original.rank(self, query, candidates)
 

@@ -16,9 +16,9 @@ from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_plugins.backends.lmdb.store.tables import Tables
 from lookalike_plugins.backends.lmdb.store.vector_blocks import RecentVectors
-from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View, checkpoint
+from lookalike_server.api import Arrays, Candidates, Change, Filter, Floats, Indices, View, checkpoint
 from lookalike_server.api.codec import text_key, unpack_arrays
-from lookalike_server.api.scoring import best
+from lookalike_server.api.scoring import best, nothing
 
 
 @dataclass
@@ -55,10 +55,10 @@ class LmdbView(LmdbReader, View):
         cached = self._caches.exact.vectors(keys)
         return self._recent.read(keys) if cached is None else cached
 
-    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Indices]:
+    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Candidates]:
         count = self.count(where)
         if k <= 0 or not count:
-            return [np.empty(0, np.int64) for _ in probes]
+            return [nothing(self.header.dimensions)] * len(probes)
         caches = self._caches
         among = None if where is None else self._select(where)
         is_large = self._index is not None or caches.approximate.wants_index(self.header)

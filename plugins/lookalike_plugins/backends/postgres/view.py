@@ -14,9 +14,9 @@ from lookalike_plugins.backends.postgres.index import Index, most_to_sort
 from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.scoring import Block
 from lookalike_plugins.backends.postgres.session import Session, Statement
-from lookalike_server.api import Arrays, Change, Filter, Floats, Indices, View, checkpoint
+from lookalike_server.api import Arrays, Candidates, Change, Filter, Floats, Indices, View, checkpoint
 from lookalike_server.api.codec import FLOAT, text_key, unpack_vectors
-from lookalike_server.api.scoring import best, leading
+from lookalike_server.api.scoring import best, leading, nothing
 
 # With no more items than this for each that is wanted, an index saves nothing.
 _FEW_PER_WANTED = 3
@@ -61,10 +61,10 @@ class PostgresView(PostgresReader, View):
             self._session.run(f"SELECT count(*) FROM items_{self._number} item WHERE {condition}", *values)[0][0]
         )
 
-    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Indices]:
+    def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Candidates]:
         header = self.header
         if k <= 0 or not header.count:
-            return [np.empty(0, np.int64) for _ in probes]
+            return [nothing(self.header.dimensions)] * len(probes)
         if exact or header.index is None or header.count <= _FEW_PER_WANTED * k:
             return self._closest(probes, k, self._all_blocks(where))
         shortlists, least = self._shortlists(probes, k, where)
@@ -119,7 +119,7 @@ class PostgresView(PostgresReader, View):
                 return index.sort(probes, size, keys), k
         return index.scan(probes, size, (condition, values), count, self._effort), k
 
-    def _closest(self, probes: Floats, k: int, blocks: Iterator[Block]) -> list[Indices]:
+    def _closest(self, probes: Floats, k: int, blocks: Iterator[Block]) -> list[Candidates]:
         leaders: list[tuple[Indices, Floats]] = [(np.empty(0, np.int64), np.empty(0))] * len(probes)
         for block in blocks:
             checkpoint()

@@ -24,6 +24,7 @@ from lookalike_server.api import (
     Ranker,
     Reason,
     RefusalError,
+    Reranker,
 )
 from lookalike_server.api.hooks import Hooks
 from lookalike_server.engine.wording import invalid, quoted
@@ -67,9 +68,6 @@ class PluginTable(Generic[T]):
             raise TypeError(f"{plugin.__name__} does not define {missing}")
         else:
             _check_declarations(plugin)
-        self._shelve(plugin, source)
-
-    def _shelve(self, plugin: Any, source: str) -> None:
         name = getattr(plugin, "name", None)
         if not name or not isinstance(name, str) or not name.isprintable():
             raise TypeError(f"{plugin!r} has no `name`")
@@ -91,12 +89,14 @@ class Registry:
         self.extractors: PluginTable[type[Extractor]] = PluginTable("extractor", Extractor, self.problems)
         self.measures: PluginTable[type[Measure]] = PluginTable("measure", Measure, self.problems)
         self.rankers: PluginTable[type[Ranker]] = PluginTable("ranker", Ranker, self.problems)
+        self.rerankers: PluginTable[type[Reranker]] = PluginTable("reranker", Reranker, self.problems)
         self.presets: PluginTable[Preset] = PluginTable("preset", Preset, self.problems)
         self.backends: PluginTable[type[Backend]] = PluginTable("backend", Backend, self.problems)
         self.tables: list[PluginTable[Any]] = [
             self.extractors,
             self.measures,
             self.rankers,
+            self.rerankers,
             self.presets,
             self.backends,
         ]
@@ -177,7 +177,9 @@ def _check_declarations(plugin: type[Any]) -> None:
         raise TypeError(f'{who}.version must be a string, such as "2"')
     if issubclass(plugin, Measure) and plugin.metric not in get_args(Metric):
         raise TypeError(f"{who}.metric must be one of {get_args(Metric)}")
-    if issubclass(plugin, Ranker) and not (plugin.serves and all(mode in get_args(Mode) for mode in plugin.serves)):
+    if issubclass(plugin, Ranker | Reranker) and not (
+        plugin.serves and all(mode in get_args(Mode) for mode in plugin.serves)
+    ):
         raise TypeError(f"{who}.serves must be a tuple of one or both of {get_args(Mode)}")
 
 

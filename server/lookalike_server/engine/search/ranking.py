@@ -6,6 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from lookalike_server.api import (
+    Candidates,
     CollectionInfo,
     FeatureBatch,
     Floats,
@@ -89,7 +90,8 @@ def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
     if not len(keys):
         return Scored(keys, np.empty(0))
     checkpoint()
-    candidates = retriever.features(keys)
+    batch = retriever.features(keys)
+    candidates = Candidates(batch.vectors, batch.regions, keys=keys, scores=np.zeros(len(keys)))
     with blaming("ranker", ranker.name):
         ranking = ranker.rank(query, candidates)
         if not isinstance(ranking, Ranking):

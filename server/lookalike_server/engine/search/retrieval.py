@@ -76,7 +76,7 @@ class Retriever:
         for count in set(counts):
             places = [place for place, wanted in enumerate(counts) if wanted == count]
             nearest = self.view.nearest(vectors[places], count + len(self.set_aside), self.where, exact=self.exact)
-            found |= {place: self._eligible(keys)[:count] for place, keys in zip(places, nearest, strict=True)}
+            found |= {place: self._eligible(near.keys)[:count] for place, near in zip(places, nearest, strict=True)}
         return [found[place] for place in range(len(probes))]
 
     def _eligible(self, keys: Indices) -> Indices:

@@ -10,6 +10,7 @@ from lookalike_server.api import (
     Metric,
 )
 from lookalike_server.api.filters import Compare, In, Not
+from lookalike_server.api.scoring import exact_scores
 from lookalike_server.testing.backend.support import (
     NAME,
     SPEC,
@@ -43,7 +44,7 @@ class SearchContract:
         with backend.view("search") as view:
             for where in (None, Compare("n", "$lt", 250), In("n", tuple(range(0, 303, 11)))):
                 passing = [each for each in records if where is None or where.matches(each.item.fields)]
-                found = [ids_of(view, keys) for keys in view.nearest(probes, 5, where, exact=True)]
+                found = [ids_of(view, near.keys) for near in view.nearest(probes, 5, where, exact=True)]
                 assert found == [literal_nearest(passing, probe, 5, metric) for probe in probes]
 
     @pytest.mark.parametrize("metric", ["cosine", "l2"])
@@ -70,7 +71,7 @@ class SearchContract:
         put(backend, numbered_records(random_vectors(600, 8)))
         where = Compare("n", "$lt", passing)
         with backend.view(NAME) as view:
-            answers = [set(keys.tolist()) for keys in view.nearest(random_vectors(2, 8, seed=1), 100, where)]
+            answers = [set(near.keys.tolist()) for near in view.nearest(random_vectors(2, 8, seed=1), 100, where)]
             assert [len(keys) for keys in answers] == [min(100, passing)] * 2
             assert set.union(*answers) <= set(view.matching(where).tolist())
 
@@ -88,8 +89,10 @@ class SearchContract:
                     for where in (None, Not(Compare("n", "$gte", 400))):
                         passing = [each for each in held if where is None or where.matches(each.item.fields)]
                         probes = np.array([each.features.vector for each in records[::30]])
-                        for probe, keys in zip(probes, view.nearest(probes, 10, where), strict=True):
-                            found = ids_of(view, keys)
+                        for probe, near in zip(probes, view.nearest(probes, 10, where), strict=True):
+                            found = ids_of(view, near.keys)
+                            assert np.array_equal(near.vectors, view.vectors(near.keys))
+                            assert np.allclose(near.scores, exact_scores(metric, near.vectors, probe))
                             assert found[0] == literal_nearest(passing, probe, 1, metric)[0]
                             chosen = [each for each in passing if each.item.id in found]
                             assert found == literal_nearest(chosen, probe, 10, metric)

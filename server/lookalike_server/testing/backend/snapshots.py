@@ -123,7 +123,7 @@ class SnapshotsContract:
         def watch() -> None:
             while not finished.is_set():
                 with backend.view(NAME) as view:
-                    (keys,) = view.nearest(np.ones((1, 2), np.float32), 9, None, exact=True)
+                    keys = view.nearest(np.ones((1, 2), np.float32), 9, None, exact=True)[0].keys
                     seen = int(view.vectors(keys)[0, 1])
                     assert view.items(keys) == [record(id_, round=seen).item for id_ in ids]
 

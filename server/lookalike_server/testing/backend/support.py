@@ -99,8 +99,8 @@ def ids_of(reader: Reader, keys: Indices) -> list[str]:
 
 
 def nearest_ids(view: View, probe: ArrayLike, k: int, where: Filter | None = None) -> list[str]:
-    (keys,) = view.nearest(np.array([probe], np.float32), k, where, exact=True)
-    return ids_of(view, keys)
+    (found,) = view.nearest(np.array([probe], np.float32), k, where, exact=True)
+    return ids_of(view, found.keys)
 
 
 def literal_nearest(records: Sequence[Record], probe: Floats, k: int, metric: Metric = "cosine") -> list[str]:

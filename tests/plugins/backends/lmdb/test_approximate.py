@@ -29,7 +29,7 @@ def add(backend, vectors, start=0, name=NAME):
 def recall(backend, probes, where=None, name=NAME):
     with backend.view(name) as view:
         pairs = zip(view.nearest(probes, 20, where), view.nearest(probes, 20, where, exact=True), strict=True)
-        return np.mean([np.isin(exact, found).mean() for found, exact in pairs])
+        return np.mean([np.isin(exact.keys, found.keys).mean() for found, exact in pairs])
 
 
 def index_of(backend):
@@ -124,7 +124,7 @@ def test_a_view_finds_what_was_removed_before_the_index_saw_it(indexed, monkeypa
         add(indexed, probe, 5000)
     with indexed.view(NAME) as old:
         delete(indexed, ["5000"])
-        assert ids_of(old, old.nearest(probe, 1, None)[0]) == ["5000"]
+        assert ids_of(old, old.nearest(probe, 1, None)[0].keys) == ["5000"]
 
 
 def test_the_index_is_retrained_compacted_and_given_up(indexed, folder):
@@ -147,13 +147,13 @@ def test_a_saved_index_is_loaded_on_need_and_caught_up(indexed, open_backend, mo
     add(indexed, probes, 3000)
     delete(indexed, ["3000"])
     with indexed.view(NAME) as view:
-        revision, expected = view.info.revision, view.nearest(probes, 20, None)
+        revision, expected = view.info.revision, [near.keys for near in view.nearest(probes, 20, None)]
     indexed.close()
     monkeypatch.delattr(Quantizer, "trained")
     backend = open_backend(index_threshold=THRESHOLD)
     with backend.view(NAME) as view:
         assert index_of(backend) is None
-        np.testing.assert_array_equal(view.nearest(probes, 20, None), expected)
+        np.testing.assert_array_equal([near.keys for near in view.nearest(probes, 20, None)], expected)
     wait_until_ready(backend)
     assert index_of(backend).contents.next_key == 3010
     assert backend.collections()[0].revision == revision
@@ -238,7 +238,7 @@ def test_searches_agree_with_their_snapshots_amid_writes_and_builds(indexed, cap
         while not finished.is_set() or not searches:
             with indexed.view(NAME) as view:
                 keys = view.matching(None)[[0, -1]]
-                found = view.nearest(view.vectors(keys), 30, where)
+                found = [near.keys for near in view.nearest(view.vectors(keys), 30, where)]
                 assert [each[0] for each in found] == keys.tolist()
                 assert [len({item.id for item in view.items(each)}) for each in found] == [30, 30]
                 assert view.count(where) == view.info.count

@@ -128,7 +128,7 @@ def test_models_and_indexes_stay_only_if_nothing_was_removed_since(open_backend,
     with backend.view(NAME) as view:
         kept = [view.model(name)["first"].tolist() for name in view.info.models]
         assert kept == [records[0].features.vector.tolist()] * (not removes)
-        assert ids_of(view, view.nearest(records[7].features.vector[None], 1, None)[0]) == ["<7>"]
+        assert ids_of(view, view.nearest(records[7].features.vector[None], 1, None)[0].keys) == ["<7>"]
 
 
 def test_keys_are_not_reused_and_the_log_admits_what_it_lost(backend, open_backend, compact):

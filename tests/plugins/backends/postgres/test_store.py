@@ -81,7 +81,7 @@ def test_a_wide_filter_reads_each_term_once_and_follows_writes(opened):
     with backend.view(NAME) as view:
         assert view.count(where) == len(view.matching(where)) == 2000
         assert ids_of(view, view.scan(None, 50, where)) == sorted(each.item.id for each in passing)[:50]
-        assert ids_of(view, view.nearest(probes, 5, where)[0]) == literal_nearest(passing, probes[0], 5)
+        assert ids_of(view, view.nearest(probes, 5, where)[0].keys) == literal_nearest(passing, probes[0], 5)
         query = "SELECT pg_stat_get_xact_tuples_returned(oid) FROM pg_class WHERE relname ~ '^terms_'"
         assert sum(read for (read,) in view._session.run(query)) < 10 * len(records)
     put(backend, [record("new", probes[0], n=0)])
@@ -117,7 +117,7 @@ def test_vectors_of_any_length_are_indexed(opened, sql, metric, dimensions):
     assert any(name.startswith("index") for name in own_tables(sql))
     probes = np.array([records[3].features.vector, records[85].features.vector])
     with backend.view(NAME) as view:
-        found = view.vectors(np.concatenate(view.nearest(probes, 1, None)))
+        found = np.concatenate([near.vectors for near in view.nearest(probes, 1, None)])
     # In one dimension, all of one sign have the same direction.
     assert np.array_equal(unit(found), unit(probes)) if dimensions > 1 else (found * probes > 0).all()
 
@@ -130,14 +130,15 @@ def test_the_index_is_never_short_and_takes_a_zero_probe(opened, sql):
     probes = np.array([[1, 2, 3, 4], [0, 0, 0, 0]], np.float32)
     with backend.view(NAME) as view:
         for k, passing in (1500, 5000), (100, 50), (100, 400), (100, 4000), (100, 0):
-            found, zero = view.nearest(probes, k, None if passing == 5000 else Compare("n", "$lt", passing))
+            where = None if passing == 5000 else Compare("n", "$lt", passing)
+            found, zero = (near.keys for near in view.nearest(probes, k, where))
             assert len(set(found.tolist())) == min(k, passing)
             assert all(int(item_id) < passing for item_id in ids_of(view, found))
             assert ids_of(view, zero) == literal_nearest(records[:passing], probes[1], k)
         index = view.header.index.number
     sql(f"DELETE FROM lookalike.index_{index} WHERE key >= 10")
     with backend.view(NAME) as view:
-        assert ids_of(view, view.nearest(probes, 50, None)[0]) == literal_nearest(records, probes[0], 50)
+        assert ids_of(view, view.nearest(probes, 50, None)[0].keys) == literal_nearest(records, probes[0], 50)
 
 
 def test_servers_build_one_index_that_takes_in_writes_made_meanwhile(opened, sql, monkeypatch):

@@ -9,7 +9,7 @@ from lookalike_plugins.backends.lmdb.index.inverted_lists import Contents, Inver
 from lookalike_plugins.backends.lmdb.index.probing import shortlists
 from lookalike_plugins.backends.lmdb.index.scanning import scan
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
-from lookalike_server.api import Floats, Indices, checkpoint
+from lookalike_server.api import Candidates, Floats, Indices, checkpoint
 from lookalike_server.api.scoring import best, exact_scores
 
 # A shortlist is widened, up to about so many times k, until it reaches so many of the codes' errors past k / 2.
@@ -24,7 +24,7 @@ def approximate_nearest(
     k: int,
     among: Selection | None,
     select_all: Callable[[], Selection],
-) -> list[Indices]:
+) -> list[Candidates]:
     """As `View.nearest`, among the selected items or else all."""
     header, contents = snapshot.header, index.contents
     is_whole = header.revision >= contents.complete_from
@@ -35,7 +35,7 @@ def approximate_nearest(
     if not sound.all():
         return [best(snapshot, *found, k) for found in scan(snapshot, probes, k, (among or select_all()).keys)]
     outside = scan(snapshot, probes, k, unindexed) if len(unindexed) else None
-    answers: dict[int, Indices] = {}
+    answers: dict[int, Candidates] = {}
     pending, size = list(range(len(probes))), k + max(k // 8, 16)
     while pending:
         step = max(_BYTES_AT_ONCE // (4 * header.dimensions * size), 1)

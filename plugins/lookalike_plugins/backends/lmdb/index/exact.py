@@ -7,7 +7,7 @@ import numpy as np
 from lookalike_plugins.backends.lmdb.caching import capacity_for
 from lookalike_plugins.backends.lmdb.index.matrix import Matrix, contenders
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
-from lookalike_server.api import Floats, Indices
+from lookalike_server.api import Candidates, Floats, Indices
 from lookalike_server.api.scoring import best
 
 
@@ -35,7 +35,7 @@ class ExactIndex:
             with self._lock:
                 self._matrix, self._revision, self._next_key = None, 0, 0
 
-    def nearest(self, snapshot: LmdbReader, probes: Floats, k: int, among: Indices | None) -> list[Indices]:
+    def nearest(self, snapshot: LmdbReader, probes: Floats, k: int, among: Indices | None) -> list[Candidates]:
         """As `View.nearest`, among the given ascending keys or else the whole snapshot; never among none."""
         searches = [contenders(matrix, rows, probes, k) for matrix, rows in self._parts(snapshot, among)]
         answers = []
