@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from lookalike_server.api import CollectionSpec, Features, Item, PictureInfo, Record
+from lookalike_server.api.signatures import copies_of
 from lookalike_server.engine.duplicates.listing import find_groups
-from lookalike_server.engine.duplicates.matching import copies_of
 from lookalike_server.engine.engine import Engine
 from lookalike_server.extraction.decoding import Decoder, encode_working_copy
 from lookalike_server.settings import Settings

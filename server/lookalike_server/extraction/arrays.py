@@ -18,7 +18,7 @@ def extract_arrays(source: ArraySource, picture: Image) -> Arrays:
 def checked_arrays(source: ArraySource, given: Arrays) -> Arrays:
     if not isinstance(given, Mapping) or given.keys() != source.gives_arrays.keys():
         raise plugin_fault(_kind(source), source.name, "returned other arrays than `gives_arrays` names")
-    arrays = {name: np.array(values, order="C") for name, values in given.items()}
+    arrays: Arrays = {name: np.array(values, order="C") for name, values in given.items()}
     for name, values in arrays.items():
         if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
             raise plugin_fault(_kind(source), source.name, f"returned an array '{name}' that is not finite numbers")

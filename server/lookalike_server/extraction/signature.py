@@ -6,11 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-# Cells a side. JPEG keeps colour more coarsely than brightness, and so does the signature.
-LUMA_SIDE = 16
-CHROMA_SIDE = 4
-LUMA_BYTES = LUMA_SIDE**2
-CELL_BYTES = LUMA_BYTES + 2 * CHROMA_SIDE**2
+from lookalike_server.api.signatures import CELL_BYTES, CHROMA_SIDE, LUMA_SIDE
 
 # The DCT coefficients, as (row, column), in which JPEG's quantisation is looked for.
 COEFFICIENTS = ((0, 1), (1, 1), (2, 2), (0, 3), (0, 4), (3, 3), (0, 5), (4, 4))

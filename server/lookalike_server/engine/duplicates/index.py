@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lookalike_server.api import Floats, Indices, checkpoint
-from lookalike_server.extraction.signature import LUMA_BYTES, LUMA_SIDE
+from lookalike_server.api.signatures import LUMA_BYTES, LUMA_SIDE
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree

@@ -10,9 +10,10 @@ import numpy as np
 from cachetools import TTLCache
 
 from lookalike_server.api import Backend, Filter, Indices, Item, PictureInfo, View, checkpoint
+from lookalike_server.api.signatures import signatures
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.duplicates.index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
-from lookalike_server.engine.duplicates.matching import CopyCollapser, signatures, working_picture
+from lookalike_server.engine.duplicates.matching import CopyCollapser, working_picture
 from lookalike_server.engine.duplicates.names import Name, one_for_each_file
 from lookalike_server.engine.duplicates.originals import merit, original_among
 from lookalike_server.engine.items import chunks, key_array

@@ -1,13 +1,12 @@
 """Knows a resized or recompressed copy of a picture from one that is merely like it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-import numpy as np
 from PIL.Image import Image
 
-from lookalike_server.api import Floats, Indices, Item, PictureInfo, View, checkpoint
+from lookalike_server.api import Item, PictureInfo, View, checkpoint
+from lookalike_server.api.signatures import copies_of, signatures
 from lookalike_server.engine.duplicates.coverage import (
     can_stand_in,
     keeps_content,
@@ -18,60 +17,10 @@ from lookalike_server.engine.duplicates.coverage import (
 from lookalike_server.engine.duplicates.detail import detail_gap
 from lookalike_server.engine.duplicates.index import RADIUS, GrowingIndex, sketch
 from lookalike_server.extraction.decoding import WORKING_SIZE, open_working_copy
-from lookalike_server.extraction.signature import CELL_BYTES, LUMA_BYTES, is_signature
-
-# How far a copy's cells may be from its original's, in levels of 255: on average, in the spread about that, at worst.
-_OFFSET, _SPREAD, _WORST = 2.5, 2.5, 12
-# Those last two are for a picture this many pixels across. A larger one averages more of its noise away, to a limit.
-_SMALL_SIDE, _LEAST_NOISE = 56, 0.5
-# In a faint picture, the differences must also be small beside the contrast. A flat one has nothing to go by.
-_CONTRAST_SHARE, _FLAT = 0.3, 1.5
-# Colour gets less room in a pale picture, which would otherwise pass for its black-and-white version.
-_CHROMA_GREY, _CHROMA_SHARE, _CHROMA_MOST = 1.5, 0.15, 3.5
 
 # These bound the work for one picture, however many others resemble it.
 _CANDIDATES, _CONFIRMATIONS, _WITNESSES = 32, 4, 8
 _CACHED_PICTURES = 16
-
-
-def signatures(pictures: Sequence[PictureInfo | None]) -> tuple[Indices, Floats]:
-    """The places of the pictures that can be known by a signature, and those signatures as rows."""
-    signed = {n: p.signature[:CELL_BYTES] for n, p in enumerate(pictures) if p and is_signature(p.signature)}
-    rows = np.frombuffer(b"".join(signed.values()), np.uint8).reshape(-1, CELL_BYTES).astype(np.float32)
-    telling = rows[:, :LUMA_BYTES].std(axis=1) >= _FLAT
-    return np.fromiter(signed, np.int64)[telling], rows[telling]
-
-
-def copies_of(picture: PictureInfo, others: Sequence[PictureInfo | None]) -> Indices:
-    """The places of those whose signatures look like copies of the picture, the closest first.
-
-    A flat picture has none: compare digests too.
-    """
-    places, rows = signatures([picture, *others])
-    if not len(places) or places[0]:
-        return np.empty(0, np.int64)
-    own, places, rows = rows[0], places[1:] - 1, rows[1:]
-    sides = np.array([min(p.width, p.height) if p else 0 for p in others])[places]
-    sides = np.clip(sides, None, min(picture.width, picture.height)).clip(_SMALL_SIDE)
-    noise = _LEAST_NOISE + (1 - _LEAST_NOISE) * _SMALL_SIDE / sides
-
-    luma, chroma = np.hsplit(rows - own, [LUMA_BYTES])
-    contrast = np.minimum(rows[:, :LUMA_BYTES].std(axis=1), own[:LUMA_BYTES].std())
-    colourfulness = np.minimum(_rms(rows[:, LUMA_BYTES:] - 128), _rms(own[LUMA_BYTES:] - 128))
-    alike = (
-        (np.abs(luma.mean(axis=1)) <= _OFFSET)
-        & (luma.std(axis=1) <= _SPREAD * noise)
-        & (np.abs(luma).max(axis=1) <= _WORST * noise)
-        & (_rms(luma) <= _CONTRAST_SHARE * contrast)
-        & (_rms(chroma) <= np.minimum(_CHROMA_GREY + _CHROMA_SHARE * colourfulness, _CHROMA_MOST))
-    )
-    closest_first: Indices = places[alike][np.argsort(_rms(rows[alike] - own), kind="stable")]
-    return closest_first
-
-
-def _rms(values: Floats) -> Floats:
-    root: Floats = np.sqrt(np.square(values).mean(axis=-1))
-    return root
 
 
 @dataclass

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from PIL.Image import Image
 
 from lookalike_server.api import PictureInfo
+from lookalike_server.api.signatures import CELL_BYTES
 from lookalike_server.engine.duplicates.coverage import can_stand_in
 from lookalike_server.extraction.formats import LOSSLESS_FORMATS
-from lookalike_server.extraction.signature import CELL_BYTES, Has, Traits, traits_in
+from lookalike_server.extraction.signature import Has, Traits, traits_in
 
 # The sum of `Traits.steps` at JPEG quality 70. Anything coarser was made for sending, not by a camera.
 _COARSE_STEPS = 140

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lookalike_server.api import Query
-from lookalike_server.engine.duplicates.matching import copies_of
+from lookalike_server.api.signatures import copies_of
 from lookalike_server.engine.search.ranking import Scored
 from lookalike_server.engine.search.request import Example, Upload
 from lookalike_server.engine.search.retrieval import Retriever
