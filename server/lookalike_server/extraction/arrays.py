@@ -6,7 +6,13 @@ import numpy as np
 from PIL.Image import Image
 
 from lookalike_server.api import Arrays, ArraySource, Extractor
+from lookalike_server.code_digest import stamped
 from lookalike_server.plugin_errors import blaming, plugin_fault
+
+
+def versions_of(source: ArraySource) -> dict[str, str]:
+    """The versions that its arrays are stored with. They name the plugin, since another may use the same names."""
+    return {name: stamped(f"{source.name}/{version}", type(source)) for name, version in source.gives_arrays.items()}
 
 
 def extract_arrays(source: ArraySource, picture: Image) -> Arrays:

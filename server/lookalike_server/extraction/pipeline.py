@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from PIL.Image import Image
@@ -12,6 +13,7 @@ from PIL.Image import Image
 from lookalike_server.api import Extractor, Features, Floats, Regions
 from lookalike_server.api.cancellation import wait_for
 from lookalike_server.code_digest import stamped
+from lookalike_server.extraction.arrays import checked_arrays, versions_of
 from lookalike_server.extraction.decoding import DECODING_VERSION
 from lookalike_server.plugin_errors import blaming, plugin_fault
 from lookalike_server.thread_pools import limit_this_thread
@@ -55,7 +57,8 @@ class SharedExtractor:
             features = self.extractor.extract(picture.copy())
             if not isinstance(features, Features):
                 raise plugin_fault("extractor", self.extractor.name, "did not return Features")
-            return Features(self._checked("a vector", features.vector, None), self._checked_regions(features))
+            vector, regions = self._checked("a vector", features.vector, None), self._checked_regions(features)
+            return Features(vector, regions, checked_arrays(self.extractor, features.arrays))
 
     def extract_text(self, text: str) -> Floats:
         self.load()
@@ -117,7 +120,13 @@ class Pipeline:
         return Features(
             np.concatenate([features.vector * np.float32(weight) for features, weight in outputs]),
             next((features.regions for features, _ in outputs if features.regions is not None), None),
+            {name: values for features, _ in outputs for name, values in features.arrays.items()},
         )
+
+    @cached_property
+    def array_versions(self) -> dict[str, str]:
+        """Of the extractors' arrays, by name."""
+        return {name: version for part, _ in self.parts for name, version in versions_of(part.extractor).items()}
 
     @property
     def reads_text(self) -> bool:

@@ -2,6 +2,7 @@
 
 import shlex
 import threading
+from collections.abc import Mapping
 
 from lookalike_server.api import CollectionInfo, CollectionSpec, Part, Preset, Reason, RefusalError
 from lookalike_server.engine.plugins.fingerprints import Fingerprints
@@ -34,6 +35,7 @@ class Presets:
         self._lock = threading.Lock()
         self._pipelines: dict[str, tuple[Pipeline, str]] = {}
         self._extractors: dict[tuple[str, str], SharedExtractor] = {}
+        self._array_versions: dict[CollectionSpec, Mapping[str, str]] = {}
 
     def pipeline(self, name: str) -> tuple[Pipeline, str]:
         """A preset's pipeline, not yet loaded, and its fingerprint."""
@@ -72,3 +74,13 @@ class Presets:
                 f"Restore the earlier plugin or settings, or {_way_out(collection, collection.spec.preset)}.",
             )
         return pipeline
+
+    def array_versions(self, collection: CollectionInfo) -> Mapping[str, str]:
+        """The names and versions of the arrays that its extractors give. Empty if its preset is missing or changed."""
+        if (versions := self._array_versions.get(collection.spec)) is None:
+            try:
+                versions = self.pipeline_of(collection).array_versions
+            except RefusalError:
+                versions = {}
+            self._array_versions[collection.spec] = versions
+        return versions
