@@ -56,9 +56,9 @@ class Reader(ABC):
     def regions(self, keys: Indices) -> RegionBatch | None:
         """None if the items were stored without regions."""
 
+    @abstractmethod
     def arrays(self, keys: Indices, names: Sequence[str] | None = None) -> list[dict[str, StoredArray]]:
         """Each item's arrays, or those of them that are named, with the shapes and types that they were stored with."""
-        return [{} for _ in keys]
 
     @abstractmethod
     def working_copy(self, key: int) -> bytes | None: ...
@@ -90,9 +90,13 @@ class View(Reader):
         `exact`, but it does not depend on the other probes, and there are fewer than k only if fewer items pass.
         """
 
+    @abstractmethod
+    def count_lacking(self, name: str, version: str) -> int:
+        """How many items have no array of this name and version. It is asked often, so it must not read them."""
+
+    @abstractmethod
     def lacking(self, name: str, version: str, start: int, limit: int) -> Indices:
         """The first `limit` keys from `start` on, ascending, whose items have no array of this name and version."""
-        raise NotImplementedError
 
     @abstractmethod
     def sample(self, size: int, seed: int) -> Indices:
@@ -131,12 +135,12 @@ class Transaction(Reader):
     def update(self, key: int, item: Item) -> None:
         """Replaces an item's metadata and version. Its id, digest, key and features stay."""
 
+    @abstractmethod
     def put_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
         """Adds arrays to the items under these keys, in place of any of the same names. Their other arrays stay.
 
         It raises the revision, but not the turnover, and `changes` lists nothing for it.
         """
-        raise NotImplementedError
 
     @abstractmethod
     def rename(self, ids: Mapping[int, str]) -> None:
@@ -147,7 +151,7 @@ class Transaction(Reader):
 
     @abstractmethod
     def delete(self, keys: Indices) -> None:
-        """Removes the items under these different keys, with their features and working copies."""
+        """Removes the items under these different keys, with their features, arrays and working copies."""
 
     @abstractmethod
     def put_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:

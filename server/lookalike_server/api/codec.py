@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from lookalike_server.api.errors import damaged
-from lookalike_server.api.features import Arrays, Floats, RegionBatch, Regions
+from lookalike_server.api.features import Array, Arrays, Floats, RegionBatch, Regions
 from lookalike_server.api.records import Item, Metadata, PictureInfo, Pruned, Record
 
 Packed = bytes | memoryview
@@ -83,6 +83,26 @@ def unpack_arrays(packed: Packed) -> Arrays:
         return safetensors.numpy.load(bytes(packed))
     except safetensors.SafetensorError as error:
         raise damaged("a fitted model cannot be decoded") from error
+
+
+def pack_array(array: Array) -> bytes:
+    """An item's array. Unlike safetensors, it takes every type of number."""
+    if array.dtype.kind not in "biufc":
+        raise ValueError(f"An array must hold numbers or booleans, not {array.dtype}.")
+    return pack([array.dtype.str, array.shape, array.tobytes()])
+
+
+def unpack_array(packed: Packed) -> Array:
+    try:
+        dtype, shape, content = unpack(packed)
+        return np.frombuffer(content, dtype).reshape(shape).copy()
+    except (TypeError, ValueError) as error:
+        raise damaged("an item's array cannot be decoded") from error
+
+
+def array_tag(name: str, version: str) -> bytes:
+    """What the arrays of one name and version are stored under."""
+    return hashlib.sha256(pack([name, version])).digest()[:8]
 
 
 def pack_regions(regions: Regions) -> bytes:

@@ -6,13 +6,14 @@ and what was cached or promised under the old uid is never looked up again.
 """
 
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
 from lookalike_plugins.backends.postgres import schema
 from lookalike_plugins.backends.postgres.session import Row, Session
-from lookalike_server.api import CollectionInfo, CollectionSpec, ModelStamp, Reason, RefusalError
+from lookalike_server.api import CollectionInfo, CollectionSpec, Reason, RefusalError
+from lookalike_server.api.storage import BaseHeader
 
 
 @dataclass(frozen=True)
@@ -25,28 +26,17 @@ class IndexStamp:
     turnover: int
 
 
-@dataclass
-class Header:
-    """The log has the changes after the revision `log_start`. They lie between two positions, counted in bytes.
+@dataclass(kw_only=True)
+class Header(BaseHeader):
+    """The change log lies between the positions `log_first` and `log_end`, counted in bytes.
 
     `list_bits` has a bit, chosen by hash, for each field that has ever held several values in one item.
     `first_uid` is the uid that it was created with.
     """
 
-    number: int
-    uid: str
-    spec: CollectionSpec
-    dimensions: int = 0
-    region_dimensions: int = 0
-    count: int = 0
-    revision: int = 0
-    turnover: int = 0
-    next_key: int = 0
-    log_start: int = 0
     log_first: int = 0
     log_end: int = 0
     list_bits: int = 0
-    models: dict[str, ModelStamp] = field(default_factory=dict)
     index: IndexStamp | None = None
     first_uid: str = ""
 
@@ -109,7 +99,7 @@ def new_number(session: Session) -> int:
 
 def create(session: Session, name: str, spec: CollectionSpec) -> Header:
     uid = session.run(f"SELECT {_EPOCH}")[0][0] + uuid.uuid4().hex
-    header = Header(new_number(session), uid, spec, first_uid=uid)
+    header = Header(number=new_number(session), uid=uid, spec=spec, first_uid=uid)
     claim(session, name, header)
     schema.create_collection(session, header.number)
     return header

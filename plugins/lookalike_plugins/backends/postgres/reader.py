@@ -8,10 +8,11 @@ from lookalike_plugins.backends.postgres import wide_filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.session import Session, key_list
-from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Pruned, Reader, RegionBatch
+from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Pruned, Reader, RegionBatch, StoredArray
 from lookalike_server.api.codec import (
     ORDERED_BYTES,
     text_key,
+    unpack_array,
     unpack_item,
     unpack_pruned,
     unpack_regions,
@@ -71,6 +72,16 @@ class PostgresReader(Reader):
             return None
         pictures = self._features("regions", keys)
         return unpack_regions(pictures, self.header.region_dimensions) if all(pictures) else None
+
+    def arrays(self, keys: Indices, names: Sequence[str] | None = None) -> list[dict[str, StoredArray]]:
+        wanted = keys.tolist()
+        found: dict[int, dict[str, StoredArray]] = {key: {} for key in wanted}
+        if wanted and (tags := self.header.array_tags(names)):
+            query = f"SELECT * FROM arrays_{self._number} WHERE key = ANY(%s::bigint[]) AND tag = ANY(%b::bytea[])"
+            for key, tag, packed in self._session.run(query, key_list(found), list(tags)):
+                name, version = tags[tag]
+                found[key][name] = StoredArray(version, unpack_array(packed))
+        return [found[key] for key in wanted]
 
     def working_copy(self, key: int) -> bytes | None:
         ((copy,),) = self._session.run(f"SELECT copy FROM features_{self._number} WHERE key = %s", int(key))

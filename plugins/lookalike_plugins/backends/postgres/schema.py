@@ -44,6 +44,9 @@ def prepare(session: Session) -> None:
         session.script("CREATE SCHEMA lookalike")
     for migration in _MIGRATIONS[stored:]:
         session.script(f"SET LOCAL search_path = lookalike; {migration}")
+    if stored == 1:
+        for (number,) in session.run("SELECT (header ->> 'number')::int FROM collections"):
+            _create_arrays(session, number)
     session.script("COMMIT")
 
 
@@ -86,12 +89,20 @@ def create_collection(session: Session, number: int) -> None:
         CREATE INDEX ON terms_{number} (head, key);
         CREATE INDEX ON terms_{number} (key, head)
     """)
+    _create_arrays(session, number)
+
+
+def _create_arrays(session: Session, number: int) -> None:
+    session.script(f"""
+        CREATE TABLE arrays_{number} (key bigint, tag bytea, content bytea NOT NULL, PRIMARY KEY (key, tag));
+        ALTER TABLE arrays_{number} ALTER content SET STORAGE EXTERNAL
+    """)
 
 
 def free(session: Session, number: int) -> None:
     """Removes all that a retired collection or index has."""
     session.script(f"""
-        DROP TABLE IF EXISTS items_{number}, features_{number}, terms_{number}, index_{number};
+        DROP TABLE IF EXISTS items_{number}, features_{number}, terms_{number}, arrays_{number}, index_{number};
         DELETE FROM arrays WHERE owner = {number};
         DELETE FROM changes WHERE owner = {number};
         DELETE FROM pruned WHERE collection = {number};

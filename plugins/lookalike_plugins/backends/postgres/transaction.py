@@ -11,7 +11,18 @@ from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.index import Index
 from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.session import Session, key_list
-from lookalike_server.api import NO_KEY, Arrays, Filter, Indices, Item, ModelStamp, Pruned, Record, Transaction
+from lookalike_server.api import (
+    NO_KEY,
+    Arrays,
+    Filter,
+    Indices,
+    Item,
+    ModelStamp,
+    Pruned,
+    Record,
+    StoredArray,
+    Transaction,
+)
 from lookalike_server.api.codec import FLOAT, lengths_of, pack, pack_arrays, pack_regions, text_key
 
 _AT_ONCE = 1024
@@ -64,6 +75,7 @@ class PostgresTransaction(PostgresReader, Transaction):
         )
         self._session.copy(f"features_{number}", ["int8", "bytea", "bytea", "bytea"], features)
         self._add_terms(items)
+        self._add_arrays({key: record.arrays for key, record in zip(keys, records, strict=True)})
         if header.index:
             Index.of(self._session, header, self._cache).add(np.array(keys), vectors)
 
@@ -78,6 +90,12 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._note([(int(key), old.id)])
         if len(self._updated) >= _AT_ONCE:
             self._send_updates()
+
+    def put_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
+        for name in {name for named in arrays.values() for name in named}:
+            self._remove_arrays([name], [key for key, named in arrays.items() if name in named])
+            self._note([])
+        self._add_arrays(arrays)
 
     def rename(self, ids: Mapping[int, str]) -> None:
         self._send_updates()
@@ -97,6 +115,7 @@ class PostgresTransaction(PostgresReader, Transaction):
             self._note([(key, item.id) for key, item in zip(part.tolist(), self.items(part), strict=True)])
             for table in tables:
                 self._session.run(f"DELETE FROM {table} WHERE key = ANY(%s::bigint[])", key_list(part.tolist()))
+            self._remove_arrays(None, part.tolist())
         header.count -= len(keys)
         header.turnover += len(keys)
 
@@ -152,6 +171,17 @@ class PostgresTransaction(PostgresReader, Transaction):
             self.header.list_bits |= terms.list_bits(item.metadata)
         rows = (row for key, item in items.items() for row in terms.rows_of(key, item.fields))
         self._session.copy(f"terms_{self._number}", ["int8", "bytea", "bytea"], rows)
+
+    def _add_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
+        if packed := self.header.add_arrays(arrays):
+            rows = ((key, tag, content) for tag, contents in packed.items() for key, content in contents.items())
+            self._session.copy(f"arrays_{self._number}", ["int8", "bytea", "bytea"], rows)
+
+    def _remove_arrays(self, names: Sequence[str] | None, keys: Sequence[int]) -> None:
+        if tags := self.header.array_tags(names):
+            statement = f"DELETE FROM arrays_{self._number} WHERE key = ANY(%s::bigint[]) AND tag = ANY(%b::bytea[])"
+            for (tag,) in self._session.run(f"{statement} RETURNING tag", key_list(keys), list(tags)):
+                self.header.count_arrays(*tags[tag], -1)
 
     def _note(self, entries: list[tuple[int, str]]) -> None:
         self._entries += entries

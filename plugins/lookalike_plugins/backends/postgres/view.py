@@ -15,7 +15,7 @@ from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.scoring import Block
 from lookalike_plugins.backends.postgres.session import Session, Statement
 from lookalike_server.api import Arrays, Candidates, Change, Filter, Floats, Indices, View, checkpoint
-from lookalike_server.api.codec import FLOAT, text_key, unpack_vectors
+from lookalike_server.api.codec import FLOAT, array_tag, text_key, unpack_vectors
 from lookalike_server.api.scoring import best, leading, nothing
 
 # With no more items than this for each that is wanted, an index saves nothing.
@@ -76,6 +76,17 @@ class PostgresView(PostgresReader, View):
             for probe, keys, sound in zip(probes, shortlists, is_sound, strict=True)
         ]
 
+    def count_lacking(self, name: str, version: str) -> int:
+        return self.header.count_lacking(name, version)
+
+    def lacking(self, name: str, version: str, start: int, limit: int) -> Indices:
+        if not self.count_lacking(name, version):
+            return np.empty(0, np.int64)
+        # As a scalar subquery it is one look-up for each item. A join could read the whole table for each batch.
+        has = f"SELECT true FROM arrays_{self._number} WHERE key = item.key AND tag = %b"
+        query = f"SELECT key FROM items_{self._number} item WHERE key >= %s AND ({has}) IS NULL ORDER BY key LIMIT %s"
+        return np.sort(self._session.keys(query, int(start), array_tag(name, version), limit))
+
     def sample(self, size: int, seed: int) -> Indices:
         keys = self.matching(None)
         return np.random.default_rng(seed).choice(keys, min(size, len(keys)), replace=False)
@@ -95,14 +106,15 @@ class PostgresView(PostgresReader, View):
         return safetensors.numpy.load(self._session.run(query, self._number, text_key(name))[0][0])
 
     def _condition(self, where: Filter | None) -> Statement:
-        """A wide filter is evaluated once for a revision, since searches and pages ask for it again and again."""
+        """A wide filter is evaluated once until an item changes, since searches and pages ask for it repeatedly."""
         if where is None or not wide_filters.is_wide(where):
             return wide_filters.condition(self._session, where, self.header)
-        namespace, revision = (self.header.uid, hashlib.sha256(ascii(where).encode()).digest()), self.header.revision
-        evaluated: _Evaluated | None = self._cache.get(namespace, [revision]).get(revision)
+        header = self.header
+        namespace = header.uid, header.log_start, hashlib.sha256(ascii(where).encode()).digest()
+        evaluated: _Evaluated | None = self._cache.get(namespace, [header.log_end]).get(header.log_end)
         if evaluated is None:
             evaluated = _Evaluated(wide_filters.condition(self._session, where, self.header))
-            self._cache.put(namespace, {revision: evaluated})
+            self._cache.put(namespace, {header.log_end: evaluated})
         return evaluated.condition
 
     def _shortlists(self, probes: Floats, k: int, where: Filter | None) -> tuple[list[Indices], int]:

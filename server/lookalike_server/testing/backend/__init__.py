@@ -6,6 +6,7 @@ from typing import ClassVar
 import pytest
 
 from lookalike_server.api import Backend
+from lookalike_server.testing.backend.arrays import ArraysContract
 from lookalike_server.testing.backend.catalogue import CatalogueContract
 from lookalike_server.testing.backend.items import ItemsContract
 from lookalike_server.testing.backend.listing import ListingContract
@@ -14,7 +15,9 @@ from lookalike_server.testing.backend.snapshots import SnapshotsContract
 from lookalike_server.testing.backend.support import NAME, SPEC
 
 
-class BackendContract(CatalogueContract, ItemsContract, SearchContract, ListingContract, SnapshotsContract):
+class BackendContract(
+    CatalogueContract, ItemsContract, ArraysContract, SearchContract, ListingContract, SnapshotsContract
+):
     """Set `backend_class`, and define a fixture `url` that names a new, empty store."""
 
     backend_class: ClassVar[type[Backend]]

@@ -29,6 +29,7 @@ from lookalike_server.api import (
     Record,
     RefusalError,
     Regions,
+    StoredArray,
     Value,
     View,
 )
@@ -136,7 +137,7 @@ def picture_record(id_: str, regions: int) -> Record:
     values = random_vectors(regions, 3 + 1 + 4, seed=regions)
     item = replace(record(id_, year=2020).item, version="v1", picture=PictureInfo(640, 480, "JPEG", b"\0\xff"))
     features = Features(values[0, :5], Regions(values[:, :3], values[:, 3], values[:, 4:]))
-    return Record(item, features, working_copy=values.tobytes() * 300)
+    return Record(item, features, working_copy=values.tobytes() * 300, arrays={"points": StoredArray("1", values)})
 
 
 def assert_holds(reader: Reader, records: Sequence[Record]) -> None:
@@ -148,6 +149,7 @@ def assert_holds(reader: Reader, records: Sequence[Record]) -> None:
     assert reader.vectors(keys).dtype == np.float32
     assert reader.vectors(keys).tolist() == [each.features.vector.tolist() for each in records]
     assert [reader.working_copy(key) for key in keys.tolist()] == [each.working_copy for each in records]
+    assert list(map(described, reader.arrays(keys))) == [described(each.arrays) for each in records]
     batch = reader.regions(keys)
     for position, each in enumerate(records):
         if each.features.regions is None:
@@ -157,6 +159,11 @@ def assert_holds(reader: Reader, records: Sequence[Record]) -> None:
             assert_array_equal(batch[position].vectors, each.features.regions.vectors)
             assert_array_equal(batch[position].weights, each.features.regions.weights)
             assert_array_equal(batch[position].boxes, each.features.regions.boxes)
+
+
+def described(arrays: Mapping[str, StoredArray]) -> Mapping[str, object]:
+    """Arrays in a form that `==` compares bit for bit."""
+    return {name: (version, each.dtype, each.shape, each.tobytes()) for name, (version, each) in arrays.items()}
 
 
 def typed(metadata: Metadata) -> Mapping[str, str]:

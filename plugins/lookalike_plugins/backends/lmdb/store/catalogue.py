@@ -1,37 +1,24 @@
 """Which collections exist, and which dropped ones still take up room."""
 
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 from lookalike_plugins.backends.lmdb.store.tables import Tables, number_key
 from lookalike_server.api import CollectionInfo, CollectionSpec, ModelStamp, Reason, RefusalError
 from lookalike_server.api.codec import pack, text_key, unpack
 from lookalike_server.api.errors import damaged
+from lookalike_server.api.storage import BaseHeader
 
 _LAST_NUMBER = b"last_collection_number"
 
 
-@dataclass
-class Header:
-    """A collection's entry in the catalogue. `number` prefixes the keys of its contents.
-
-    The change log takes `log_bytes`, and holds all that happened after revision `log_start`.
-    """
+@dataclass(kw_only=True)
+class Header(BaseHeader):
+    """The change log takes `log_bytes`."""
 
     name: str
-    number: int
-    uid: str
-    spec: CollectionSpec
-    dimensions: int = 0
-    region_dimensions: int = 0
-    count: int = 0
-    revision: int = 0
-    turnover: int = 0
-    next_key: int = 0
-    log_start: int = 0
     log_bytes: int = 0
-    models: dict[str, ModelStamp] = field(default_factory=dict)
 
     @property
     def info(self) -> CollectionInfo:
@@ -86,7 +73,7 @@ class Catalogue:
         meta = self._tables["meta"]
         number = int.from_bytes(meta.get(_LAST_NUMBER) or b"") + 1
         meta.put(_LAST_NUMBER, number_key(number))
-        header = Header(name, number, uuid.uuid4().hex, spec)
+        header = Header(name=name, number=number, uid=uuid.uuid4().hex, spec=spec)
         self.save(header)
         return header
 

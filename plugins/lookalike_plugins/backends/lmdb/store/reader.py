@@ -5,12 +5,32 @@ from itertools import islice
 
 import numpy as np
 
+from lookalike_plugins.backends.lmdb.store.array_column import ArrayColumn
 from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.change_log import ChangeLog
 from lookalike_plugins.backends.lmdb.store.tables import Tables, digest_key, number_key
 from lookalike_plugins.backends.lmdb.store.vector_blocks import VectorBlocks
-from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Metadata, Pruned, Reader, RegionBatch
-from lookalike_server.api.codec import text_key, unpack_fields, unpack_item, unpack_pruned, unpack_regions
+from lookalike_server.api import (
+    CollectionInfo,
+    Filter,
+    Floats,
+    Indices,
+    Item,
+    Metadata,
+    Pruned,
+    Reader,
+    RegionBatch,
+    StoredArray,
+)
+from lookalike_server.api.codec import (
+    array_tag,
+    text_key,
+    unpack_array,
+    unpack_fields,
+    unpack_item,
+    unpack_pruned,
+    unpack_regions,
+)
 
 
 class LmdbReader(Reader):
@@ -71,6 +91,33 @@ class LmdbReader(Reader):
         found = self._tables["regions"].numbered(keys)
         return unpack_regions(found, self.header.region_dimensions) if len(found) == len(keys) else None
 
+    def arrays(self, keys: Indices, names: Sequence[str] | None = None) -> list[dict[str, StoredArray]]:
+        found: list[dict[str, StoredArray]] = [{} for _ in keys]
+        for tag, (name, version) in self.header.array_tags(names).items():
+            for arrays, packed in zip(found, map(self._array_column(tag).get, keys.tolist()), strict=True):
+                if packed is not None:
+                    arrays[name] = StoredArray(version, unpack_array(packed))
+        return found
+
+    def count_lacking(self, name: str, version: str) -> int:
+        return self.header.count_lacking(name, version)
+
+    def lacking(self, name: str, version: str, start: int, limit: int) -> Indices:
+        if not self.count_lacking(name, version):
+            return np.empty(0, np.int64)
+        # Both tables are in order of key, and only items have arrays.
+        having = self._array_column(array_tag(name, version)).keys(start)
+        next_having = next(having, None)
+        found: list[int] = []
+        for key in map(int.from_bytes, self._tables["items"].keys(number_key(start))):
+            if key == next_having:
+                next_having = next(having, None)
+            elif len(found) < limit:
+                found.append(key)
+            if len(found) == limit:
+                break
+        return np.array(found, np.int64)
+
     def working_copy(self, key: int) -> bytes | None:
         copy = self._tables["copies"].get(number_key(key))
         return None if copy is None else bytes(copy)
@@ -86,3 +133,6 @@ class LmdbReader(Reader):
     def scan_pruned(self, after: str | None, limit: int) -> list[str]:
         entries = self._tables["pruned"].entries(b"" if after is None else text_key(after) + b"\0")
         return [unpack_pruned(packed)[0].item.id for _, packed in islice(entries, limit)]
+
+    def _array_column(self, tag: bytes) -> ArrayColumn:
+        return ArrayColumn(self._tables["arrays"].within(tag), self._tables["array_tails"].within(tag))

@@ -10,7 +10,8 @@ from lookalike_server.api import Indices
 
 STORE_TABLES = ("meta", "collections", "dropped")
 PRUNED_TABLES = ("pruned", "pruned_digests")
-CONTENT_TABLES = ("ids", "items", "digests", "vectors", "regions", "copies", "models", "changes", *PRUNED_TABLES)
+_ITEM_TABLES = ("ids", "items", "digests", "vectors", "regions", "copies", "arrays", "array_tails")
+CONTENT_TABLES = (*_ITEM_TABLES, "models", "changes", *PRUNED_TABLES)
 
 
 def number_key(number: int) -> bytes:
@@ -63,11 +64,11 @@ class Table:
                     return
                 yield key[skipped:], value
 
-    def keys(self) -> Iterator[bytes]:
+    def keys(self, start: bytes = b"") -> Iterator[bytes]:
         """In order. Unlike `entries`, it leaves the pages of large values unread."""
         cursor = self._txn.cursor(self._db)
         skipped = len(self._prefix)
-        if cursor.set_range(self._prefix):
+        if cursor.set_range(self._prefix + start):
             for window in cursor.iternext(values=False):
                 key = window.tobytes()
                 if not key.startswith(self._prefix):
@@ -85,8 +86,9 @@ class Table:
         with self._txn.cursor(self._db) as cursor:
             cursor.putmulti([(self._prefix + key, value) for key, value in entries])
 
-    def delete(self, key: bytes) -> None:
-        self._txn.delete(self._prefix + key, db=self._db)
+    def delete(self, key: bytes) -> bool:
+        """Says whether it was there."""
+        return self._txn.delete(self._prefix + key, db=self._db)
 
 
 class Tables:

@@ -1,6 +1,6 @@
 """Writes to one collection."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,18 @@ from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.change_log import Entry
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_plugins.backends.lmdb.store.tables import Tables, digest_key, number_key
-from lookalike_server.api import NO_KEY, Arrays, Filter, Indices, Item, ModelStamp, Pruned, Record, Transaction
+from lookalike_server.api import (
+    NO_KEY,
+    Arrays,
+    Filter,
+    Indices,
+    Item,
+    ModelStamp,
+    Pruned,
+    Record,
+    StoredArray,
+    Transaction,
+)
 from lookalike_server.api.codec import lengths_of, pack, pack_arrays, pack_regions, text_key, unpack_item
 
 
@@ -55,6 +66,7 @@ class LmdbTransaction(LmdbReader, Transaction):
                 tables["regions"].put(key, pack_regions(record.features.regions))
             if record.working_copy is not None:
                 tables["copies"].put(key, record.working_copy)
+        self._add_arrays({key: record.arrays for key, record in zip(keys, records, strict=True)})
         self.blocks.append(np.arange(keys.start, keys.stop), vectors)
 
         header.next_key = keys.stop
@@ -67,6 +79,12 @@ class LmdbTransaction(LmdbReader, Transaction):
         old = unpack_item(table[number_key(key)])
         table.put(number_key(key), pack(replace(old, metadata=item.metadata, version=item.version)))
         self._note([(int(key), old.id, False)], stored=True)
+
+    def put_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
+        for name in {name for named in arrays.values() for name in named}:
+            self._remove_arrays([name], [key for key, named in arrays.items() if name in named])
+            self._note([], stored=True)
+        self._add_arrays(arrays)
 
     def rename(self, ids: Mapping[int, str]) -> None:
         tables = self._tables
@@ -90,6 +108,7 @@ class LmdbTransaction(LmdbReader, Transaction):
             for name in ("items", "regions", "copies"):
                 tables[name].delete(packed_key)
         self.blocks.delete(keys)
+        self._remove_arrays(None, keys.tolist())
         self.header.count -= len(keys)
         self.header.turnover += len(keys)
         self._note([(key, item.id, True) for key, item in removed], stored=False)
@@ -118,6 +137,14 @@ class LmdbTransaction(LmdbReader, Transaction):
     def set_fingerprint(self, fingerprint: str) -> None:
         self.header.spec = replace(self.header.spec, fingerprint=fingerprint)
         self._note([], stored=True)
+
+    def _add_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
+        for tag, packed in self.header.add_arrays(arrays).items():
+            self._array_column(tag).put(packed)
+
+    def _remove_arrays(self, names: Sequence[str] | None, keys: Collection[int]) -> None:
+        for tag, (name, version) in self.header.array_tags(names).items():
+            self.header.count_arrays(name, version, -self._array_column(tag).delete(keys))
 
     def _note(self, entries: list[Entry], *, stored: bool) -> None:
         self.entries += entries
