@@ -13,8 +13,7 @@ import numpy as np
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from lookalike_plugins.extractors.classic import CLASSIC_EXTRACTORS
-from lookalike_plugins.extractors.classic.calibration import FILE, Calibration, signed_root
+from lookalike_plugins.extractors.classic import CALIBRATION_FILE, CLASSIC_EXTRACTORS, Calibration, signed_root
 from lookalike_server.api import Floats, Indices, unit
 
 SEED = 0
@@ -108,7 +107,7 @@ def main(data: Path) -> None:
         calibration = Calibration.fit(samples, DIMENSIONS[name], RIDGES[name])
         arrays[f"{name}.mean"] = calibration.mean.astype(np.float32)
         arrays[f"{name}.axes"] = calibration.axes.astype(np.float16)
-    np.savez_compressed(str(FILE), **arrays)
+    np.savez_compressed(str(CALIBRATION_FILE), **arrays)
 
     slices = {name: Calibration.read(name).apply(samples) for name, samples in describe(held_out).items()}
     slices = {name: vectors if name == "jseg" else unit(vectors) for name, vectors in slices.items()}

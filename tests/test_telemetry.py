@@ -24,7 +24,7 @@ def test_onnx_runtime_left_to_itself_keeps_a_device_id(offline, tmp_path):
 @pytest.mark.parametrize(
     "program",
     [
-        "import lookalike_plugins.extractors.dino.network",
+        "import lookalike_plugins.extractors.dino, onnxruntime",
         "import lookalike_server.api, onnxruntime",
         pytest.param("from lookalike_server import embedded; import onnxruntime", marks=pytest.mark.slow),
         pytest.param("import lookalike_server.cli.main, onnxruntime", marks=pytest.mark.slow),

@@ -11,7 +11,7 @@ from lookalike._transfer.backups import verify_backup
 from lookalike._transfer.pages import AsyncImport, Import
 from lookalike._transfer.records import ExportPage, Record, Spec
 from lookalike._types.descriptions import CollectionInfo, PluginInfo
-from lookalike._types.file_ids import id_of, path_of
+from lookalike._types.files import id_of, path_of
 from lookalike._types.items import Item, PictureInfo, StoredItem
 from lookalike._types.reports import AddReport, Failure, TableReport, UnmatchedRow
 from lookalike.errors import (

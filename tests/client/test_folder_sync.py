@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from lookalike import Item
-from lookalike._ingest.folders import FileVersion
+from lookalike._types.files import FileVersion
 from tests.support.folders import described, state, tally, write
 from tests.support.making import encoded, ids, picture, png, refused
 from tests.support.pages import run_page

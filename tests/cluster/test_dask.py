@@ -3,8 +3,8 @@ import json
 import pytest
 
 from lookalike import AddReport, Item
-from lookalike._ingest.folders import FileVersion
 from lookalike._rpc.blocking import run as finish
+from lookalike._types.files import FileVersion
 from lookalike_server import embedded
 from lookalike_server.cli.main import run
 from lookalike_server.cluster import dask_workers

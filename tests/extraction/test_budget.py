@@ -5,7 +5,7 @@ import pytest
 
 from lookalike_server.api import RefusalError
 from lookalike_server.api.cancellation import caller_gone
-from lookalike_server.extraction.budget import PixelBudget
+from lookalike_server.extraction.limits import PixelBudget
 
 
 def queue_up(budget, pixels, admitted):

@@ -12,10 +12,9 @@ from lookalike._rpc.connection import Connection
 from lookalike._tables.applying import clear_fields, new_values, other_holders
 from lookalike._tables.file_matching import named_ids
 from lookalike._tables.metadata_table import FILE_KEYS, Changes, KeyedRows, TableSource
-from lookalike._types.file_ids import id_of, path_of
-from lookalike._types.items import Item, StoredItem
+from lookalike._types.files import id_of, path_of
+from lookalike._types.items import Item, StoredItem, StoredItems
 from lookalike._types.reports import AddReport
-from lookalike._types.stored_items import StoredItems
 from lookalike.errors import FailedPreconditionError
 from lookalike.v1 import items_pb2 as pb
 

@@ -1,52 +1,16 @@
 """Finds the pictures in folders, and tells the other files by their names."""
 
 import os
-import re
 import stat
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import NamedTuple, Self
 
-from lookalike._types.file_ids import id_of
+from lookalike._types.files import FileVersion, id_of, located
 from lookalike._types.pictures import unreadable
 from lookalike._types.reports import Failure
 from lookalike.errors import invalid
-
-_VERSION = re.compile(r"file:(\d+):(-?\d+)(?::(-?\d+):(\d+)(:link)?)?")
-
-
-class FileVersion(NamedTuple):
-    """What the file system says of a file. As text it is the item's version, and marks its id as a path.
-
-    Unlike `modified`, the time `changed` cannot be set back. It and `inode` are 0 in the versions of format 1.
-    """
-
-    size: int
-    modified: int
-    changed: int
-    inode: int
-    is_link: bool
-
-    def __str__(self) -> str:
-        return f"file:{self.size}:{self.modified}:{self.changed}:{self.inode}{':link' * self.is_link}"
-
-    @property
-    def portable(self) -> tuple[int, int]:
-        """What renaming the file, or copying it with its times, leaves as it is."""
-        return self.size, self.modified
-
-    @classmethod
-    def of(cls, status: os.stat_result, is_link: bool = False) -> Self:
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, is_link)
-
-    @classmethod
-    def parse(cls, version: str | None) -> Self | None:
-        found = _VERSION.fullmatch(version or "")
-        return (
-            cls(int(found[1]), int(found[2]), int(found[3] or 0), int(found[4] or 0), bool(found[5])) if found else None
-        )
 
 
 @dataclass
@@ -88,11 +52,6 @@ def list_pictures(paths: Iterable[str | os.PathLike[str]], *, missing_ok: bool =
     walk.listing.roots += dict.fromkeys(walk.folders)
     walk.run()
     return walk.listing
-
-
-def located(path: Path) -> Path:
-    """The path that names a file given by itself, the same as when its folder is given."""
-    return path.parent.resolve() / path.name
 
 
 class _Walk:

@@ -11,8 +11,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from lookalike._ingest.folders import FileVersion, Listing
-from lookalike._types.file_ids import path_of
+from lookalike._ingest.folders import Listing
+from lookalike._types.files import FileVersion, path_of
 from lookalike._types.items import StoredItem
 
 _CLUES: list[Callable[[Any], object]] = [attrgetter("modified", "inode"), attrgetter("modified"), lambda version: None]

@@ -8,9 +8,8 @@ from functools import partial
 from lookalike._rpc.connection import Connection
 from lookalike._tables.file_matching import Matches, NoMatch, named_ids
 from lookalike._tables.metadata_table import ITEM_KEYS, Changes, KeyedRows, Stored, TableSource
-from lookalike._types.items import Item
+from lookalike._types.items import Item, StoredItems
 from lookalike._types.reports import Failure, TableReport
-from lookalike._types.stored_items import StoredItems
 from lookalike._types.values import Value, checked_text
 
 _PER_CALL = 1000

@@ -11,8 +11,7 @@ from functools import cached_property
 from math import isclose
 from typing import TypeVar
 
-from lookalike._tables.dates import date_in, same_date, spelling
-from lookalike._tables.numbers import Number, number_in
+from lookalike._tables.cells import Number, date_in, number_in, same_date, spelling
 from lookalike._types.values import Scalar, Value
 
 _NO_VALUE = frozenset({"n/a", "na", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"})

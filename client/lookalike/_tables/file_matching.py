@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import multimode
 from urllib.parse import unquote
 
-from lookalike._types.file_ids import id_of, path_of
+from lookalike._types.files import id_of, path_of
 
 Parts = tuple[str, ...]
 # Each file's parts from its name backwards, and its id. Sorted, so that paths with one ending lie together.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from lookalike._tables.cells import same_date
 from lookalike._tables.columns import Column, column_values, is_placeholder, unguarded
 from lookalike._tables.csv_file import letters, read_table
-from lookalike._tables.dates import same_date
 from lookalike._tables.file_matching import Files, Matches, NoMatch, named_ids
 from lookalike._types.reports import UnmatchedRow
 from lookalike._types.values import Value

@@ -1,11 +1,12 @@
 """Items, as they are added and as they are stored."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from lookalike._types.pictures import Picture
-from lookalike._types.values import Value, decode_fields, unpack_vector
+from lookalike._types.reports import AddReport
+from lookalike._types.values import Value, Where, decode_fields, unpack_vector
 from lookalike.v1 import common_pb2 as common
 
 
@@ -61,3 +62,17 @@ class StoredItem:
             unpack_vector(message.vector) or None,
             message.working_copy or None,
         )
+
+
+class StoredItems(Protocol):
+    name: str
+
+    async def add(self, items: Iterable[Item]) -> AddReport: ...
+
+    async def get(self, ids: Iterable[str]) -> list[StoredItem]: ...
+
+    def items(self, where: Where | None = None, *, prefix: str = "") -> AsyncGenerator[StoredItem]: ...
+
+    async def count(self) -> int: ...
+
+    async def update(self, ids: Iterable[str], *, unset: str) -> int: ...

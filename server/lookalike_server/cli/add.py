@@ -14,10 +14,9 @@ from tqdm import tqdm
 from lookalike import AddReport, Client, Collection, MetadataTable, NotFoundError
 from lookalike._ingest.folders import list_pictures
 from lookalike._tables.metadata_table import FILE_KEYS, KeyedRows
-from lookalike._types.pictures import unreadable
+from lookalike_server.cli.arguments import add_table_flags, check_paths, note_unmatched, table_from
 from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import note, plain
-from lookalike_server.cli.table_flags import add_table_flags, note_unmatched, table_from
 from lookalike_server.cluster import dask_workers
 
 
@@ -67,15 +66,6 @@ def _ask(question: str) -> bool:
         return False
     print(f"\n{plain(question)} Drop them? [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def check_paths(paths: Sequence[Path]) -> None:
-    """A mistyped path should not cost a download, or leave an empty collection behind."""
-    for path in paths:
-        try:
-            path.expanduser().stat()
-        except (OSError, RuntimeError) as error:
-            raise unreadable(path, OSError(error) if isinstance(error, RuntimeError) else error) from None
 
 
 def _check_first_table(client: Client, name: str, table: MetadataTable, paths: Sequence[Path]) -> None:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from lookalike import Client, LookalikeError, NotFoundError, UnavailableError
 from lookalike_server.logs import configure_logs
@@ -55,27 +54,6 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("LOOKALIKE_TLS_CA"),
         help="the same, trusting this PEM certificate",
     )
-
-
-def add_where_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--where", type=json_object, metavar="JSON", help='a filter, such as \'{"year": {"$gte": 2020}}\''
-    )
-
-
-def json_object(text: str) -> dict[str, Any]:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(dict(pairs)) < len(pairs):
-            raise ValueError("a name appears twice in one object")
-        return dict(pairs)
-
-    try:
-        value = json.loads(text, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise argparse.ArgumentTypeError(f"not valid JSON ({error}); put it in single quotes") from None
-    if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError("expected a JSON object, in braces")
-    return value
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from lookalike import Collection, Id, id_of
 from lookalike_server.cli import serve
-from lookalike_server.cli.add import add_with_progress, check_paths, open_or_create, print_summary
+from lookalike_server.cli.add import add_with_progress, open_or_create, print_summary
+from lookalike_server.cli.arguments import check_paths
 from lookalike_server.cli.connect import settings_from
 from lookalike_server.cli.output import note, plain
 from lookalike_server.cli.scenes import draw_samples

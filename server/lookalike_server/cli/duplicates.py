@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from lookalike._search.duplicates import DuplicateGroup
-from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected
-from lookalike_server.cli.naming import note_unknown_fields
+from lookalike_server.cli.arguments import add_where_flag, note_unknown_fields
+from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import note, plain, print_json
 
 

@@ -8,10 +8,17 @@ from itertools import islice
 from lookalike import MetadataTable, StoredItem
 from lookalike._types.values import checked_count
 from lookalike.errors import invalid
-from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
-from lookalike_server.cli.naming import note_unknown_fields, stored_id
+from lookalike_server.cli.arguments import (
+    add_table_flags,
+    add_where_flag,
+    json_object,
+    note_unknown_fields,
+    note_unmatched,
+    stored_id,
+    table_from,
+)
+from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import fields_text, note, plain, print_json
-from lookalike_server.cli.table_flags import add_table_flags, note_unmatched, table_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

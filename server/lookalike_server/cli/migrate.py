@@ -11,8 +11,7 @@ import platformdirs
 from lookalike import Client
 from lookalike_server.cli.connect import add_server_flags, connected, settings_from
 from lookalike_server.cli.migration import Bookmarks, migrate
-from lookalike_server.cli.output import note, print_table
-from lookalike_server.cli.progress import progress_bar
+from lookalike_server.cli.output import note, print_table, progress_bar
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,13 @@
-"""Results go to stdout, and everything else to stderr."""
+"""Prints results to stdout, and notes and progress to stderr."""
 
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+from tqdm import tqdm
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -36,3 +39,17 @@ def print_json(values: Iterable[Any]) -> None:
 
 def fields_text(metadata: dict[str, Any]) -> str:
     return json.dumps(metadata, ensure_ascii=False) if metadata else ""
+
+
+@contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with how many items are done, and of how many."""
+    # In a log file each redraw is a line, so there they are rare.
+    interval = 0.1 if sys.stderr.isatty() else 10
+    with tqdm(desc=doing, unit=" items", mininterval=interval, smoothing=0.05) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show

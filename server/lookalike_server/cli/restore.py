@@ -3,11 +3,10 @@
 import argparse
 from pathlib import Path
 
-from lookalike_server.cli.add import check_paths
+from lookalike_server.cli.arguments import check_paths
 from lookalike_server.cli.backup_check import check_backup
 from lookalike_server.cli.connect import add_server_flags, connected
-from lookalike_server.cli.output import note, print_table
-from lookalike_server.cli.progress import progress_bar
+from lookalike_server.cli.output import note, print_table, progress_bar
 from lookalike_server.settings import Settings
 
 

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from lookalike import Hits, Match
 from lookalike.errors import invalid
-from lookalike_server.cli.connect import add_server_flags, add_where_flag, connected, json_object
-from lookalike_server.cli.naming import example, judged_ids, note_unknown_fields
+from lookalike_server.cli.arguments import add_where_flag, example, json_object, judged_ids, note_unknown_fields
+from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
 

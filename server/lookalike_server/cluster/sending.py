@@ -6,9 +6,9 @@ from functools import partial
 
 from lookalike._collection import AsyncCollection
 from lookalike._ingest.adding import Progress, add_items
-from lookalike._ingest.folders import FileVersion
 from lookalike._rpc.connection import Connection
 from lookalike._transfer.records import Record
+from lookalike._types.files import FileVersion
 from lookalike._types.items import Item
 from lookalike._types.reports import AddReport, Failure
 from lookalike._types.values import write_fields

@@ -8,7 +8,7 @@ from functools import cache
 
 from distributed import get_worker
 
-from lookalike._types.file_ids import path_of
+from lookalike._types.files import path_of
 from lookalike._types.pictures import picture_bytes
 from lookalike._types.reports import Failure
 from lookalike.errors import LookalikeError

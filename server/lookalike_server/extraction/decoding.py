@@ -1,19 +1,19 @@
-"""From a picture file to the small, upright sRGB picture that extractors see."""
+"""From a picture file to the small, upright sRGB picture that extractors see, and to its working copy or a crop."""
 
 import io
+import math
+import re
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from PIL import ExifTags, Image, JpegImagePlugin
 
 from lookalike_server.api import PictureInfo, Reason, RefusalError, over_limit
-from lookalike_server.extraction.budget import PixelBudget
-from lookalike_server.extraction.capture_time import capture_time
 from lookalike_server.extraction.colour import to_srgb
-from lookalike_server.extraction.containers import canvas_size, is_scalable_jpeg, without_metadata
-from lookalike_server.extraction.formats import identify, open_picture
+from lookalike_server.extraction.formats import canvas_size, identify, is_scalable_jpeg, open_picture, without_metadata
 from lookalike_server.extraction.inspection import traits_of
-from lookalike_server.extraction.pillow_scope import check_size, decoding_scope, install_hooks
+from lookalike_server.extraction.limits import PixelBudget, check_size, decoding_scope, install_hooks
 from lookalike_server.extraction.shrinking import load_shrunk
 from lookalike_server.extraction.signature import signature_of
 
@@ -33,6 +33,10 @@ _TURNS: dict[object, Image.Transpose] = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
+
+_TIME = re.compile(r"\s*(\d{4})\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)")
+
+_MOST_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -155,3 +159,29 @@ def _explain(error: Exception, format_name: str) -> tuple[Reason, str]:
         Reason.INVALID_PICTURE,
         f"The {format_name} file is damaged or cut short ({cause}). Use an intact copy.",
     )
+
+
+def capture_time(image: Image.Image) -> str:
+    """In ISO form, so that text order is time order; empty if unknown. EXIF's plain DateTime is that of an edit."""
+    for tag in ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized:
+        with suppress(Exception):  # broken EXIF, or a clock that was never set, does not spoil the pixels
+            exif = image.getexif()
+            if found := _TIME.match(exif.get_ifd(ExifTags.IFD.Exif).get(tag) or exif[tag]):
+                year, month, day, hour, minute, second = map(int, found.groups())
+                return datetime(year, month, day, hour, minute, second).isoformat()
+    return ""
+
+
+def side_for(box: tuple[float, float, float, float]) -> int:
+    """The size at which to decode a whole picture, so that this part of it keeps its detail."""
+    left, top, right, bottom = box
+    return math.ceil(min(WORKING_SIZE / max(right - left, bottom - top), _MOST_SIDE))
+
+
+def cropped(picture: Image.Image, box: tuple[float, float, float, float]) -> Image.Image:
+    """At least one pixel, and at most the working size."""
+    width, height = picture.size
+    left, top = min(round(box[0] * width), width - 1), min(round(box[1] * height), height - 1)
+    part = picture.crop((left, top, max(round(box[2] * width), left + 1), max(round(box[3] * height), top + 1)))
+    part.thumbnail((WORKING_SIZE, WORKING_SIZE))
+    return part

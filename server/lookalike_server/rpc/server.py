@@ -14,10 +14,9 @@ from lookalike_server.rpc.collections import CollectionService
 from lookalike_server.rpc.duplicates import DuplicateService
 from lookalike_server.rpc.gate import Gate
 from lookalike_server.rpc.handlers import grpc_handler, is_worth_logging
+from lookalike_server.rpc.health import Probes, Readiness
 from lookalike_server.rpc.items import ItemService
 from lookalike_server.rpc.methods import methods_of
-from lookalike_server.rpc.probes import Probes
-from lookalike_server.rpc.readiness import Readiness
 from lookalike_server.rpc.search import SearchService
 from lookalike_server.rpc.transfer import TransferService
 from lookalike_server.rpc.workers import Workers

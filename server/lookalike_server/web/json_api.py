@@ -1,29 +1,49 @@
-"""Binds a method to `POST /v1/<Method>`, by protobuf's JSON mapping."""
+"""The API over HTTP: `POST /v1/<Method>` by protobuf's JSON mapping, `GET /v1/thumbnail`, and their errors."""
 
 import asyncio
+import hashlib
 import json
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from google.protobuf import json_format
 from google.protobuf.message import Message
+from grpc import StatusCode
 
+from lookalike.v1.items_pb2 import GetItemsRequest, GetItemsResponse
 from lookalike_server.api import Reason, RefusalError, over_limit
-from lookalike_server.engine.wording import invalid
+from lookalike_server.engine.wording import invalid, no_such_item, quoted
 from lookalike_server.rpc.gate import Call, Gate
 from lookalike_server.rpc.load import Load
 from lookalike_server.rpc.methods import Method
-from lookalike_server.web.replies import failure, sent
+from lookalike_server.rpc.status import status_of
 
 T = TypeVar("T")
 
 _INLINE_BYTES = 4096
 # The mapping runs in Python and cannot be interrupted, so its work is bounded apart from the body's size.
 _MOST_COMMAS = 1_000_000
+
+_CACHING = {"Cache-Control": "private, max-age=60", "Vary": "Authorization"}
+
+_STATUSES = {
+    StatusCode.INVALID_ARGUMENT: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
+    StatusCode.ALREADY_EXISTS: 409,
+    StatusCode.FAILED_PRECONDITION: 409,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.INTERNAL: 500,
+    StatusCode.UNAVAILABLE: 503,
+}
+_OWN_STATUSES: dict[str, int] = {Reason.LIMIT_EXCEEDED: 413, Reason.STORAGE_FULL: 507}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def json_handler(gate: Gate, method: Method, request_bytes: int) -> Handler:
@@ -90,3 +110,55 @@ def _from_json(body: bytearray, message: Message) -> bytes:
 def _to_json(message: Message) -> bytes:
     fields = json_format.MessageToDict(message, always_print_fields_with_no_presence=True)
     return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+
+
+def thumbnail_handler(gate: Gate, get_items: Method) -> Handler:
+    method = replace(get_items, name="Thumbnail")
+
+    async def handle(request: web.Request) -> web.Response:
+        collection, item_id = request.query.get("collection", ""), request.query.get("id", "")
+
+        async def receive() -> bytes:
+            return GetItemsRequest(collection=collection, ids=[item_id], with_copies=True).SerializeToString()
+
+        def render(reply: Message) -> bytes:
+            items = cast(GetItemsResponse, reply).items
+            if not items:
+                raise no_such_item(item_id, collection, "Its id must be percent-encoded in the URL.")
+            if not items[0].working_copy:
+                raise RefusalError(Reason.NO_WORKING_COPIES, f"No picture is kept for {quoted(item_id)}.")
+            return items[0].working_copy
+
+        with closing(Call(gate, method)) as call:
+            jpeg = await call.answer(request.headers.get("Authorization", ""), receive, render)
+            tag = hashlib.sha256(jpeg).hexdigest()[:32]
+            if any(held.value == tag for held in request.if_none_match or ()):
+                response = web.Response(status=304, headers=_CACHING)
+            else:
+                response = web.Response(body=jpeg, content_type="image/jpeg", headers=_CACHING)
+            response.etag = tag
+            return await sent(request, response, gate.stall_seconds)
+
+    return handle
+
+
+def failure(status: int, reason: str, message: str) -> web.Response:
+    return web.json_response({"reason": reason, "message": message}, status=status, headers=_HEADERS.get(status))
+
+
+def failure_for(error: Exception) -> web.Response:
+    code, reason, message = status_of(error)
+    return failure(_OWN_STATUSES.get(reason) or _STATUSES[code], reason, message)
+
+
+async def sent(request: web.Request, response: web.Response, stall_seconds: float) -> web.Response:
+    """Writes it now, so that its call can count against the limits for as long as it is in memory."""
+    try:
+        with suppress(ConnectionError):
+            async with asyncio.timeout(stall_seconds):
+                await response.prepare(request)
+                await response.write_eof()
+    except TimeoutError:
+        if request.transport:
+            request.transport.abort()
+    return response

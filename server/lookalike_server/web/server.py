@@ -1,9 +1,10 @@
-"""The HTTP server."""
+"""The HTTP server: its routes for the API, health, metrics and the web page."""
 
 import errno
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -13,11 +14,12 @@ from lookalike_server.api import Reason, RefusalError
 from lookalike_server.api.cancellation import server_stopping
 from lookalike_server.rpc.server import Api
 from lookalike_server.settings import Settings
-from lookalike_server.web.assets import page_routes
 from lookalike_server.web.guards import HEADERS, check_host, check_site
-from lookalike_server.web.json_api import json_handler
-from lookalike_server.web.replies import failure, failure_for
-from lookalike_server.web.thumbnails import thumbnail_handler
+from lookalike_server.web.json_api import failure, failure_for, json_handler, thumbnail_handler
+
+_PAGE = Path(__file__).with_name("page")
+# Not left to `mimetypes`, which on Windows may call a script plain text.
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 def application(api: Api) -> web.Application:
@@ -101,3 +103,15 @@ async def serving_http(api: Api, settings: Settings) -> AsyncIterator[int]:
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
+
+
+def page_routes() -> list[web.RouteDef]:
+    files = {f"/{file.relative_to(_PAGE).as_posix()}": file for file in _PAGE.rglob("*") if file.suffix in _TYPES}
+    files["/"] = files.pop("/index.html")
+
+    async def handle(request: web.Request) -> web.FileResponse:
+        file = files[request.path]
+        headers = {"Content-Type": f"{_TYPES[file.suffix]}; charset=utf-8", "Cache-Control": "no-cache"}
+        return web.FileResponse(file, headers=headers)
+
+    return [web.get(path, handle) for path in files]

@@ -9,19 +9,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage, signal
 
-from lookalike_plugins.extractors.classic import (
-    colour_moments,
-    correlogram,
-    gabor,
-    hog,
-    hsv_histogram,
-    pixels,
-    regions,
-    segmentation,
-    tamura,
-    wavelet,
-)
-from lookalike_plugins.extractors.classic.calibration import Calibration
+from lookalike_plugins.extractors.classic import Calibration, descriptors, jseg, pixels
 
 
 def mottled(seed, height=128, width=192):
@@ -41,7 +29,7 @@ def sobel(levels):
     return np.hypot(across, down), np.arctan2(down, across) % np.pi
 
 
-@pytest.mark.parametrize("palette", [hsv_histogram.PALETTE, correlogram.PALETTE, regions.PALETTE])
+@pytest.mark.parametrize("palette", [descriptors.HISTOGRAM_PALETTE, descriptors.CORRELOGRAM_PALETTE, jseg.PALETTE])
 def test_each_palette_colour_holds_its_own_centre(palette):
     centres = [
         colorsys.hsv_to_rgb(math.atan2(y, x) / math.tau % 1, math.hypot(x, y) / value, value)
@@ -53,34 +41,37 @@ def test_each_palette_colour_holds_its_own_centre(palette):
 
 
 def test_l2_between_hsv_histograms_is_the_quadratic_form():
-    palette, other = hsv_histogram.PALETTE, mottled(1)
+    palette, other = descriptors.HISTOGRAM_PALETTE, mottled(1)
     first, second = palette.quantise(PIXELS), palette.quantise(other)
     gaps = [np.mean(first == colour) - np.mean(second == colour) for colour in range(len(palette))]
     form = sum(
-        gap * math.exp(-math.dist(a, b) / hsv_histogram.LIKENESS_RANGE) * other_gap
+        gap * math.exp(-math.dist(a, b) / descriptors.SIMILARITY_RANGE) * other_gap
         for (gap, a), (other_gap, b) in itertools.product(zip(gaps, palette.centres(), strict=True), repeat=2)
     )
-    difference = hsv_histogram.hsv_histogram(PICTURE) - hsv_histogram.hsv_histogram(Image.fromarray(other))
+    difference = descriptors.hsv_histogram(PICTURE) - descriptors.hsv_histogram(Image.fromarray(other))
     assert difference @ difference == pytest.approx(form)
 
 
 def test_correlogram_counts_neighbours_of_the_same_colour():
-    colours = correlogram.PALETTE.quantise(PIXELS).tolist()
+    colours = descriptors.CORRELOGRAM_PALETTE.quantise(PIXELS).tolist()
     expected = []
-    for step in correlogram.DISTANCES:
-        same, pairs = [0] * len(correlogram.PALETTE), [correlogram.PRIOR_PAIRS] * len(correlogram.PALETTE)
+    for step in descriptors.CORRELOGRAM_DISTANCES:
+        same, pairs = (
+            [0] * len(descriptors.CORRELOGRAM_PALETTE),
+            [descriptors.PRIOR_PAIRS] * len(descriptors.CORRELOGRAM_PALETTE),
+        )
         for y, x in itertools.product(range(128), range(192)):
             for v, u in (y, x + step), (y, x - step), (y + step, x), (y - step, x):
                 if 0 <= v < 128 and 0 <= u < 192:
                     pairs[colours[y][x]] += 1
                     same[colours[y][x]] += colours[v][u] == colours[y][x]
         expected += list(np.divide(same, pairs))
-    assert correlogram.correlogram(PICTURE) == pytest.approx(expected, abs=1e-6)
+    assert descriptors.correlogram(PICTURE) == pytest.approx(expected, abs=1e-6)
 
 
 def test_hog_shares_each_gradient_between_its_nearest_directions():
     magnitudes, angles = sobel(pixels.grey(pixels.resized(PIXELS, 128, 128)))
-    cells = np.full((32, 32, 9), hog.FAINT)
+    cells = np.full((32, 32, 9), descriptors.FAINT)
     for direction in range(8):
         apart = np.abs(angles - direction * np.pi / 8)
         votes = magnitudes * np.maximum(1 - np.minimum(apart, np.pi - apart) / (np.pi / 8), 0)
@@ -89,7 +80,7 @@ def test_hog_shares_each_gradient_between_its_nearest_directions():
     cells /= np.linalg.norm(cells, axis=2, keepdims=True)
     layout = [cells[8 * y : 8 * y + 8, 8 * x : 8 * x + 8, k].mean() for y, x, k in np.ndindex(4, 4, 9)]
     products = [np.mean(cells[..., j] * cells[..., k]) for j in range(9) for k in range(j, 9)]
-    assert hog.hog(PICTURE) == pytest.approx(layout + products, abs=1e-5)
+    assert descriptors.hog(PICTURE) == pytest.approx(layout + products, abs=1e-5)
 
 
 def test_gabor_equals_convolving_with_the_wavelet():
@@ -98,8 +89,8 @@ def test_gabor_equals_convolving_with_the_wavelet():
     padded = np.pad(levels - levels.mean(), 16, "symmetric")
     y, x = np.mgrid[-60:61, -60:61]
     expected = []
-    for frequency, step in gabor.FREQUENCIES.items():
-        sigma, energies = gabor.SPREAD / frequency, []
+    for frequency, step in descriptors.GABOR_FREQUENCIES.items():
+        sigma, energies = descriptors.GABOR_SIGMA / frequency, []
         for angle in np.arange(8) * np.pi / 8:
             wave = np.exp(2j * np.pi * frequency * (x * np.cos(angle) + y * np.sin(angle)))
             kernel = np.exp(-(x**2 + y**2) / (2 * sigma**2)) / (2 * np.pi * sigma**2) * wave
@@ -107,7 +98,9 @@ def test_gabor_equals_convolving_with_the_wavelet():
             energies.append(np.abs(response)[16:-16:step, 16:-16:step])
         expected += [energy.mean() for energy in energies] + [energy.std() for energy in energies]
         expected += [band.mean() for band in np.split(np.array(energies), 4, axis=1)]
-    assert gabor.gabor(Image.fromarray(levels).convert("RGB")) - gabor.FLOOR == pytest.approx(expected, rel=0.005)
+    assert descriptors.gabor(Image.fromarray(levels).convert("RGB")) - descriptors.ENERGY_FLOOR == pytest.approx(
+        expected, rel=0.005
+    )
 
 
 def test_wavelet_measures_haar_sub_bands():
@@ -124,7 +117,7 @@ def test_wavelet_measures_haar_sub_bands():
         )
         expected += [*np.abs(bands).mean((1, 2)).ravel(), *np.sqrt((bands**2).mean((1, 2))).ravel()]
     # Pillow and OpenCV round YCbCr differently.
-    assert wavelet.wavelet(PICTURE) - wavelet.FLOOR == pytest.approx(expected, abs=0.03)
+    assert descriptors.wavelet(PICTURE) - descriptors.ENERGY_FLOOR == pytest.approx(expected, abs=0.03)
 
 
 def test_colour_moments_cover_the_whole_its_ninths_and_corner_patches():
@@ -136,25 +129,25 @@ def test_colour_moments_cover_the_whole_its_ninths_and_corner_patches():
     expected = moments(PIXELS)
     for (top, bottom), left in itertools.product([(0, 43), (43, 86), (86, 128)], [0, 64, 128]):
         expected += moments(PIXELS[top:bottom, left : left + 64])
-    patches = [moments(PIXELS[y : y + 10, x : x + 10]) for y, x in colour_moments.patch_origins(PIXELS)]
+    patches = [moments(PIXELS[y : y + 10, x : x + 10]) for y, x in descriptors.patch_origins(PIXELS)]
     expected += [*np.mean(patches, 0), *np.std(patches, 0), len(patches) / 48]
-    assert colour_moments.colour_moments(PICTURE) == pytest.approx(expected, abs=1e-5)
+    assert descriptors.colour_moments(PICTURE) == pytest.approx(expected, abs=1e-5)
 
 
 def test_patches_are_centred_on_corners():
     square = np.zeros((128, 192, 3), np.uint8)
     square[30:60, 100:150] = 255
-    centres = sorted((colour_moments.patch_origins(square) + 5).tolist())
+    centres = sorted((descriptors.patch_origins(square) + 5).tolist())
     assert np.abs(np.subtract(centres, [[30, 100], [30, 149], [59, 100], [59, 149]])).max() <= 1
 
 
-@pytest.mark.parametrize("window", [segmentation.FINE_WINDOW, segmentation.COARSE_WINDOW])
+@pytest.mark.parametrize("window", [jseg.FINE_WINDOW, jseg.COARSE_WINDOW])
 def test_j_compares_total_scatter_with_scatter_within_classes(window):
     def scatter(positions):
         return np.sum((positions - positions.mean(0)) ** 2)
 
-    classes = segmentation.quantise(pixels.luv(mottled(2, 64, 96)))
-    found, half = segmentation.j_image(classes, window), window // 2
+    classes = jseg.quantise(pixels.luv(mottled(2, 64, 96)))
+    found, half = jseg.j_image(classes, window), window // 2
     for y, x in itertools.product(range(0, 64, 7), range(0, 96, 5)):
         near = classes[max(y - half, 0) : y + half + 1, max(x - half, 0) : x + half + 1]
         total = scatter(np.argwhere(near >= 0))
@@ -166,15 +159,15 @@ def test_only_neighbours_with_close_histograms_merge():
     stripes = np.tile(np.arange(4).repeat(10), (2, 1))
     classes = np.array([0, 0, 1, 0])[stripes]
     classes[:, 0] = 1
-    assert segmentation.merge(stripes, classes, 0.15)[0, ::10].tolist() == [0, 0, 2, 3]
-    assert segmentation.merge(stripes, classes, 0.14)[0, ::10].tolist() == [0, 1, 2, 3]
+    assert jseg.merge(stripes, classes, 0.15)[0, ::10].tolist() == [0, 0, 2, 3]
+    assert jseg.merge(stripes, classes, 0.14)[0, ::10].tolist() == [0, 1, 2, 3]
 
 
 def test_coarseness_is_the_size_with_most_contrast():
-    padded, found = np.pad(GREY, 16, "symmetric"), tamura.coarseness(GREY)
+    padded, found = np.pad(GREY, 16, "symmetric"), jseg.coarseness(GREY)
     for y, x in itertools.product(range(16, 144, 9), range(16, 208, 9)):
         contrasts = []
-        for size in tamura.SIZES:
+        for size in jseg.SIZES:
             row, column = padded[y - size // 2 :][:size], padded.T[x - size // 2 :][:size]
             sides = [(row[:, x - size : x], row[:, x : x + size]), (column[:, y - size : y], column[:, y : y + size])]
             contrasts.append(max(abs(before.mean() - after.mean()) for before, after in sides))
@@ -183,7 +176,7 @@ def test_coarseness_is_the_size_with_most_contrast():
 
 def test_directionality_bins_gradients_by_direction_and_strength():
     levels = GREY[:40, :40] * 3
-    for found, magnitude, angle in zip(tamura.directionality(levels).flat, *map(np.ravel, sobel(levels)), strict=True):
+    for found, magnitude, angle in zip(jseg.directionality(levels).flat, *map(np.ravel, sobel(levels)), strict=True):
         direction = round(angle / (np.pi / 8)) % 8
         assert found == (0 if magnitude < 2 else 1 + direction if magnitude < 12 else 9 + direction)
 
@@ -191,9 +184,9 @@ def test_directionality_bins_gradients_by_direction_and_strength():
 def test_a_region_is_the_mean_of_the_blocks_that_it_wins(monkeypatch):
     segments = np.zeros((64, 96), int)
     segments[:, 35:], segments[:21, 61:], segments[50:53, 2:5] = 1, 3, 2
-    monkeypatch.setattr(regions, "segment", lambda *_: segments)
+    monkeypatch.setattr(jseg, "segment", lambda *_: segments)
     colours = pixels.luv(PIXELS)
-    binned = [(regions.PALETTE.quantise(PIXELS), 54), (tamura.coarseness(GREY), 5), (tamura.directionality(GREY), 17)]
+    binned = [(jseg.PALETTE.quantise(PIXELS), 54), (jseg.coarseness(GREY), 5), (jseg.directionality(GREY), 17)]
     features, distances = {0: [], 1: [], 3: []}, {0: [], 1: [], 3: []}
     for y, x in np.ndindex(8, 12):
         owner = np.bincount(segments[8 * y : 8 * y + 8, 8 * x : 8 * x + 8].ravel()).argmax()
@@ -205,7 +198,7 @@ def test_a_region_is_the_mean_of_the_blocks_that_it_wins(monkeypatch):
     means = np.array([np.mean(blocks, 0) for blocks in features.values()])
     saliency = np.array([len(blocks) / np.mean(blocks) for blocks in distances.values()])
 
-    found = regions.jseg_regions(PICTURE, 0.35)
+    found = jseg.jseg_regions(PICTURE, 0.35)
 
     assert found.vectors == pytest.approx(np.hstack([means[:, :9] / 50, np.sqrt(means[:, 9:])]), abs=1e-4)
     assert found.weights == pytest.approx(saliency / saliency.sum())
@@ -213,8 +206,8 @@ def test_a_region_is_the_mean_of_the_blocks_that_it_wins(monkeypatch):
 
 
 def test_a_lone_central_block_has_finite_saliency():
-    saliency = np.array([8 / ((1 + math.sqrt(2)) / 2), 1 / regions.LEAST_DISTANCE])
-    assert regions.saliencies(np.pad([[1]], 1)) == pytest.approx(saliency / saliency.sum())
+    saliency = np.array([8 / ((1 + math.sqrt(2)) / 2), 1 / jseg.LEAST_DISTANCE])
+    assert jseg.saliencies(np.pad([[1]], 1)) == pytest.approx(saliency / saliency.sum())
 
 
 def test_calibration_is_whitening_with_a_ridge():

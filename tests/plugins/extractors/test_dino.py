@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.special import erf, softmax
 
-from lookalike_plugins.extractors.dino import Dino, extractor
+from lookalike_plugins.extractors import dino as extractor
+from lookalike_plugins.extractors.dino import Dino, Network, cut_patches, grid_shape
 from lookalike_plugins.extractors.dino.graph import build_model
-from lookalike_plugins.extractors.dino.network import Network
-from lookalike_plugins.extractors.dino.patches import cut_patches, grid_shape
 from lookalike_server.api import unit
 
 SIZE, HEADS, BLOCKS, TRAINED_SIDE = 128, 2, 2, 5

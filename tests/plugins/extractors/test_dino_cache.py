@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from lookalike_plugins.extractors.dino.cache import cached
+from lookalike_plugins.extractors.dino.weights import cached
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_a_cache_that_cannot_be_written_still_gives_the_model(folder, caplog, ob
 def test_processes_that_start_together_share_one_build(folder):
     script = """
 import os, time
-from lookalike_plugins.extractors.dino.cache import cached
+from lookalike_plugins.extractors.dino.weights import cached
 print("ready", flush=True)
 input()
 print(cached("name", lambda: time.sleep(0.2) or b"built by %d" % os.getpid()).decode())

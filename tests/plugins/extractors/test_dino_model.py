@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from lookalike_plugins.extractors.dino import Dino
+from lookalike_plugins.extractors.dino import Dino, Network, cut_patches
 from lookalike_plugins.extractors.dino.graph import build_model
-from lookalike_plugins.extractors.dino.network import Network
-from lookalike_plugins.extractors.dino.patches import cut_patches
 from lookalike_plugins.extractors.dino.weights import REPOSITORY, REVISION, fetch_weights
 from lookalike_server.api import unit
 

@@ -5,8 +5,8 @@ import pytest
 
 from lookalike_plugins.measures import L2
 from lookalike_plugins.rankers import Cplp, Emr, Iplp, Knn, Manifold, Pareto, UfmKnn
-from lookalike_plugins.rankers.papers.anchors import AnchorGraph
-from lookalike_plugins.rankers.papers.region_labels import RegionLabels
+from lookalike_plugins.rankers.papers.emr import AnchorGraph
+from lookalike_plugins.rankers.papers.label_propagation import RegionLabels
 from lookalike_server.api import FeatureBatch
 from tests.support.literal import pictures
 

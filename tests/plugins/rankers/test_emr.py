@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lookalike_plugins.rankers import Emr
-from lookalike_plugins.rankers.papers.anchors import AnchorGraph
+from lookalike_plugins.rankers.papers.emr import AnchorGraph
 from lookalike_server.api import FeatureBatch, unit
 from tests.support.literal import pictures
 

@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal
 from lookalike_plugins.measures import L1, L2, Ufm
 from lookalike_plugins.rankers import Cplp, Iplp, Manifold
 from lookalike_plugins.rankers.papers import manifold
-from lookalike_plugins.rankers.papers.region_labels import RegionLabels
+from lookalike_plugins.rankers.papers.label_propagation import RegionLabels
 from tests.support.literal import pictures
 
 ITEMS = pictures(60)

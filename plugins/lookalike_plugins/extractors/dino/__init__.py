@@ -1,5 +1,96 @@
-"""DINOv2-small on ONNX Runtime."""
+"""The `dino` extractor: DINOv2-small on ONNX Runtime."""
 
-from lookalike_plugins.extractors.dino.extractor import Dino
+import math
 
-__all__ = ["Dino"]
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image, Resampling
+from pydantic import Field
+
+from lookalike_plugins.extractors.dino.weights import REVISION, cached, fetch_weights
+from lookalike_plugins.extractors.patch_regions import REGION_COUNT, patch_regions
+from lookalike_server.api import Extractor, Features, Floats, unit
+
+# Raise it with any change to the patches, the graph or the regions. It also names the cached model.
+RECIPE = 2
+
+PATCH_SIDE = 14
+
+
+class Dino(Extractor):
+    """DINOv2-small: what a picture shows, as a whole and in up to six regions. Downloads 88 MB once."""
+
+    name = "dino"
+    version = f"{REVISION}.{RECIPE}"
+    gives_regions = True
+
+    class Options(Extractor.Options):
+        patches: int = Field(
+            default=176,
+            ge=16,
+            le=1369,
+            description="The most patches of 14×14 pixels that a picture is resized to. More take longer.",
+        )
+
+    options: Options
+
+    def load(self) -> None:
+        self._network = Network(cached(f"dinov2-small-{self.version}.model", _build_model))
+
+    def extract(self, picture: Image) -> Features:
+        patches = cut_patches(picture, self.options.patches)
+        class_token, patch_tokens = self._network.tokens(patches)
+        return Features(unit(class_token), patch_regions(patch_tokens, _region_count(picture, patches)))
+
+
+def _build_model() -> bytes:
+    from lookalike_plugins.extractors.dino.graph import build_model
+
+    return build_model(fetch_weights())
+
+
+def _region_count(picture: Image, patches: NDArray[np.uint8]) -> int:
+    """Position alone makes tokens differ, so only pixels show that a picture is too flat or too small."""
+    different = len({patch.tobytes() for row in patches for patch in row})
+    at_own_size = math.ceil(picture.width / PATCH_SIDE) * math.ceil(picture.height / PATCH_SIDE)
+    return min(REGION_COUNT, different, at_own_size)
+
+
+def grid_shape(width: int, height: int, budget: int) -> tuple[int, int]:
+    """The rows and columns, of at most `budget` patches, that come closest to the picture's shape."""
+    ideal_short = math.sqrt(budget * min(width, height) / max(width, height))
+    ideal_long = budget / ideal_short
+
+    def distortion(short: int) -> float:
+        return math.hypot(math.log(short / ideal_short), math.log(budget // short / ideal_long))
+
+    short = min(range(1, math.isqrt(budget) + 1), key=distortion)
+    return (short, budget // short) if width >= height else (budget // short, short)
+
+
+def cut_patches(picture: Image, budget: int) -> NDArray[np.uint8]:
+    """Resizes the whole picture to its grid. Returns (rows, columns, a patch's RGB values row by row)."""
+    rows, columns = grid_shape(picture.width, picture.height, budget)
+    pixels = np.asarray(picture.resize((columns * PATCH_SIDE, rows * PATCH_SIDE), Resampling.BICUBIC))
+    return pixels.reshape(rows, PATCH_SIDE, columns, -1).swapaxes(1, 2).reshape(rows, columns, -1)
+
+
+class Network:
+    """A model from `graph.build_model`. Any number of threads may call it, and each call uses one core."""
+
+    def __init__(self, model: bytes) -> None:
+        # Imported here, so that listing plugins and serving other presets do not load it.
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def tokens(self, patches: NDArray[np.uint8]) -> tuple[Floats, Floats]:
+        """The class token (dimensions,) and the patch tokens (rows, columns, dimensions) of one picture.
+
+        There are no batches: they would share a quantisation scale, so pictures would affect each other.
+        """
+        tokens = self._session.run(None, {"patches": patches})[0][0]
+        return tokens[0], tokens[1:].reshape(*patches.shape[:2], -1)

@@ -1,9 +1,13 @@
-"""Gets the publisher's weights, through the Hugging Face cache."""
+"""Gets the publisher's weights through the Hugging Face cache, and caches the model that is built from them."""
 
 import hashlib
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from lookalike_server.api import Floats, Reason, RefusalError
 
@@ -16,6 +20,8 @@ _REPLY_SECONDS = 10
 Weights = Mapping[str, Floats]
 
 logger = logging.getLogger(__name__)
+
+_DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def fetch_weights() -> Weights:
@@ -61,3 +67,51 @@ def _unavailable(what_happened: str) -> RefusalError:
         "preset once on a connected machine with LOOKALIKE_CACHE set to a folder, copy that folder to the "
         "server, and set LOOKALIKE_CACHE there.",
     )
+
+
+def cached(name: str, build: Callable[[], bytes]) -> bytes:
+    """The model that `build` returns, kept on disk behind its SHA-256. Processes share one build.
+
+    A damaged file is built again. A cache that cannot be written costs only a build at each start.
+    """
+    from filelock import FileLock
+
+    chosen = os.environ.get("LOOKALIKE_CACHE")
+    path = (Path(chosen).expanduser() if chosen else user_cache_path("lookalike", appauthor=False)) / name
+    if (model := _read(path)) is not None:
+        return model
+    with ExitStack() as held:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(f"{path}.lock"))
+        except OSError as error:
+            _warn_not_cached(error)
+            return build()
+        if (model := _read(path)) is None:
+            model = build()
+            _write(path, model)
+        return model
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            digest, model = file.read(_DIGEST_SIZE), file.read()
+    except OSError:
+        return None
+    return model if hashlib.sha256(model).digest() == digest else None
+
+
+def _write(path: Path, model: bytes) -> None:
+    partial = Path(f"{path}.partial")
+    try:
+        partial.write_bytes(hashlib.sha256(model).digest() + model)
+        partial.replace(path)
+    except OSError as error:
+        _warn_not_cached(error)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _warn_not_cached(error: OSError) -> None:
+    logger.warning("Could not cache the model (%s). Set LOOKALIKE_CACHE to a writable folder.", error)

@@ -14,8 +14,7 @@ from lookalike_server.api.signatures import signatures
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.duplicates.index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
 from lookalike_server.engine.duplicates.matching import CopyCollapser, working_picture
-from lookalike_server.engine.duplicates.names import Name, one_for_each_file
-from lookalike_server.engine.duplicates.originals import merit, original_among
+from lookalike_server.engine.duplicates.originals import Name, merit, one_for_each_file, original_among
 from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid

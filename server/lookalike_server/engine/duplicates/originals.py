@@ -1,12 +1,14 @@
-"""Which of a picture's files is the best: the one from which the others were made, as far as that shows."""
+"""Chooses the best of a picture's files: the one that the others were made from, by a name that is not a link."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from PIL.Image import Image
 
 from lookalike_server.api import PictureInfo
 from lookalike_server.api.signatures import CELL_BYTES
 from lookalike_server.engine.duplicates.coverage import can_stand_in
+from lookalike_server.engine.file_versions import file_identity, is_file, is_link
 from lookalike_server.extraction.formats import LOSSLESS_FORMATS
 from lookalike_server.extraction.signature import Has, Traits, traits_in
 
@@ -102,3 +104,28 @@ def _is_enlarged(large: PictureInfo, small: PictureInfo) -> bool:
         return False
     most_detail = min(factor**0.25, _APPARENT_GAIN) * (other.sharpness or _SHARP)
     return _LEAST_ENLARGEMENT <= factor <= _MOST_ENLARGEMENT and 0 < detail <= most_detail
+
+
+class Name(NamedTuple):
+    id: str
+    key: int
+    version: str
+
+
+def one_for_each_file(names: Sequence[Name]) -> list[Name]:
+    """Of items with the same bytes, one for each file, by a name that is no symbolic link if it has one.
+
+    Links come last. A file with further names comes first, since deleting it would break them or free nothing.
+    """
+    # Where a version lacks the inode, any item of the same size and time may be a link to it, or its target.
+    doubtful = {_size_and_time(name) for name in names if is_file(name.version) and not file_identity(name.version)}
+    files: dict[object, list[Name]] = {}
+    for name in names:
+        stamp = _size_and_time(name)
+        files.setdefault(stamp if stamp in doubtful else file_identity(name.version) or name.key, []).append(name)
+    chosen = [(min(same, key=lambda name: is_link(name.version)), len(same) == 1) for same in files.values()]
+    return [name for name, _ in sorted(chosen, key=lambda pair: (is_link(pair[0].version), pair[1]))]
+
+
+def _size_and_time(name: Name) -> str:
+    return ":".join(name.version.split(":")[:3])

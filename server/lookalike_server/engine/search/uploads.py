@@ -11,8 +11,7 @@ from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.search.request import Example, Search, Upload
 from lookalike_server.engine.validation import unpack_vector
 from lookalike_server.engine.wording import invalid, no_such_item
-from lookalike_server.extraction.cropping import cropped, side_for
-from lookalike_server.extraction.decoding import Decoder, open_working_copy
+from lookalike_server.extraction.decoding import Decoder, cropped, open_working_copy, side_for
 from lookalike_server.extraction.pipeline import Pipeline
 from lookalike_server.settings import Limits
 

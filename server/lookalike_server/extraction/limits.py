@@ -1,21 +1,69 @@
-"""Our pixel limit and our silence, applied to Pillow only while one of our threads decodes.
+"""Limits on decoding: the pixels of one picture, and of all that are decoded at once.
 
-Pillow's settings are global, and the server may be embedded in a program that relies on them.
+Pillow's settings are global, and the server may be embedded in a program that relies on them. So our pixel limit
+replaces Pillow's, and its warnings are dropped, only on a thread that is inside `decoding_scope`.
 """
 
 import ctypes
 import logging
+import threading
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from PIL import Image, _imaging
 
-from lookalike_server.api import over_limit
+from lookalike_server.api import checkpoint, over_limit
 
 _max_pixels: ContextVar[int | None] = ContextVar("max_pixels", default=None)
 _pillows_size_check = Image._decompression_bomb_check
+
+
+class PixelBudget:
+    """Admits threads in order of arrival, so that small pictures cannot starve a large one."""
+
+    def __init__(self, pixels: int) -> None:
+        self._capacity = pixels
+        self._in_use = 0
+        self._queue: deque[object] = deque()
+        self._changed = threading.Condition()
+
+    @property
+    def waiting(self) -> int:
+        """How many threads are waiting for room."""
+        with self._changed:
+            return len(self._queue)
+
+    @contextmanager
+    def reserve(self, pixels: int) -> Iterator[None]:
+        """Wait for room and hold it. A picture larger than the whole budget runs alone."""
+        if pixels == 0:
+            yield
+            return
+        self._acquire(pixels)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_use -= pixels
+                self._changed.notify_all()
+
+    def _acquire(self, pixels: int) -> None:
+        ticket = object()
+        with self._changed:
+            self._queue.append(ticket)
+            try:
+                while not self._changed.wait_for(lambda: self._queue[0] is ticket and self._has_room(pixels), 0.1):
+                    checkpoint()
+                self._in_use += pixels
+            finally:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
+
+    def _has_room(self, pixels: int) -> bool:
+        return self._in_use == 0 or self._in_use + pixels <= self._capacity
 
 
 def install_hooks() -> None:

@@ -1,28 +1,81 @@
-"""Standard health and reflection. They need no key, so what they may hold is small and fixed."""
+"""gRPC's standard health and reflection services. They need no API key, so their limits are small and fixed."""
 
 import asyncio
+import contextvars
+import logging
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import grpc
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError, Message
+from google.protobuf.text_format import MessageToString, Parse
 from grpc_health.v1 import health, health_pb2
-from grpc_reflection.v1alpha import reflection_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from lookalike_server.api import RefusalError
+from lookalike_server.api import CollectionInfo, RefusalError
+from lookalike_server.api.cancellation import caller_gone
+from lookalike_server.engine.engine import Engine
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.handlers import Context, receive_from
 from lookalike_server.rpc.load import Load
-from lookalike_server.rpc.readiness import Readiness
-from lookalike_server.rpc.reflection import SERVICE_NAMES, reflection_servicer
 from lookalike_server.rpc.status import status_of
+
+_log = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 2
 
 _MOST_OPEN = 1024
 _MOST_BYTES = 4096
 _SILENT_SECONDS = 60
 _POLL_SECONDS = 1
 _SERVING, _NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
+
+# grpcio-reflection has only v1alpha. The protocol is the same under both names.
+SERVICE_NAMES = reflection.SERVICE_NAME.replace("v1alpha", "v1"), reflection.SERVICE_NAME
+
+
+class Readiness:
+    """Asks the store on a thread of its own, one question at a time, however many health checks arrive."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._thread = ThreadPoolExecutor(1, "lookalike-health")
+        self._closed = threading.Event()
+        self._context = contextvars.Context()
+        self._context.run(caller_gone.set, self._closed)
+        self._answer: asyncio.Future[list[CollectionInfo] | None] | None = None
+        self._due = 0.0
+
+    async def collections(self) -> list[CollectionInfo] | None:
+        """None if the store fails, or does not answer in time."""
+        loop = asyncio.get_running_loop()
+        if self._answer is None or self._answer.done():
+            self._answer = loop.run_in_executor(self._thread, self._context.run, self._ask)
+            self._due = loop.time() + _ANSWER_SECONDS
+        answer = self._answer
+        await asyncio.wait([answer], timeout=max(self._due - loop.time(), 0))
+        return answer.result() if answer.done() else None
+
+    async def is_ready(self) -> bool:
+        return await self.collections() is not None
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.shutdown()
+
+    def _ask(self) -> list[CollectionInfo] | None:
+        try:
+            return self._engine.catalogue.list()
+        except Exception as error:
+            if not self._closed.is_set():
+                _log.warning("The store does not answer: %s", error, exc_info=not isinstance(error, RefusalError))
+            return None
 
 
 class Probes:
@@ -119,3 +172,19 @@ async def _requests(load: Load, context: Context, kind: type[Message]) -> AsyncI
             yield kind.FromString(data)
     except (DecodeError, TimeoutError):
         raise invalid("No valid request came.") from None
+
+
+def reflection_servicer(services: Sequence[str]) -> Any:
+    """It has a pool of its own, so that our description of v1 cannot clash with one that the program imports."""
+    pool = descriptor_pool.DescriptorPool()
+    for service in (*services, reflection.SERVICE_NAME):
+        _add(pool, descriptor_pool.Default().FindServiceByName(service).file)
+    alpha = MessageToString(FileDescriptorProto.FromString(reflection_pb2.DESCRIPTOR.serialized_pb))
+    pool.Add(Parse(alpha.replace("v1alpha", "v1"), FileDescriptorProto()))
+    return reflection.aio.ReflectionServicer([*services, *SERVICE_NAMES], pool)
+
+
+def _add(pool: descriptor_pool.DescriptorPool, file: FileDescriptor) -> None:
+    for dependency in file.dependencies:
+        _add(pool, dependency)
+    pool.AddSerializedFile(file.serialized_pb)

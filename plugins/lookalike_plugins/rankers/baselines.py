@@ -1,10 +1,36 @@
-"""Qdrant's three strategies for recommending from positive and negative examples."""
+"""What vector databases offer, as rankers, so that `lookalike eval` can run them on the same features."""
 
 import numpy as np
 
-from lookalike_plugins.rankers.baselines.baseline import BEST, Baseline
 from lookalike_plugins.rankers.probing import centre
-from lookalike_server.api import FeatureBatch, Features, Floats, Probe, Query, Ranking, unit
+from lookalike_server.api import (
+    FeatureBatch,
+    Features,
+    Floats,
+    Probe,
+    Query,
+    Ranker,
+    Ranking,
+    Reason,
+    RefusalError,
+    hookimpl,
+    unit,
+)
+
+# For a probe that finds items in the order of their scores.
+BEST = 300
+_EVERYTHING = 20_000
+
+
+class Baseline(Ranker):
+    suggest = "top"
+
+    def probes(self, query: Query) -> list[Probe]:
+        """Every item, or in a large collection the 20,000 around the positives."""
+        return [Probe(centre(query, negative_weight=0), _EVERYTHING)]
+
+    def refusal(self, why: str) -> RefusalError:
+        return RefusalError(Reason.UNSUPPORTED_QUERY, f"The baseline '{self.name}' {why}")
 
 
 class AverageVector(Baseline):
@@ -71,3 +97,54 @@ class SumScores(Baseline):
 def _signed(query: Query) -> tuple[FeatureBatch, Floats]:
     positives, negatives = query.positives, query.negatives
     return FeatureBatch.join(positives, negatives), np.repeat([1.0, -1.0], [len(positives), len(negatives)])
+
+
+class MeanVector(AverageVector):
+    """Baseline: similarity to the mean of the examples."""
+
+    name = "mean_vector"
+    serves = ("all_of",)
+
+
+class _ExamplesOnly(Baseline):
+    serves = ("all_of",)
+
+    def probes(self, query: Query) -> list[Probe]:
+        if len(query.unlike):
+            raise self.refusal("has no use for `unlike`. Leave that out, or use another ranker.")
+        return super().probes(query)
+
+
+class WorstSimilarity(_ExamplesOnly):
+    """Baseline, as in FiftyOne: similarity to the farthest example. It learns nothing from judgements."""
+
+    name = "worst_similarity"
+
+    def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
+        similarities = query.measure.pairwise(query.examples, candidates)
+        return Ranking(similarities.min(axis=0), example_scores=similarities)
+
+
+class MaxSim(_ExamplesOnly):
+    """Baseline, as in Qdrant: each example region's best cosine to an item's regions, summed.
+    It learns nothing from judgements.
+    """
+
+    name = "maxsim"
+    needs_regions = True
+
+    def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
+        sought, offered = query.examples.regions, candidates.regions
+        assert sought is not None
+        assert offered is not None
+        # Dividing the products spares a unit-length copy of every region in the collection.
+        lengths = np.sqrt(np.einsum("ij,ij->i", offered.vectors, offered.vectors))
+        cosines = unit(sought.vectors) @ offered.vectors.T / np.where(lengths > 0, lengths, 1)
+        best = np.maximum.reduceat(cosines, offered.starts, axis=1)  # (example regions, candidates)
+        by_example = np.add.reduceat(best, sought.starts, axis=0)
+        return Ranking(by_example.sum(axis=0), example_scores=by_example)
+
+
+@hookimpl
+def lookalike_rankers() -> list[type[Ranker]]:
+    return [AverageVector, BestScore, SumScores, MeanVector, WorstSimilarity, MaxSim]

@@ -1,0 +1,64 @@
+"""The id and the version that `add_folder` gives to a file: its absolute path, and what the file system says of it."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import NamedTuple, Self
+
+_MARK = "\N{REPLACEMENT CHARACTER}"
+_NOT_UNICODE = re.compile(f"[\ud800-\udfff{_MARK}]")
+_UNDECODED = re.compile("[\udc80-\udcff]+")
+_ESCAPED = re.compile(f"{_MARK}([0-9A-F]{{4}})")
+_VERSION = re.compile(r"file:(\d+):(-?\d+)(?::(-?\d+):(\d+)(:link)?)?")
+
+
+def id_of(path: str | os.PathLike[str]) -> str:
+    """A path as an id. A byte of it that is not valid Unicode is escaped, so that `path_of` can undo it."""
+    # An ASCII locale leaves the bytes of a UTF-8 name undecoded, and the file must have the id that it has elsewhere.
+    text = os.fspath(Path(path).absolute())
+    text = _UNDECODED.sub(lambda run: run[0].encode(errors="surrogateescape").decode(errors="surrogateescape"), text)
+    return _NOT_UNICODE.sub(lambda found: f"{_MARK}{ord(found[0]):04X}", text)
+
+
+def path_of(item_id: str) -> Path:
+    """The file that `add_folder` gave this id."""
+    text = _ESCAPED.sub(lambda found: chr(int(found[1], 16)), item_id)
+    return Path(os.fsdecode(text.encode(errors="surrogateescape")) if sys.getfilesystemencoding() == "ascii" else text)
+
+
+def located(path: Path) -> Path:
+    """The path that names a file given by itself, the same as when its folder is given."""
+    return path.parent.resolve() / path.name
+
+
+class FileVersion(NamedTuple):
+    """What the file system says of a file. As text it is the item's version, and marks its id as a path.
+
+    Unlike `modified`, the time `changed` cannot be set back. It and `inode` are 0 in the versions of format 1.
+    """
+
+    size: int
+    modified: int
+    changed: int
+    inode: int
+    is_link: bool
+
+    def __str__(self) -> str:
+        return f"file:{self.size}:{self.modified}:{self.changed}:{self.inode}{':link' * self.is_link}"
+
+    @property
+    def portable(self) -> tuple[int, int]:
+        """What renaming the file, or copying it with its times, leaves as it is."""
+        return self.size, self.modified
+
+    @classmethod
+    def of(cls, status: os.stat_result, is_link: bool = False) -> Self:
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, is_link)
+
+    @classmethod
+    def parse(cls, version: str | None) -> Self | None:
+        found = _VERSION.fullmatch(version or "")
+        return (
+            cls(int(found[1]), int(found[2]), int(found[3] or 0), int(found[4] or 0), bool(found[5])) if found else None
+        )

@@ -1,0 +1,160 @@
+"""The arguments that several commands take: paths, examples, ids, filters and tables of metadata."""
+
+import argparse
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from lookalike import (
+    Collection,
+    Crop,
+    Id,
+    InvalidArgumentError,
+    MetadataTable,
+    NotFoundError,
+    Text,
+    UnmatchedRow,
+    id_of,
+)
+from lookalike._search.examples import Example
+from lookalike._types.files import located
+from lookalike._types.pictures import unreadable
+from lookalike._types.values import Where
+from lookalike.errors import invalid
+from lookalike_server.api import PICTURE_FIELDS
+from lookalike_server.cli.output import note
+
+_CROP = re.compile(r"(.+)@((?:\d*\.?\d+,){3}\d*\.?\d+)", re.DOTALL)
+
+_ROWS_SHOWN = 20
+
+
+def example(collection: Collection, text: str) -> Example:
+    if text.startswith("text:"):
+        return Text(text.removeprefix("text:"))
+    try:
+        return _picture(collection, text)
+    except NotFoundError:
+        if not (found := _CROP.fullmatch(text)):
+            raise
+    left, top, right, bottom = map(float, found[2].split(","))
+    return Crop(_picture(collection, found[1]), (left, top, right, bottom))
+
+
+def _picture(collection: Collection, text: str) -> Path | Id:
+    # Unlike Path's, these do not raise on a name that is too long or starts with an unknown user.
+    if not text.startswith("id:") and os.path.isfile(os.path.expanduser(text)):  # noqa: PTH111, PTH113
+        return Path(text)
+    try:
+        return Id(stored_id(collection, text.removeprefix("id:")))
+    except NotFoundError as error:
+        if text.startswith("id:") or error.reason != "ITEM_NOT_FOUND":
+            raise
+        raise NotFoundError(
+            error.reason, f"{text!r} is neither a file nor the id of an item in '{collection.name}'."
+        ) from None
+
+
+def stored_id(collection: Collection, text: str) -> str:
+    """The id as it is, or else the one that `add` gave to a file of this path."""
+    spellings = [] if text.encode(errors="replace").decode() != text else [text]
+    with suppress(OSError, RuntimeError):
+        spellings.append(id_of(located(Path(text).expanduser())))
+    if found := collection.get(spellings):
+        return found[0].id
+    raise NotFoundError("ITEM_NOT_FOUND", f"There is no item {text!r} in '{collection.name}'.")
+
+
+def judged_ids(collection: Collection, texts: Iterable[str]) -> Iterator[str]:
+    """A judgement on an item that has gone is ignored, but not in silence."""
+    for text in texts:
+        try:
+            yield stored_id(collection, text)
+        except NotFoundError as error:
+            note(f"{error} That judgement is ignored.")
+
+
+def note_unknown_fields(collection: Collection, where: Where | None, group_by: str | None = None) -> None:
+    """A mistyped field matches nothing, or with $ne everything, and would give no other sign."""
+    for field in dict.fromkeys([*_fields_in(where), *filter(None, [group_by])]):
+        with suppress(InvalidArgumentError):  # a malformed filter is the command's own to report
+            if not collection.count({field: {"$exists": True}}):
+                known = {name for item in islice(collection.items(), 1000) for name in item.metadata}
+                close = get_close_matches(field, [*known, *PICTURE_FIELDS], 1, 0.5)
+                note(
+                    f"No item in '{collection.name}' has the field {field!r}."
+                    + "".join(f" Did you mean {name!r}?" for name in close)
+                )
+
+
+def _fields_in(where: object) -> Iterator[str]:
+    if isinstance(where, list):
+        for clause in where:
+            yield from _fields_in(clause)
+    elif isinstance(where, dict):
+        for name, value in where.items():
+            yield from _fields_in(value) if name.startswith("$") else [name]
+
+
+def add_table_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("metadata from a table")
+    group.add_argument("--metadata", metavar="FILE.csv", type=Path, help="a table whose columns become fields")
+    group.add_argument("--key", metavar="COLUMN", help="the column that names each row's file or item")
+    group.add_argument("--encoding", metavar="NAME", help="the table's encoding, such as cp1252 (default: utf-8)")
+    group.add_argument(
+        "--text-columns", metavar="COLUMN", nargs="+", action="extend", default=[], help="columns that stay text"
+    )
+    group.add_argument("--decimal", metavar="MARK", choices=[".", ","], help="the decimal mark, '.' or ','")
+    group.add_argument("--empty", choices=["clear", "keep"], help="what an empty cell does to a stored value")
+
+
+def table_from(arguments: argparse.Namespace) -> MetadataTable | None:
+    flags = {"key": "key", "encoding": "encoding", "text": "text_columns", "decimal": "decimal", "empty": "empty"}
+    given = {option: value for option, flag in flags.items() if (value := getattr(arguments, flag))}
+    if arguments.metadata is None and given:
+        raise invalid(f"--{flags[next(iter(given))].replace('_', '-')} describes a table. Name it with --metadata.")
+    return None if arguments.metadata is None else MetadataTable(arguments.metadata, **given)
+
+
+def note_unmatched(rows: Sequence[UnmatchedRow], limit: int | None = _ROWS_SHOWN) -> None:
+    shown = rows[:limit]
+    for row in shown:
+        note(f"unmatched: line {row.line}, {row.key!r}: {row.reason}")
+    if len(rows) > len(shown):
+        note(f"... and {len(rows) - len(shown):,} more. `lookalike items COLLECTION --metadata FILE` lists them all.")
+
+
+def add_where_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where", type=json_object, metavar="JSON", help='a filter, such as \'{"year": {"$gte": 2020}}\''
+    )
+
+
+def json_object(text: str) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a name appears twice in one object")
+        return dict(pairs)
+
+    try:
+        value = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"not valid JSON ({error}); put it in single quotes") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("expected a JSON object, in braces")
+    return value
+
+
+def check_paths(paths: Sequence[Path]) -> None:
+    """A mistyped path should not cost a download, or leave an empty collection behind."""
+    for path in paths:
+        try:
+            path.expanduser().stat()
+        except (OSError, RuntimeError) as error:
+            raise unreadable(path, OSError(error) if isinstance(error, RuntimeError) else error) from None
