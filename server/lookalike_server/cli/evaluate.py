@@ -1,4 +1,4 @@
-"""Compare rankers with each other and with baselines, on labelled pictures or vectors."""
+"""Compare rankers and rerankers with each other and with baselines, on labelled pictures or vectors."""
 
 import argparse
 import json
@@ -18,7 +18,10 @@ from lookalike_server.evaluation.protocols import PROTOCOLS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "A SPEC is a ranker, with any settings: manifold:measure=l1 or knn:suggest=top,negative_weight=0.2"
+    parser.epilog = (
+        "A SPEC is a ranker, with any settings: manifold:measure=l1, knn:suggest=top,negative_weight=0.2, "
+        "auto:rerank=none or auto:rerank=mine+copies,mine.weight=0.5"
+    )
     add = parser.add_argument
     add("dataset", metavar="DATASET", help="a folder of categories, a labels.csv or its folder, or an .npz of vectors")
     add("--preset", metavar="NAME", help="the features (default: dino, or vectors for an .npz)")

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Any
 
 from lookalike import PluginInfo
 from lookalike.errors import invalid
+from lookalike_server.api import Extractor, Preset, Reason, RefusalError
 from lookalike_server.cli.connect import add_server_flags, connected, settings_from
-from lookalike_server.cli.output import note, print_json, print_table
+from lookalike_server.cli.output import note, plain, print_json, print_table
 from lookalike_server.engine.plugins.registry import Registry
+from lookalike_server.engine.wording import quoted
 from lookalike_server.scaffold import KINDS, write_package
 
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
@@ -28,23 +31,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = "Run the conformance checks on the plugins that are installed here."
     check = actions.add_parser("check", help=about, description=about)
     check.add_argument("names", metavar="NAME", nargs="*", help="default: all that need no large model")
-    check.add_argument(
-        "--config",
-        type=Path,
-        metavar="FILE",
-        default=argparse.SUPPRESS,
-        help="a TOML file of settings, for its presets",
-    )
+    about = "a TOML file of settings, for its presets"
+    check.add_argument("--config", type=Path, metavar="FILE", default=argparse.SUPPRESS, help=about)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.action and (arguments.server or arguments.json):
         raise invalid(f"`plugins {arguments.action}` works on this installation, and takes no --server or --json.")
     if arguments.action == "check":
-        # Imported here, as other commands have no use for the checks.
-        from lookalike_server.cli.plugin_checks import check_installed
-
-        return check_installed(arguments.names, settings_from(arguments))
+        return _check(arguments)
     if arguments.action == "new":
         _new(arguments.name, arguments.kind)
     else:
@@ -71,11 +66,8 @@ def _list(arguments: argparse.Namespace) -> None:
 def _rows(plugin: PluginInfo) -> Iterator[tuple[str, str, str]]:
     yield plugin.kind, plugin.name, plugin.description
     for name, schema in plugin.options.items():
-        yield (
-            "",
-            "",
-            f"  {name} = {json.dumps(schema.get('default'))}  ({_allowed(schema)})  {schema.get('description', '')}",
-        )
+        default = json.dumps(schema.get("default"))
+        yield "", "", f"  {name} = {default}  ({_allowed(schema)})  {schema.get('description', '')}"
 
 
 def _allowed(schema: dict[str, Any]) -> str:
@@ -83,9 +75,49 @@ def _allowed(schema: dict[str, Any]) -> str:
         return " or ".join(map(_allowed, schema["anyOf"]))
     if "enum" in schema:
         return " or ".join(map(str, schema["enum"]))
-    return ", ".join(
-        [
-            schema.get("type", "any"),
-            *(f"{sign} {schema[key]}" for key, sign in _BOUNDS.items() if key in schema),
-        ]
-    )
+    bounds = [f"{sign} {schema[key]}" for key, sign in _BOUNDS.items() if key in schema]
+    return ", ".join([schema.get("type", "any"), *bounds])
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    """Checks the plugins that are named or, given none, all that need no large model. Returns the exit status."""
+    # Imported here, as other commands have no use for the checks.
+    from lookalike_server.testing import find_failures
+
+    # The report holds what would be logged.
+    logging.getLogger("lookalike_server").setLevel(logging.CRITICAL)
+    names, registry = arguments.names, Registry((), settings_from(arguments).presets)
+    for problem in registry.problems:
+        print(plain(f"BROKEN   {problem}"))
+    for name in names:
+        if not any(name in table.plugins for table in registry.tables):
+            raise RefusalError(
+                Reason.UNKNOWN_PLUGIN,
+                f"There is no plugin {quoted(name)}. Install its package here; `lookalike plugins` lists them.",
+            )
+    counts = {"passed": 0, "FAILED": 0, "skipped": 0}
+    for table in registry.tables:
+        for name, plugin in sorted(table.plugins.items()):
+            if names and name not in names:
+                continue
+            failures = []
+            if table is registry.backends:
+                verdict, remark = "skipped", ": run lookalike_server.testing.backend.BackendContract under pytest"
+            elif not names and _may_be_heavy(plugin, registry):
+                verdict, remark = "skipped", ": it may load or download a large model; name it to check it"
+            else:
+                failures = find_failures(plugin)
+                verdict, remark = "FAILED" if failures else "passed", ""
+            counts[verdict] += 1
+            print(plain(f"{verdict:8} {table.kind} {name}{remark}"), flush=True)
+            for failure in failures:
+                print(*(f"  {plain(line)}" for line in str(failure).splitlines()), sep="\n")
+    print(", ".join(f"{count} {verdict.lower()}" for verdict, count in counts.items()))
+    return 1 if counts["FAILED"] or (registry.problems and not names) else 0
+
+
+def _may_be_heavy(plugin: Any, registry: Registry) -> bool:
+    if isinstance(plugin, Preset):
+        parts = [registry.extractors.plugins.get(part.extractor) for part in plugin.parts]
+        return any(_may_be_heavy(part, registry) for part in parts if part)
+    return issubclass(plugin, Extractor) and plugin.load is not Extractor.load and not plugin.loads_quickly

@@ -15,30 +15,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "An example X is a picture file, or else an item's id. Write id:X for an id that is also a file, text:T for a "
         "description, and X@LEFT,TOP,RIGHT,BOTTOM for a crop, in fractions."
     )
-    parser.add_argument("collection", metavar="COLLECTION")
+    add = parser.add_argument
+    add("collection", metavar="COLLECTION")
     sought = parser.add_mutually_exclusive_group()
-    sought.add_argument("--like", metavar="X", nargs="+", action="extend", default=[], help="examples of what to find")
-    sought.add_argument(
-        "--all-of", metavar="X", nargs="+", action="extend", default=[], help="2 to 8 things that must all be there"
-    )
-    parser.add_argument("--text", metavar="T", action="append", default=[], help="a description of what to find")
-    parser.add_argument(
-        "--unlike", metavar="X", nargs="+", action="extend", default=[], help="examples of what to avoid"
-    )
-    parser.add_argument("--relevant", metavar="ID", nargs="+", action="extend", help="hits that you judge right")
-    parser.add_argument("--irrelevant", metavar="ID", nargs="+", action="extend", help="hits that you judge wrong")
+    for flag, about in ("--like", "examples of what to find"), ("--all-of", "2 to 8 things that must all be there"):
+        sought.add_argument(flag, metavar="X", nargs="+", action="extend", default=[], help=about)
+    add("--text", metavar="T", action="append", default=[], help="a description of what to find")
+    add("--unlike", metavar="X", nargs="+", action="extend", default=[], help="examples of what to avoid")
+    add("--relevant", metavar="ID", nargs="+", action="extend", help="hits that you judge right")
+    add("--irrelevant", metavar="ID", nargs="+", action="extend", help="hits that you judge wrong")
     add_where_flag(parser)
-    parser.add_argument("--limit", metavar="N", type=int, default=20, help="how many hits (default: 20)")
-    parser.add_argument("--offset", metavar="N", type=int, default=0, help="how many hits to skip")
-    parser.add_argument("--ranker", metavar="R", help="a ranker that `lookalike plugins` lists (default: auto)")
-    parser.add_argument("--measure", metavar="M", help="a measure (default: the preset's)")
-    parser.add_argument("--options", metavar="JSON", type=json_object, help="the ranker's options")
-    parser.add_argument("--min-similarity", metavar="S", type=float, help="drop hits that are less similar")
-    parser.add_argument("--exact", action="store_true", help="choose candidates by comparing with every item")
-    parser.add_argument("--group-by", metavar="FIELD", help="keep only the best hit for each value of this field")
-    parser.add_argument("--collapse-copies", action="store_true", help="keep only the best of each set of copies")
-    parser.add_argument("--explain", action="store_true", help="show how each hit matches each example")
-    parser.add_argument("--json", action="store_true", help="print the hits as a JSON array")
+    add("--limit", metavar="N", type=int, default=20, help="how many hits (default: 20)")
+    add("--offset", metavar="N", type=int, default=0, help="how many hits to skip")
+    add("--ranker", metavar="R", help="a ranker that `lookalike plugins` lists (default: auto)")
+    add("--rerank", metavar="R", nargs="+", action="extend", help="rerankers, in order, or none")
+    add("--measure", metavar="M", help="a measure (default: the preset's)")
+    add("--options", metavar="JSON", type=json_object, help="the ranker's options; NAME.OPTION is a reranker's")
+    add("--min-similarity", metavar="S", type=float, help="drop hits that are less similar")
+    add("--exact", action="store_true", help="choose candidates by comparing with every item")
+    add("--group-by", metavar="FIELD", help="keep only the best hit for each value of this field")
+    add("--collapse-copies", action="store_true", help="keep only the best of each set of copies")
+    add("--explain", action="store_true", help="show how each hit matches each example")
+    add("--json", action="store_true", help="print the hits as a JSON array")
     add_server_flags(parser)
 
 
@@ -60,6 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
             limit=arguments.limit,
             offset=arguments.offset,
             ranker=arguments.ranker,
+            rerank=[] if arguments.rerank == ["none"] else arguments.rerank,
             measure=arguments.measure,
             options=arguments.options,
             min_similarity=arguments.min_similarity,
@@ -87,6 +86,8 @@ def print_hits(hits: Hits, offset: int = 0) -> None:
     if any(hit.front is not None for hit in hits):
         columns["front"] = [hit.front for hit in hits]
         columns["for each example"] = [" ".join(f"{score:.3g}" for score in hit.example_scores) for hit in hits]
+    if any(hit.verified for hit in hits):
+        columns["verified"] = ["yes" if hit.verified else "no" for hit in hits]
     if any(hit.matches for hit in hits):
         columns["matches"] = [" | ".join(map(_match_text, hit.matches)) for hit in hits]
     columns["id"] = [hit.id for hit in hits]

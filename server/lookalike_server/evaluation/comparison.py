@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,9 @@ from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method
 from lookalike_server.evaluation.protocols import Examples, Protocol, protocol_for
 from lookalike_server.evaluation.report import Report, Result
+from lookalike_server.evaluation.workspace import Say, Workspace
 from lookalike_server.rpc.status import CODES
 from lookalike_server.settings import Settings
-
-Say = Callable[[str], object]
 
 
 def evaluate(
@@ -74,18 +73,22 @@ def evaluate(
         raise error_for(CODES[refusal.reason], refusal.reason, refusal.message) from None
 
     folder = workspace.folder_for(cache, data.path, preset, part)
-    with workspace.opened(folder, name, preset, settings, plugins, say or (lambda message: None)) as collection:
+    tell = say or (lambda message: None)
+    with workspace.locked(folder, tell), Workspace(folder, name, preset, settings, plugins, tell) as served:
         with _bar("Adding", len(data.items), "items", say) as bar:
-            failed = workspace.fill(collection, data, bar)
+            failed = workspace.fill(served.collection(), data, bar)
         if failed:
             data = data.only(data.items.keys() - {failure.id for failure in failed})
             if not data.items:
                 raise invalid(f"No item could be added. {failed[0].id}: {failed[0].reason}")
             procedure, drawn = plan(data)
-        results = {spec: _run(procedure, collection, method, drawn, say) for spec, method in methods.items()}
+        results = {
+            spec: _run(procedure, served.collection(method.rerank or ()), method, drawn, say)
+            for spec, method in methods.items()
+        }
 
-    served = [spec for spec, result in results.items() if not result.problem]
-    base = results[str(Method.of(reference)) if reference else next(iter(served or results))]
+    ran = [spec for spec, result in results.items() if not result.problem]
+    base = results[str(Method.of(reference)) if reference else next(iter(ran or results))]
     return Report(
         dataset=data.path.parent.name if data.path.name.lower() == "labels.csv" else data.path.name,
         preset=preset,
@@ -121,7 +124,9 @@ def _check_methods(registry: Registry, methods: Sequence[Method]) -> None:
         raise invalid("There is nothing to evaluate. Name a ranker.")
     for method in methods:
         if method.ranker != "auto":
-            instantiate(registry.rankers, method.ranker, method.options)
+            instantiate(registry.rankers, method.ranker, {k: v for k, v in method.options.items() if "." not in k})
+        for name in method.rerank or ():
+            instantiate(registry.rerankers, name, {})
         if method.measure:
             instantiate(registry.measures, method.measure, {})
 
@@ -130,7 +135,7 @@ def _run(protocol: Protocol, collection: Collection, method: Method, drawn: list
     trials = []
     with _bar(str(method), len(drawn), "queries", say) as bar:
         try:
-            # Not counted: the first query pays for imports and for fitting models.
+            # Not counted: the first query pays for imports. Models are fitted and arrays stored meanwhile.
             protocol.trial(collection, method, drawn[0])
             collection.wait_until_ready()
             for examples in drawn:

@@ -1,5 +1,7 @@
 """How queries are drawn, put to the server and scored. A new protocol is a subclass, listed in `PROTOCOLS`."""
 
+import io
+import sys
 import time
 import zlib
 from abc import ABC, abstractmethod
@@ -11,18 +13,21 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from PIL import Image
 
 from lookalike import Collection, Crop, Id
+from lookalike._types.pictures import unreadable
 from lookalike.errors import invalid
 from lookalike_server.api import Floats
 from lookalike_server.evaluation.datasets import Dataset, Labels
 from lookalike_server.evaluation.methods import Method
 from lookalike_server.evaluation.metrics import mqur, ndcg_by_k, precision_by_k
-from lookalike_server.evaluation.uploads import half_size_copy
+from lookalike_server.extraction.decoding import Decoder
 
 DEPTH = 100
 _FOUND_DEPTH = 20
 _SUGGESTIONS = 10
+_COPY_QUALITY = 60
 _QDRANT = ("average_vector", "best_score", "sum_scores")
 
 Examples = tuple[str, ...]
@@ -73,7 +78,8 @@ class Protocol(ABC):
     def trial(self, collection: Collection, method: Method, examples: Examples) -> Trial: ...
 
     def _arguments(self, method: Method) -> dict[str, Any]:
-        return {"ranker": method.ranker, "measure": method.measure, "options": method.options, "exact": self.exact}
+        chosen = {"ranker": method.ranker, "rerank": method.rerank, "measure": method.measure}
+        return {**chosen, "options": method.options, "exact": self.exact}
 
 
 class Feedback(Protocol):
@@ -107,7 +113,7 @@ class Feedback(Protocol):
         def right(item_id: str) -> bool:
             return not sought.isdisjoint(self.labels[item_id])
 
-        pages, seconds = self._converse(collection, method, Id(examples[0]), right)
+        pages, seconds = self._session(collection, method, Id(examples[0]), right)
         overall = np.array([precision_by_k([right(i) for i in ids], DEPTH) for ids, _ in pages])
         unjudged = np.array([precision_by_k([right(i) for i in ids if i not in seen], 20) for ids, seen in pages])
         figures = {"P@20": overall[0, 19], "P@100": overall[0, 99]}
@@ -120,7 +126,7 @@ class Feedback(Protocol):
             curves["unjudged-precision-by-round"] = unjudged[:, 19]
         return Trial(figures, curves, seconds)
 
-    def _converse(
+    def _session(
         self, collection: Collection, method: Method, example: Id, right: Callable[[str], bool]
     ) -> tuple[list[tuple[list[str], set[str]]], list[float]]:
         """For each round from 0, the hits' ids with those judged so far; and how long each took."""
@@ -225,6 +231,20 @@ class Copies(Protocol):
 
 
 PROTOCOLS: dict[str, type[Protocol]] = {kind.name: kind for kind in (Feedback, Pairs, Copies)}
+
+
+def half_size_copy(file: Path) -> bytes:
+    """A JPEG of half the width and height of the picture as the server sees it, whatever its format and profile."""
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise unreadable(file, error) from None
+    # The server has accepted this file, so it needs no limits here.
+    picture = Decoder(sys.maxsize, sys.maxsize, sys.maxsize).decode(data).picture
+    half = picture.resize(((picture.width + 1) // 2, (picture.height + 1) // 2), Image.Resampling.LANCZOS)
+    buffer = io.BytesIO()
+    half.save(buffer, "JPEG", quality=_COPY_QUALITY)
+    return buffer.getvalue()
 
 
 def label_pairs(labels: Labels, least: int) -> list[tuple[str, str]]:

@@ -12,13 +12,15 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
-from lookalike import AddReport, Collection, Failure
+from lookalike import Collection, Failure
 from lookalike.errors import invalid
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.evaluation.datasets import Dataset
 from lookalike_server.evaluation.sources import source_digest
 from lookalike_server.serving import client_for, running
 from lookalike_server.settings import Settings
+
+Say = Callable[[str], object]
 
 
 def folder_for(cache: str | os.PathLike[str] | None, *identity: object) -> Path:
@@ -35,39 +37,57 @@ def collection_name(registry: Registry, preset: str, dataset: Dataset) -> str:
 
 
 @contextmanager
-def opened(
-    folder: Path, name: str, preset: str, settings: Settings, plugins: Sequence[object], say: Callable[[str], object]
-) -> Iterator[Collection]:
-    """Serves the folder, with this collection alone in it."""
-    # Whatever store the settings name holds the user's own collections.
-    options = {} if settings.backend else settings.backend_options
-    settings = settings.model_copy(update={"data": folder, "backend": None, "backend_options": options})
-    with ExitStack() as stack:
-        lock = FileLock(f"{folder}.lock")
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(lock.acquire(blocking=False))
-        except Timeout:
-            say("Waiting for another evaluation of this dataset and preset. To run both at once, use another cache.")
-            stack.enter_context(lock.acquire())
-        except OSError as error:
-            raise invalid(f"Cannot keep features in {folder.parent}: {error}. Set LOOKALIKE_CACHE.") from None
-        address = stack.enter_context(running(settings, plugins, private=True)).local
-        client = stack.enter_context(client_for(address, settings))
-        for stale in client.collections():
-            if stale.name != name or stale.problem:
-                say("The stored features may be out of date, so they are made again.")
-                client.delete_collection(stale.name)
-        yield client.create_collection(name, preset, exist_ok=True, keep_copies=False)
+def locked(folder: Path, say: Say) -> Iterator[None]:
+    lock = FileLock(f"{folder}.lock")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        say("Waiting for another evaluation of this dataset and preset. To run both at once, use another cache.")
+        held = lock.acquire()
+    except OSError as error:
+        raise invalid(f"Cannot keep features in {folder.parent}: {error}. Set LOOKALIKE_CACHE.") from None
+    with held:
+        yield
+
+
+class Workspace(ExitStack):
+    """Serves a folder, with one collection in it."""
+
+    def __init__(
+        self, folder: Path, name: str, preset: str, settings: Settings, plugins: Sequence[object], say: Say
+    ) -> None:
+        super().__init__()
+        # Whatever store the settings name holds the user's own collections.
+        options = {} if settings.backend else settings.backend_options
+        self._settings = settings.model_copy(update={"data": folder, "backend": None, "backend_options": options})
+        self._name, self._preset, self._plugins, self._say = name, preset, plugins, say
+        self._served: tuple[Sequence[str], Collection] | None = None
+
+    def collection(self, rerankers: Sequence[str] = ()) -> Collection:
+        """Any `rerankers` replace the preset's, so that the server stores their arrays. That takes a restart."""
+        if self._served is None or self._served[0] != rerankers:
+            self.close()
+            self._served = rerankers, self._serve(rerankers)
+        return self._served[1]
+
+    def _serve(self, rerankers: Sequence[str]) -> Collection:
+        presets = dict(self._settings.presets)
+        if rerankers:
+            presets[self._preset] = {**presets.get(self._preset, {}), "rerankers": rerankers}
+        settings = self._settings.model_copy(update={"presets": presets})
+        address = self.enter_context(running(settings, self._plugins, private=True)).local
+        client = self.enter_context(client_for(address, settings))
+        for stored in client.collections():
+            if stored.name != self._name or stored.problem or not stored.keep_copies:
+                self._say("The stored features may be out of date, so they are made again.")
+                client.delete_collection(stored.name)
+        return client.create_collection(self._name, self._preset, exist_ok=True)
 
 
 def fill(collection: Collection, dataset: Dataset, bar: "tqdm[Any]") -> list[Failure]:
     """Makes the collection hold just the dataset's items, less those that fail."""
-
-    def show(report: AddReport) -> None:
-        bar.update(report.done - bar.n)
-
-    failed = collection.add(dataset.items.values(), progress=show).failed
+    failed = collection.add(dataset.items.values(), progress=lambda report: bar.update(report.done - bar.n)).failed
     # A replacement that fails keeps the old item.
     wanted = dataset.items.keys() - {failure.id for failure in failed}
     if unwanted := [item.id for item in collection.items() if item.id not in wanted]:

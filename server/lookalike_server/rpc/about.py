@@ -2,7 +2,7 @@
 
 from lookalike.v1 import server_pb2 as pb
 from lookalike.v1.server_pb2_grpc import ServerServiceServicer
-from lookalike_server.api import Plugin, Preset, Ranker
+from lookalike_server.api import Plugin, Preset, Ranker, Reranker
 from lookalike_server.engine.plugins.registry import option_schemas, summary
 from lookalike_server.rpc.service import Service
 
@@ -25,7 +25,7 @@ def _plugin_message(kind: str, plugin: type[Plugin] | Preset, source: str) -> pb
     if isinstance(plugin, Preset):
         return pb.Plugin(kind=kind, name=plugin.name, description=plugin.description, source=source)
     options = [pb.PluginOption(name=name, schema=schema) for name, schema in option_schemas(plugin).items()]
-    serves = plugin.serves if issubclass(plugin, Ranker) else ()
+    serves = plugin.serves if issubclass(plugin, Ranker | Reranker) else ()
     return pb.Plugin(
         kind=kind, name=plugin.name, description=summary(plugin), source=source, options=options, serves=serves
     )

@@ -10,14 +10,15 @@ from string import Template
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.wording import invalid, quoted
 
-KINDS = ("extractor", "measure", "ranker")
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 _LONGEST_NAME = 40
 _EVAL_FLAGS = {
     "extractor": "--preset $name",
     "measure": "--rankers knn knn:measure=$name",
     "ranker": "--rankers knn $name",
+    "reranker": "--rankers knn knn:rerank=$name",
 }
+KINDS = tuple(_EVAL_FLAGS)
 
 
 def write_package(folder: Path, name: str, kind: str, registry: Registry) -> None:
@@ -57,6 +58,6 @@ def _check_free(name: str, kind: str, registry: Registry) -> None:
     # An extractor's name is a preset's too.
     for table in registry.tables:
         shared = table.kind == kind or (table.kind, kind) == ("preset", "extractor")
-        if shared and (name in table.plugins or name == "auto"):
+        if shared and (name in table.plugins or name == "auto" or (kind, name) == ("reranker", "none")):
             owner = table.sources.get(name, "the server")
             raise invalid(f"The {table.kind} name '{name}' is taken by {owner}. Choose another name.")

@@ -7,7 +7,7 @@ from PIL import Image
 from lookalike_server.api.signatures import copies_of
 from lookalike_server.engine.duplicates import index as copy_index
 from lookalike_server.engine.duplicates.index import SKETCH_LENGTH, GrowingIndex, have_neighbours, sketch
-from lookalike_server.evaluation.uploads import half_size_copy
+from lookalike_server.evaluation.protocols import half_size_copy
 from lookalike_server.extraction.decoding import Decoder
 from tests.support.making import encoded, picture
 

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from pydantic import Field, create_model
 
 from lookalike import Id, Item, ServerError
 from lookalike_server import embedded
-from lookalike_server.api import Extractor, Features, Measure, Ranker, Ranking
+from lookalike_server.api import Extractor, Features, Measure, Ranker, Ranking, RefusalError, Reranker
+from lookalike_server.engine.plugins.registry import Registry
 from tests.support.making import fill, ids, png, refused
 from tests.support.processes import install
 
@@ -49,6 +51,37 @@ def test_broken_packages_are_named_and_skipped(tmp_path, monkeypatch):
     for number, (cause, problem) in enumerate(zip(BROKEN.values(), problems, strict=True)):
         assert f"broken{number:02}" in problem
         assert cause in problem
+
+
+def reranker(**members):
+    return type("R", (Reranker,), {"name": "r", "rerank": lambda self, query, candidates: None, **members})
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        *(({"name": name}, "R.name") for name in ("a.b", "a+b", "a,b", "none")),
+        *(({"depth": depth}, "R.depth") for depth in (0, 2.5, "50")),
+        *(({"gives_arrays": arrays}, "R.gives_arrays") for arrays in (["a"], {"a": 1}, {"": "1"})),
+        ({"gives_arrays": {"a": "1"}}, "define extract_arrays"),
+        ({"serves": ()}, "R.serves"),
+        ({"Options": create_model("O", __base__=Reranker.Options, k=(int, Field(1, alias="a.k")))}, "a dot"),
+    ],
+)
+def test_a_reranker_that_is_declared_wrongly_is_refused(members, cause):
+    with pytest.raises(RefusalError, match=cause):
+        Registry([reranker(**members)], {})
+
+
+def test_settings_can_replace_the_rerankers_of_an_installed_preset_and_nothing_else():
+    plain = Registry([], {})
+    amended = {"classic": {"rerankers": ["r"]}, "hog": {"rerankers": []}, "dino": {"rerankers": [], "measure": "l1"}}
+    registry = Registry([reranker(depth=None)], amended)
+    for name, rerankers in ("classic", ("r",)), ("hog", ()):
+        assert registry.presets[name] == plain.presets[name].model_copy(update={"rerankers": rerankers})
+    assert registry.presets["dino"] == plain.presets["dino"]
+    (problem,) = registry.problems
+    assert "'dino' is taken" in problem
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pluggy
 from pydantic import ValidationError
 
 from lookalike_server.api import (
+    ArraySource,
     Backend,
     Extractor,
     Measure,
@@ -66,11 +67,11 @@ class PluginTable(Generic[T]):
         elif inspect.isabstract(plugin):
             missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
             raise TypeError(f"{plugin.__name__} does not define {missing}")
-        else:
-            _check_declarations(plugin)
         name = getattr(plugin, "name", None)
         if not name or not isinstance(name, str) or not name.isprintable():
             raise TypeError(f"{plugin!r} has no `name`")
+        if self.contract is not Preset:
+            _check_declarations(plugin)
         if self.plugins.get(name) == plugin:
             return
         if name in self.plugins or name == "auto":
@@ -114,11 +115,20 @@ class Registry:
             self._add_given(plugin)
         for name, fields in presets.items():
             with self._skipping(f"presets.{name}"):
-                self.presets.add(Preset.model_validate({**fields, "name": name}), "settings")
-        for name, extractor in self.extractors.plugins.items():
-            if name not in self.presets.plugins:
-                alone = Preset(name=name, description=summary(extractor), parts=(Part(extractor=name),))
-                self.presets.add(alone, self.extractors.sources[name])
+                # Rerankers have no part in the fingerprint, so an installed preset and its collections can gain them.
+                if fields.keys() == {"rerankers"} and (installed := self._installed_preset(name)):
+                    self.presets.plugins[name] = Preset.model_validate({**dict(installed), **fields})
+                    self.presets.sources[name] = "settings"
+                else:
+                    self.presets.add(Preset.model_validate({**fields, "name": name}), "settings")
+        for name, source in self.extractors.sources.items():
+            self.presets.add(self._installed_preset(name), source)
+
+    def _installed_preset(self, name: str) -> Preset | None:
+        """An extractor is a preset too, unless a preset has its name."""
+        if name in self.presets.plugins or not (extractor := self.extractors.plugins.get(name)):
+            return self.presets.plugins.get(name)
+        return Preset(name=name, description=summary(extractor), parts=(Part(extractor=name),))
 
     def _add_given(self, given: object) -> None:
         source = getattr(given, "__name__", type(given).__name__)
@@ -170,17 +180,30 @@ def _check_declarations(plugin: type[Any]) -> None:
     if not (isinstance(plugin.Options, type) and issubclass(plugin.Options, Plugin.Options)):
         raise TypeError(f"{who}.Options must be a subclass of its base class's Options")
     try:
-        option_schemas(plugin)
+        options = option_schemas(plugin)
     except Exception as error:
         raise TypeError(f"{who}.Options cannot be described in JSON: {error}") from error
     if issubclass(plugin, Extractor) and not isinstance(plugin.version, str):
         raise TypeError(f'{who}.version must be a string, such as "2"')
     if issubclass(plugin, Measure) and plugin.metric not in get_args(Metric):
         raise TypeError(f"{who}.metric must be one of {get_args(Metric)}")
-    if issubclass(plugin, Ranker | Reranker) and not (
-        plugin.serves and all(mode in get_args(Mode) for mode in plugin.serves)
-    ):
-        raise TypeError(f"{who}.serves must be a tuple of one or both of {get_args(Mode)}")
+    if issubclass(plugin, Ranker | Reranker):
+        if not (plugin.serves and all(mode in get_args(Mode) for mode in plugin.serves)):
+            raise TypeError(f"{who}.serves must be a tuple of one or both of {get_args(Mode)}")
+        if any("." in name for name in options):
+            raise TypeError(f"{who}.Options cannot have a dot in a name: NAME.OPTION is a reranker's option")
+    if issubclass(plugin, ArraySource):
+        arrays = plugin.gives_arrays
+        if not (isinstance(arrays, Mapping) and all(isinstance(s, str) and s for s in [*arrays, *arrays.values()])):
+            raise TypeError(f'{who}.gives_arrays must map each name to a version, such as {{"edges": "1"}}')
+        if arrays and plugin.extract_arrays is ArraySource.extract_arrays:
+            raise TypeError(f"{who} has `gives_arrays`, so it must define extract_arrays")
+    if issubclass(plugin, Reranker):
+        # The name stands in NAME.OPTION, and in lists on the command line, where `none` is the empty one.
+        if not re.fullmatch(r"[\w-]+", plugin.name) or plugin.name == "none":
+            raise TypeError(f"{who}.name must be letters, digits, hyphens and underscores, and not 'none'")
+        if not (plugin.depth is None or (isinstance(plugin.depth, int) and plugin.depth > 0)):
+            raise TypeError(f"{who}.depth must be a whole number above 0, or None")
 
 
 def option_schemas(plugin: type[Plugin]) -> dict[str, str]:
