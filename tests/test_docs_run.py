@@ -5,12 +5,14 @@ import re
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from lookalike import Item
 from lookalike_plugins.rankers.knn import Knn
 from lookalike_server import embedded
-from lookalike_server.cli.main import build_parser
+from lookalike_server.cli.main import build_parser, run
 from lookalike_server.cli.scenes import THEMES, draw_scene
 from lookalike_server.settings import Settings
 from tests.support.pages import blocks, run_page
@@ -19,6 +21,12 @@ from tests.support.processes import ROOT
 # npm keeps its settings and cache in the real home folder.
 REAL_ENVIRONMENT = dict(os.environ)
 PAGES = ["README", *sorted(page.stem for page in (ROOT / "docs").glob("*.md"))]
+
+
+def command_lines(script):
+    """The arguments of each `lookalike` command in a shell block."""
+    lines = re.findall(r"^(?:\$ |\.venv/bin/)?lookalike (.*)", script.replace("\\\n", " "), re.MULTILINE)
+    return [shlex.split(re.split(r" [|>&]", line)[0], comments=True) for line in lines]
 
 
 @pytest.fixture
@@ -52,6 +60,23 @@ def test_the_readme_and_the_pages_that_go_on_from_it(home, capsys):
         assert photos.count() == 12
 
 
+@pytest.mark.parametrize("page", ["errors", "extractors", "methods", "pictures", "tables"])
+def test_the_pages_that_go_on_from_the_sdk_page(home, client, photos, page):
+    photos.add_folder("~/Pictures")
+    for _, text in blocks(page, "csv"):
+        (home / "catalogue.csv").write_text(text, encoding="utf-8")
+    run_page(page, client=client, photos=photos, Item=Item, Path=Path)
+
+
+def test_the_commands_that_open_the_pages(home):
+    shutil.copytree("Pictures", "drive/photos")
+    Path("drive/photos/catalogue.csv").write_text("file,album\nsea/0.jpg,Coast\n")
+    for page in ("cli", "archive", "backup", "storage"):
+        for line in command_lines(blocks(page, "sh")[0][1]):
+            arguments = [os.path.expanduser(word).replace("DIR", "data") for word in line]
+            assert run([*arguments, "--data", "data"]) == 0, line
+
+
 def test_the_sdk_page(home):
     assert len(run_page("sdk")["both"]) == 13
 
@@ -66,8 +91,8 @@ def test_the_evaluation_page(home):
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_parse_and_settings_load(page, tmp_path):
     for _, script in blocks(page, "sh") + blocks(page, "console"):
-        for line in re.findall(r"^(?:\$ |\.venv/bin/)?lookalike (.*)", script.replace("\\\n", " "), re.MULTILINE):
-            assert build_parser().parse_args(shlex.split(re.split(r" [|>&]", line)[0], comments=True)).command
+        for line in command_lines(script):
+            assert build_parser().parse_args(line).command
     for _, text in blocks(page, "toml"):
         if "[project" not in text:
             (tmp_path / "settings.toml").write_text(text)
