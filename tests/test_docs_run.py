@@ -73,7 +73,7 @@ def test_the_commands_that_open_the_pages(home):
     Path("drive/photos/catalogue.csv").write_text("file,album\nsea/0.jpg,Coast\n")
     for page in ("cli", "archive", "backup", "storage"):
         for line in command_lines(blocks(page, "sh")[0][1]):
-            arguments = [os.path.expanduser(word).replace("DIR", "data") for word in line]
+            arguments = [word.replace("~", str(home)).replace("DIR", "data") for word in line]
             assert run([*arguments, "--data", "data"]) == 0, line
 
 
