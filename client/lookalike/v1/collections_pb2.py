@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1elookalike/v1/collections.proto\x12\x0clookalike.v1\"\xd9\x01\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x12\n\ndimensions\x18\x04 \x01(\r\x12\r\n\x05\x63ount\x18\x05 \x01(\x04\x12\x10\n\x08revision\x18\x06 \x01(\x04\x12\x13\n\x0bkeep_copies\x18\x07 \x01(\x08\x12\x0f\n\x07problem\x18\x08 \x01(\t\x12\r\n\x05ready\x18\t \x01(\x08\x12\x12\n\nreads_text\x18\n \x01(\x08\x12\x1a\n\x12\x62\x61\x63kground_failure\x18\x0b \x01(\t\"a\n\x17\x43reateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\x10\n\x08\x65xist_ok\x18\x03 \x01(\x08\x12\x16\n\x0e\x64iscard_copies\x18\x04 \x01(\x08\"H\n\x18\x43reateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.lookalike.v1.Collection\"9\n\x14GetCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bload_models\x18\x02 \x01(\x08\"E\n\x15GetCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.lookalike.v1.Collection\"\x18\n\x16ListCollectionsRequest\"H\n\x17ListCollectionsResponse\x12-\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x18.lookalike.v1.Collection\"G\n\x18RebuildCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\"G\n\x19RebuildCollectionResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\"\'\n\x17\x44\x65leteCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteCollectionResponse2\x83\x04\n\x11\x43ollectionService\x12\x61\n\x10\x43reateCollection\x12%.lookalike.v1.CreateCollectionRequest\x1a&.lookalike.v1.CreateCollectionResponse\x12]\n\rGetCollection\x12\".lookalike.v1.GetCollectionRequest\x1a#.lookalike.v1.GetCollectionResponse\"\x03\x90\x02\x01\x12\x63\n\x0fListCollections\x12$.lookalike.v1.ListCollectionsRequest\x1a%.lookalike.v1.ListCollectionsResponse\"\x03\x90\x02\x01\x12\x64\n\x11RebuildCollection\x12&.lookalike.v1.RebuildCollectionRequest\x1a\'.lookalike.v1.RebuildCollectionResponse\x12\x61\n\x10\x44\x65leteCollection\x12%.lookalike.v1.DeleteCollectionRequest\x1a&.lookalike.v1.DeleteCollectionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1elookalike/v1/collections.proto\x12\x0clookalike.v1\"\xf2\x01\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x12\n\ndimensions\x18\x04 \x01(\r\x12\r\n\x05\x63ount\x18\x05 \x01(\x04\x12\x10\n\x08revision\x18\x06 \x01(\x04\x12\x13\n\x0bkeep_copies\x18\x07 \x01(\x08\x12\x0f\n\x07problem\x18\x08 \x01(\t\x12\r\n\x05ready\x18\t \x01(\x08\x12\x12\n\nreads_text\x18\n \x01(\x08\x12\x1a\n\x12\x62\x61\x63kground_failure\x18\x0b \x01(\t\x12\x17\n\x0f\x61rray_rerankers\x18\x0c \x03(\t\"a\n\x17\x43reateCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\x10\n\x08\x65xist_ok\x18\x03 \x01(\x08\x12\x16\n\x0e\x64iscard_copies\x18\x04 \x01(\x08\"H\n\x18\x43reateCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.lookalike.v1.Collection\"9\n\x14GetCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bload_models\x18\x02 \x01(\x08\"E\n\x15GetCollectionResponse\x12,\n\ncollection\x18\x01 \x01(\x0b\x32\x18.lookalike.v1.Collection\"\x18\n\x16ListCollectionsRequest\"H\n\x17ListCollectionsResponse\x12-\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x18.lookalike.v1.Collection\"G\n\x18RebuildCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\r\n\x05token\x18\x03 \x01(\t\"G\n\x19RebuildCollectionResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\"\'\n\x17\x44\x65leteCollectionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18\x44\x65leteCollectionResponse2\x83\x04\n\x11\x43ollectionService\x12\x61\n\x10\x43reateCollection\x12%.lookalike.v1.CreateCollectionRequest\x1a&.lookalike.v1.CreateCollectionResponse\x12]\n\rGetCollection\x12\".lookalike.v1.GetCollectionRequest\x1a#.lookalike.v1.GetCollectionResponse\"\x03\x90\x02\x01\x12\x63\n\x0fListCollections\x12$.lookalike.v1.ListCollectionsRequest\x1a%.lookalike.v1.ListCollectionsResponse\"\x03\x90\x02\x01\x12\x64\n\x11RebuildCollection\x12&.lookalike.v1.RebuildCollectionRequest\x1a\'.lookalike.v1.RebuildCollectionResponse\x12\x61\n\x10\x44\x65leteCollection\x12%.lookalike.v1.DeleteCollectionRequest\x1a&.lookalike.v1.DeleteCollectionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,27 +36,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COLLECTIONSERVICE'].methods_by_name['ListCollections']._loaded_options = None
   _globals['_COLLECTIONSERVICE'].methods_by_name['ListCollections']._serialized_options = b'\220\002\001'
   _globals['_COLLECTION']._serialized_start=49
-  _globals['_COLLECTION']._serialized_end=266
-  _globals['_CREATECOLLECTIONREQUEST']._serialized_start=268
-  _globals['_CREATECOLLECTIONREQUEST']._serialized_end=365
-  _globals['_CREATECOLLECTIONRESPONSE']._serialized_start=367
-  _globals['_CREATECOLLECTIONRESPONSE']._serialized_end=439
-  _globals['_GETCOLLECTIONREQUEST']._serialized_start=441
-  _globals['_GETCOLLECTIONREQUEST']._serialized_end=498
-  _globals['_GETCOLLECTIONRESPONSE']._serialized_start=500
-  _globals['_GETCOLLECTIONRESPONSE']._serialized_end=569
-  _globals['_LISTCOLLECTIONSREQUEST']._serialized_start=571
-  _globals['_LISTCOLLECTIONSREQUEST']._serialized_end=595
-  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_start=597
-  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_end=669
-  _globals['_REBUILDCOLLECTIONREQUEST']._serialized_start=671
-  _globals['_REBUILDCOLLECTIONREQUEST']._serialized_end=742
-  _globals['_REBUILDCOLLECTIONRESPONSE']._serialized_start=744
-  _globals['_REBUILDCOLLECTIONRESPONSE']._serialized_end=815
-  _globals['_DELETECOLLECTIONREQUEST']._serialized_start=817
-  _globals['_DELETECOLLECTIONREQUEST']._serialized_end=856
-  _globals['_DELETECOLLECTIONRESPONSE']._serialized_start=858
-  _globals['_DELETECOLLECTIONRESPONSE']._serialized_end=884
-  _globals['_COLLECTIONSERVICE']._serialized_start=887
-  _globals['_COLLECTIONSERVICE']._serialized_end=1402
+  _globals['_COLLECTION']._serialized_end=291
+  _globals['_CREATECOLLECTIONREQUEST']._serialized_start=293
+  _globals['_CREATECOLLECTIONREQUEST']._serialized_end=390
+  _globals['_CREATECOLLECTIONRESPONSE']._serialized_start=392
+  _globals['_CREATECOLLECTIONRESPONSE']._serialized_end=464
+  _globals['_GETCOLLECTIONREQUEST']._serialized_start=466
+  _globals['_GETCOLLECTIONREQUEST']._serialized_end=523
+  _globals['_GETCOLLECTIONRESPONSE']._serialized_start=525
+  _globals['_GETCOLLECTIONRESPONSE']._serialized_end=594
+  _globals['_LISTCOLLECTIONSREQUEST']._serialized_start=596
+  _globals['_LISTCOLLECTIONSREQUEST']._serialized_end=620
+  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_start=622
+  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_end=694
+  _globals['_REBUILDCOLLECTIONREQUEST']._serialized_start=696
+  _globals['_REBUILDCOLLECTIONREQUEST']._serialized_end=767
+  _globals['_REBUILDCOLLECTIONRESPONSE']._serialized_start=769
+  _globals['_REBUILDCOLLECTIONRESPONSE']._serialized_end=840
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_start=842
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_end=881
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_start=883
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_end=909
+  _globals['_COLLECTIONSERVICE']._serialized_start=912
+  _globals['_COLLECTIONSERVICE']._serialized_end=1427
 # @@protoc_insertion_point(module_scope)

@@ -29,6 +29,7 @@ class Collection(google.protobuf.message.Message):
     READY_FIELD_NUMBER: builtins.int
     READS_TEXT_FIELD_NUMBER: builtins.int
     BACKGROUND_FAILURE_FIELD_NUMBER: builtins.int
+    ARRAY_RERANKERS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
     preset: builtins.str
@@ -51,6 +52,10 @@ class Collection(google.protobuf.message.Message):
     """Whether it can be searched with a text. This may be false until its models are loaded: see `load_models`."""
     background_failure: builtins.str
     """Why the pending background work has failed. Empty if it has not, or is being tried again."""
+    @property
+    def array_rerankers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The rerankers whose arrays it stores with each picture."""
+
     def __init__(
         self,
         *,
@@ -65,8 +70,9 @@ class Collection(google.protobuf.message.Message):
         ready: builtins.bool = ...,
         reads_text: builtins.bool = ...,
         background_failure: builtins.str = ...,
+        array_rerankers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["background_failure", b"background_failure", "count", b"count", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "keep_copies", b"keep_copies", "name", b"name", "preset", b"preset", "problem", b"problem", "reads_text", b"reads_text", "ready", b"ready", "revision", b"revision"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["array_rerankers", b"array_rerankers", "background_failure", b"background_failure", "count", b"count", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "keep_copies", b"keep_copies", "name", b"name", "preset", b"preset", "problem", b"problem", "reads_text", b"reads_text", "ready", b"ready", "revision", b"revision"]) -> None: ...
 
 global___Collection = Collection
 

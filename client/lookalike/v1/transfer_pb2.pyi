@@ -71,14 +71,65 @@ class Regions(google.protobuf.message.Message):
 global___Regions = Regions
 
 @typing.final
+class Array(google.protobuf.message.Message):
+    """An array that a plugin has made of one picture, such as its keypoints."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    DTYPE_FIELD_NUMBER: builtins.int
+    SHAPE_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    version: builtins.str
+    """Names the plugin and its version of the array. Not empty."""
+    dtype: builtins.str
+    """One of bool, int8 to int64, uint8 to uint64 and float16 to float64."""
+    data: builtins.bytes
+    """The values, all finite, little-endian and in row-major order. At most 1 MiB."""
+    @property
+    def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The length of each axis. Empty means a single value."""
+
+    def __init__(
+        self,
+        *,
+        version: builtins.str = ...,
+        dtype: builtins.str = ...,
+        shape: collections.abc.Iterable[builtins.int] | None = ...,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "dtype", b"dtype", "shape", b"shape", "version", b"version"]) -> None: ...
+
+global___Array = Array
+
+@typing.final
 class Record(google.protobuf.message.Message):
     """All that is stored of one item."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class ArraysEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Array: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Array | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ITEM_FIELD_NUMBER: builtins.int
     SIGNATURE_FIELD_NUMBER: builtins.int
     REGIONS_FIELD_NUMBER: builtins.int
+    ARRAYS_FIELD_NUMBER: builtins.int
     signature: builtins.bytes
     """The tiny thumbnail by which copies of a picture are known. Empty if there is none."""
     @property
@@ -89,15 +140,20 @@ class Record(google.protobuf.message.Message):
     def regions(self) -> global___Regions:
         """Unset if the preset gives no regions."""
 
+    @property
+    def arrays(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Array]:
+        """A picture's arrays, by name. Those that the preset needs and that are missing or outdated are made afterwards."""
+
     def __init__(
         self,
         *,
         item: lookalike.v1.common_pb2.Item | None = ...,
         signature: builtins.bytes = ...,
         regions: global___Regions | None = ...,
+        arrays: collections.abc.Mapping[builtins.str, global___Array] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["item", b"item", "regions", b"regions"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["item", b"item", "regions", b"regions", "signature", b"signature"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arrays", b"arrays", "item", b"item", "regions", b"regions", "signature", b"signature"]) -> None: ...
 
 global___Record = Record
 

@@ -17,7 +17,7 @@ class ArraySource(Plugin):
     """Each array's name and version. After a change of version, stored arrays are made again in the background."""
 
     def extract_arrays(self, picture: Image) -> Arrays:
-        """All the arrays of `gives_arrays`: numbers of any type and shape. Must be thread-safe."""
+        """All the arrays of `gives_arrays`: finite numbers in any shape, 1 MiB in all. Must be thread-safe."""
         raise NotImplementedError
 
 
@@ -29,7 +29,10 @@ class Extractor(ArraySource, ABC):
     """
 
     version: ClassVar[str] = "1"
-    """Change it whenever the same picture and options would give other features, new weights included."""
+    """Change it whenever the same picture and options would give other features."""
+
+    weights_options: ClassVar[tuple[str, ...]] = ()
+    """The options that hold the path of a file or folder of weights. Its contents then count, and not its place."""
 
     gives_regions: bool = False
     """If it depends on the options, set it in `__init__`: it is read before `load`."""
@@ -39,6 +42,9 @@ class Extractor(ArraySource, ABC):
 
     loads_quickly: ClassVar[bool] = False
     """Set it if `load` reads no large model. Otherwise `lookalike plugins check` loads it only when it is named."""
+
+    batch_size: int = 16
+    """The most pictures that `extract_batch` is given at once. `__init__` or `load` may set it."""
 
     def load(self) -> None:
         """Does slow set-up, such as reading a model. Called once, before the first `extract`."""

@@ -13,9 +13,10 @@ from lookalike._types.items import Item
 from lookalike._types.reports import AddReport, Failure
 from lookalike._types.values import write_fields
 from lookalike.errors import LookalikeError, NotFoundError, invalid, over_limit
+from lookalike.v1 import collections_pb2 as pb
 from lookalike_server.cluster.tasks import Cluster
 from lookalike_server.cluster.worker import Extracted, Job, size_of
-from lookalike_server.extraction.pipeline import Pipeline
+from lookalike_server.extraction.pipeline import OWN_VECTORS
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,12 @@ class ClusterSender:
         self, connection: Connection, name: str, items: Iterable[Item], report: AddReport, progress: Progress | None
     ) -> None:
         collection = AsyncCollection(connection, name)
-        info, limits = await collection.info(), await connection.limits()
-        if info.fingerprint == Pipeline([]).fingerprint:
+        request, limits = pb.GetCollectionRequest(name=name), await connection.limits()
+        info = (await connection.call(request, pb.GetCollectionResponse)).collection
+        if info.fingerprint == OWN_VECTORS:
             raise invalid(f"'{name}' holds your own vectors. Add pictures to one with a preset such as 'dino'.")
-        job = Job(
-            info.fingerprint, info.keep_copies, limits["image_bytes"], limits["pixels"], limits["pixels_in_flight"]
-        )
+        decoding = limits["image_bytes"], limits["pixels"], limits["pixels_in_flight"]
+        job = Job(info.fingerprint, tuple(info.array_rerankers), info.keep_copies, *decoding)
         described: list[Item] = []
 
         def files() -> Iterator[Item]:

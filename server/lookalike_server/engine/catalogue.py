@@ -58,15 +58,14 @@ class Catalogue:
         metric = self._registry.measures[self._registry.presets[preset].measure].metric
         return CollectionSpec(preset, fingerprint, metric, keep_copies)
 
-    def pin_gained_options(self) -> None:
-        """Stores the defaults that extractors have gained, so that a later release cannot change them unnoticed."""
-        pinned = self._presets.fingerprints.pinned
+    def pin_fingerprints(self) -> None:
+        """Stores the defaults and digests that extractors have gained, so that a later change to them is noticed."""
         for collection in self._backend.collections():
             # A full disk or a faulty plugin must not stop the server from starting. The next start tries again.
             with suppress(RefusalError):
-                if pinned(collection.spec.fingerprint) != collection.spec.fingerprint:
+                if self._presets.pinned(collection.spec) != collection.spec.fingerprint:
                     with self._backend.write(collection.name) as transaction:
-                        transaction.set_fingerprint(pinned(transaction.info.spec.fingerprint))
+                        transaction.set_fingerprint(self._presets.pinned(transaction.info.spec))
 
     def get(self, name: str) -> CollectionInfo:
         with self._backend.view(checked_name(name)) as view:
@@ -86,9 +85,6 @@ class Catalogue:
 
     def _drop_staged(self, name: str) -> bool:
         return sum(drop_if_there(self._backend, staged) for staged in staged_names(name)) > 0
-
-    def background_failure(self, collection: CollectionInfo) -> str:
-        return self._backend.background_failure(collection)
 
     def problem(self, collection: CollectionInfo) -> str:
         """Why no features can be extracted for it, if that is so."""

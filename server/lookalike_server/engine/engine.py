@@ -9,7 +9,9 @@ from lookalike_server.api import CollectionInfo
 from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import Catalogue
 from lookalike_server.engine.duplicates.listing import Duplicates
+from lookalike_server.engine.ingest.backfill import Backfill
 from lookalike_server.engine.ingest.batches import Ingest
+from lookalike_server.engine.ingest.extractions import Extractions
 from lookalike_server.engine.items import Items
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry, instantiate
@@ -38,25 +40,35 @@ class Engine:
         self.presets = Presets(self.registry, self.stopping)
         self._decoder = Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight)
         self.catalogue = Catalogue(self._backend, self.registry, self.presets, settings.default_preset)
-        self.catalogue.pin_gained_options()
+        self.catalogue.pin_fingerprints()
         self.items = Items(self._backend, limits)
         self.exports = Exports(self._backend)
-        self.imports = Imports(self._backend, self.presets, limits)
+        self._extractions = Extractions(self._extraction_pool, limits.pixels_in_flight, self.stopping)
+        self._backfill = Backfill(self._backend, self.presets, self._extraction_pool, settings.workers, self.stopping)
+        self.imports = Imports(self._backend, self.presets, self._backfill, limits)
         self.rebuilds = Rebuilds(
-            self._backend, self.catalogue, self.presets, self._extraction_pool, settings.workers, self.stopping
+            self._backend, self.catalogue, self.presets, self._extractions, self._backfill, settings.workers
         )
         self.duplicates = Duplicates(self._backend, limits)
         self.models = Models(self._backend, self.registry)
         self.searcher = Searcher(self._backend, self.registry, self.presets, self.models, self._decoder, limits)
+        self._backfill.start(self.catalogue.list())
 
     def ingest(self) -> Ingest:
-        return Ingest(self._backend, self.presets, self._decoder, self._extraction_pool, self.limits, self.stopping)
+        return Ingest(self._backend, self.presets, self._decoder, self._extractions, self.limits)
 
     def refresh(self, collection: CollectionInfo) -> bool:
-        """Starts whatever fitting and indexing is due, and says whether there was none."""
-        return all([self.models.refresh(collection), self._backend.refresh(collection)])
+        """Starts whatever fitting, indexing and backfilling is due, and says whether there was none."""
+        return all(
+            [self.models.refresh(collection), self._backend.refresh(collection), self._backfill.refresh(collection)]
+        )
+
+    def background_failure(self, collection: CollectionInfo) -> str:
+        return self._backend.background_failure(collection) or self._backfill.failure(collection)
 
     def close(self) -> None:
+        self.stopping.set()
+        self._backfill.close()
         self._extraction_pool.shutdown(cancel_futures=True)
         self.models.close()
         self._backend.close()

@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lookalike_server.api import Backend, Floats, Indices, Item, Metadata, Reader, Transaction, checkpoint
+from lookalike_server.api import (
+    Backend,
+    Features,
+    Floats,
+    Indices,
+    Item,
+    Metadata,
+    Reader,
+    Record,
+    Transaction,
+    checkpoint,
+)
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.file_versions import is_file
 from lookalike_server.engine.ingest.pruned import PrunedItems
@@ -54,6 +65,25 @@ def chunks(keys: Indices, size: int = _CHUNK) -> Iterator[Indices]:
 
 def key_array(keys: Sequence[int]) -> Indices:
     return np.array(keys, np.int64)
+
+
+def stored_records(reader: Reader, keys: Indices) -> Iterator[Record]:
+    """Working copies are read as they are reached."""
+    items, vectors, regions = reader.items(keys), reader.vectors(keys), reader.regions(keys)
+    for row, (key, arrays) in enumerate(zip(keys.tolist(), reader.arrays(keys), strict=True)):
+        features = Features(vectors[row], None if regions is None else regions[row])
+        yield Record(items[row], features, reader.working_copy(key), arrays)
+
+
+def record_by_digest(reader: Reader, digest: bytes) -> Record | None:
+    """That of any item with these bytes, whose features and arrays can be used again."""
+    return next(stored_records(reader, keys)) if len(keys := reader.find_digest(digest, 1)) else None
+
+
+def items_by_id(reader: Reader, ids: Sequence[str]) -> dict[str, tuple[int, Item]]:
+    """The keys and items of those of the ids that exist."""
+    keys = list(reader.find(ids).values())
+    return {item.id: (key, item) for key, item in zip(keys, reader.items(key_array(keys)), strict=True)}
 
 
 class Items:

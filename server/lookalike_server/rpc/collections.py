@@ -42,7 +42,7 @@ class CollectionService(Service, CollectionServiceServicer):
         state = await self._run(rebuilds.begin, request.name, request.preset, request.token)
         if isinstance(state, Step):
             # Waiting here leaves the request threads free, and a caller that goes cancels what has not started.
-            await asyncio.gather(*map(asyncio.wrap_future, state.extractions.values()), return_exceptions=True)
+            await asyncio.gather(*map(asyncio.wrap_future, state.extractions), return_exceptions=True)
             state = await self._run(rebuilds.commit, state)
         return pb.RebuildCollectionResponse(token=state.token, done=state.done, total=state.total)
 
@@ -54,6 +54,9 @@ class CollectionService(Service, CollectionServiceServicer):
 
     def _message(self, info: CollectionInfo) -> pb.Collection:
         problem = self._engine.catalogue.problem(info)
+        pipeline = None if problem else self._engine.presets.pipeline_of(info)
+        # First, since it may try again what has failed.
+        ready = self._engine.refresh(info)
         return pb.Collection(
             name=info.name,
             preset=info.spec.preset,
@@ -63,7 +66,8 @@ class CollectionService(Service, CollectionServiceServicer):
             revision=info.revision,
             keep_copies=info.spec.keep_copies,
             problem=problem,
-            background_failure=self._engine.catalogue.background_failure(info),
-            reads_text=not problem and self._engine.presets.pipeline_of(info).reads_text,
-            ready=self._engine.refresh(info),
+            background_failure=self._engine.background_failure(info),
+            reads_text=pipeline is not None and pipeline.reads_text,
+            array_rerankers=[maker.source.name for maker in pipeline.rerankers] if pipeline else [],
+            ready=ready,
         )

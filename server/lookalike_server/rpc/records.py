@@ -19,7 +19,10 @@ from lookalike_server.api import (
     Record,
     RefusalError,
     Regions,
+    StoredArray,
 )
+from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.extraction.arrays import ARRAY_TYPES
 from lookalike_server.rpc.messages import fields_from, item_message
 
 
@@ -40,6 +43,9 @@ def record_message(record: Record) -> pb.Record:
         message.regions.vectors = _packed(regions.vectors)
         message.regions.weights = _packed(regions.weights)
         message.regions.boxes = _packed(regions.boxes)
+    for name, (version, values) in record.arrays.items():
+        data = values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+        message.arrays[name].CopyFrom(pb.Array(version=version, dtype=values.dtype.name, shape=values.shape, data=data))
     return message
 
 
@@ -50,6 +56,7 @@ def record_from(message: pb.Record) -> Record:
         _item_from(item, message.signature),
         Features(_unpacked(item.vector), _regions_from(message.regions) if message.HasField("regions") else None),
         item.working_copy or None,
+        {name: _array_from(name, array) for name, array in message.arrays.items()},
     )
 
 
@@ -73,6 +80,16 @@ def _regions_from(message: pb.Regions) -> Regions:
     if len(vectors) % len(weights) or len(boxes) != 4 * len(weights):
         raise RefusalError(Reason.INVALID_VECTOR, "Each region needs a vector of one length, a weight and a box.")
     return Regions(vectors.reshape(len(weights), -1), weights, boxes.reshape(-1, 4))
+
+
+def _array_from(name: str, message: pb.Array) -> StoredArray:
+    if message.dtype not in ARRAY_TYPES:
+        raise invalid(f"The `dtype` of the array {quoted(name)} must be one of {', '.join(ARRAY_TYPES)}.")
+    try:
+        values = np.frombuffer(message.data, np.dtype(message.dtype).newbyteorder("<")).reshape(tuple(message.shape))
+    except ValueError:
+        raise invalid(f"The `data` of the array {quoted(name)} does not fit its `dtype` and `shape`.") from None
+    return StoredArray(message.version, values)
 
 
 def _packed(values: Floats) -> bytes:

@@ -1,8 +1,8 @@
-"""Runs a loaded model on one picture or text. Any number of threads may call at once."""
+"""Runs a loaded model on pictures or a text. Any number of threads may call at once."""
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -20,7 +20,7 @@ _mps_turn = threading.Lock()
 class PictureEncoder:
     def __init__(self, model: Any, processor: Any, *, trained_pooler: bool) -> None:
         self._forward = getattr(model, "get_image_features", model)
-        self._device = model.device
+        self.device = model.device
         self._head = model.vision_model.head if _is_siglip(model) else None
         self._processor = processor
         self._trained_pooler = trained_pooler
@@ -28,36 +28,37 @@ class PictureEncoder:
         # The height and width that the model reads, or None if it takes pictures in their own shape (NaFlex).
         self._shape = tuple(pixels.shape[2:]) if pixels.ndim == 4 else None
 
-    def encode(self, picture: Image.Image) -> tuple[Floats, Floats | None]:
-        """The vector (dimensions,) and, if the model has them, its patch tokens (rows, columns, dimensions)."""
-        inputs = self._inputs(picture)
-        pooled, hidden = _run(self._forward, inputs, self._device)
+    def encode(self, pictures: Sequence[Image.Image]) -> list[tuple[Floats, Floats | None]]:
+        """Each one's vector (dimensions,) and, if the model has them, its patch tokens (rows, columns, dimensions)."""
+        inputs = self._inputs(pictures)
+        pooled, hidden = _run(self._forward, inputs, self.device)
         if pooled is None or not self._trained_pooler:
-            pooled = hidden.mean(axis=(1, 2)) if hidden.ndim == 3 else hidden[0]
-        return pooled.ravel(), self._grid(hidden, inputs)
+            pooled = hidden.mean(axis=(2, 3)) if hidden.ndim == 4 else hidden[:, 0]
+        return [
+            (vector.ravel(), None if hidden is None else self._grid(hidden[row], inputs, row))
+            for row, vector in enumerate(pooled)
+        ]
 
     def project(self, tokens: Floats) -> Floats:
         """Takes SigLIP's tokens (count, dimensions) into the space of its texts, by pooling each alone."""
         if self._head is None:
             return tokens
-        with _running_on(self._device):
-            projected: Floats = self._head(torch.tensor(tokens[:, None], device=self._device)).cpu().numpy()
+        with _running_on(self.device):
+            projected: Floats = self._head(torch.tensor(tokens[:, None], device=self.device)).cpu().numpy()
         return projected
 
-    def _inputs(self, picture: Image.Image) -> Any:
+    def _inputs(self, pictures: Sequence[Image.Image]) -> Any:
         if self._shape is None:
-            return self._processor(images=picture, return_tensors="pt")
+            return self._processor(images=list(pictures), return_tensors="pt")
         # Resized here, since many processors would cut off the edges.
-        whole = picture.resize(self._shape[::-1], self._processor.resample)
+        whole = [picture.resize(self._shape[::-1], self._processor.resample) for picture in pictures]
         return self._processor(images=whole, do_resize=False, do_center_crop=False, return_tensors="pt")
 
-    def _grid(self, hidden: Any, inputs: Any) -> Any:
-        if hidden is None:
-            return None
+    def _grid(self, hidden: Any, inputs: Any, row: int) -> Any:
         if hidden.ndim == 3:  # A convolutional network's map, with channels first.
             return hidden.transpose(1, 2, 0)
         if self._shape is None:  # Padding follows the patches.
-            rows, columns = inputs["spatial_shapes"][0].tolist()
+            rows, columns = inputs["spatial_shapes"][row].tolist()
             return hidden[: rows * columns].reshape(rows, columns, -1)
         if self._shape[0] != self._shape[1]:
             return None
@@ -75,8 +76,9 @@ class TextEncoder:
         self._siglip = _is_siglip(model)
 
     def encode(self, text: str) -> Floats:
-        pooled: Floats = _run(self._model.get_text_features, self._inputs(text.strip()), self._model.device)[0]
-        return pooled
+        pooled, _ = _run(self._model.get_text_features, self._inputs(text.strip()), self._model.device)
+        vector: Floats = pooled[0]
+        return vector
 
     def _inputs(self, text: str) -> Any:
         if not text:
@@ -117,8 +119,8 @@ def _running_on(device: Any) -> Iterator[None]:
 
 
 def _run(forward: Callable[..., Any], inputs: Mapping[str, Any], device: Any) -> list[Any]:
-    """One input's pooled output and last hidden state as arrays, with None for what the model lacks."""
+    """A batch's pooled output and last hidden state as arrays, with None for what the model lacks."""
     with _running_on(device):
         output = forward(**{name: tensor.to(device) for name, tensor in inputs.items()}, return_dict=True)
         tensors = output.get("pooler_output"), output.get("last_hidden_state")
-        return [None if tensor is None else tensor[0].cpu().numpy() for tensor in tensors]
+        return [None if tensor is None else tensor.cpu().numpy() for tensor in tensors]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -13,7 +14,7 @@ from pydantic import Field, model_serializer, model_validator
 
 from lookalike_plugins.extractors.huggingface.sources import Folder, Repository
 from lookalike_plugins.extractors.patch_regions import REGION_COUNT, patch_regions
-from lookalike_server.api import Extractor, Features, Reason, RefusalError, unit
+from lookalike_server.api import Extractor, Features, Floats, Reason, RefusalError, unit
 
 SIGLIP = {"model": "google/siglip2-base-patch16-224", "revision": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"}
 _SMALLEST_REGION_SIDE = 16
@@ -72,9 +73,18 @@ class Transformers(Extractor):
 
         self._pictures, self._texts = load_encoders(self.options.source, regions=self.gives_regions)
         self.reads_text = self._texts is not None
+        if self._pictures.device.type == "cpu":
+            # There a batch runs on one core, while single pictures are spread over all of them.
+            self.batch_size = 1
 
     def extract(self, picture: Image) -> Features:
-        vector, tokens = self._pictures.encode(picture)
+        return self._features(picture, *self._pictures.encode([picture])[0])
+
+    def extract_batch(self, pictures: Sequence[Image]) -> list[Features]:
+        encoded = zip(pictures, self._pictures.encode(pictures), strict=True)
+        return [self._features(picture, vector, tokens) for picture, (vector, tokens) in encoded]
+
+    def _features(self, picture: Image, vector: Floats, tokens: Floats | None) -> Features:
         if tokens is None or not self.gives_regions:
             return Features(unit(vector))
         regions = patch_regions(tokens, _region_count(picture, *tokens.shape[:2]))

@@ -77,7 +77,7 @@ def _tokenizer(folder: Path) -> Any:
 
 def _try_out(pictures: PictureEncoder, *, regions: bool) -> None:
     picture = Image.radial_gradient("L").convert("RGB")
-    (vector, tokens), (again, _) = pictures.encode(picture), pictures.encode(picture)
+    (vector, tokens), (again, _) = *pictures.encode([picture]), *pictures.encode([picture])
     if not np.allclose(unit(vector), unit(again), atol=1e-4):
         raise _unusable("gives other features each time, as one that masks patches at random does")
     if regions and tokens is None:

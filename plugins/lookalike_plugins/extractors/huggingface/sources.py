@@ -1,6 +1,5 @@
 """Where a model's files come from, and what pins them without a network."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api.weights import files_digest
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _REPLY_SECONDS = 10
@@ -26,15 +26,11 @@ class Folder:
 
     @classmethod
     def at(cls, path: Path) -> Self:
-        digest = hashlib.sha256()
+        names = [file.name for kind in [*_SETTINGS, "*.safetensors"] for file in path.glob(kind)]
         try:
-            for name in sorted(file.name for kind in [*_SETTINGS, "*.safetensors"] for file in path.glob(kind)):
-                if not name.startswith("."):
-                    with (path / name).open("rb") as file:
-                        digest.update(ascii(name).encode() + hashlib.file_digest(file, "sha256").digest())
+            return cls(path.absolute(), files_digest(path, [name for name in names if not name.startswith(".")]))
         except OSError as error:
             raise ValueError(f"the model's folder cannot be read: {error.strerror}") from error
-        return cls(path.absolute(), digest.hexdigest())
 
     @property
     def identity(self) -> dict[str, str]:

@@ -3,8 +3,9 @@
 import hashlib
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 from lookalike_server.api import (
@@ -18,14 +19,18 @@ from lookalike_server.api import (
     Record,
     RefusalError,
 )
+from lookalike_server.api.cancellation import server_stopping
 from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.ingest.extractions import Extractions, Job
 from lookalike_server.engine.ingest.upsert import Outcome, Prepared, upsert
+from lookalike_server.engine.items import record_by_digest
 from lookalike_server.engine.lengths import Lengths
 from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
 from lookalike_server.engine.validation import check_id, check_metadata, check_version, unpack_vector
 from lookalike_server.engine.wording import invalid, replaced_meanwhile
-from lookalike_server.extraction.decoding import Decoder, encode_working_copy
+from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.extraction.pipeline import Pipeline
+from lookalike_server.extraction.records import Draft, draft_of_file, up_to_date, with_missing_arrays
 from lookalike_server.settings import Limits
 
 _Content = Future[Record] | Record | RefusalError | None
@@ -49,6 +54,7 @@ class NewItem:
 @dataclass(frozen=True)
 class PendingBatch:
     collection: CollectionInfo
+    pipeline: Pipeline
     items: list[tuple[NewItem, _Content]]
 
     @property
@@ -60,20 +66,13 @@ class Ingest:
     """One caller's run of batches. Commit them in the order they were begun."""
 
     def __init__(
-        self,
-        backend: Backend,
-        presets: Presets,
-        decoder: Decoder,
-        pool: Executor,
-        limits: Limits,
-        stopping: threading.Event,
+        self, backend: Backend, presets: Presets, decoder: Decoder, extractions: Extractions, limits: Limits
     ) -> None:
         self._backend = backend
         self._presets = presets
         self._decoder = decoder
-        self._pool = pool
+        self._extractions = extractions
         self._limits = limits
-        self._stopping = stopping
         self._abandoned = threading.Event()
         # Lets a file that comes twice before its first commit be extracted once.
         self._in_flight: WeakValueDictionary[tuple[str, bytes], Future[Record]] = WeakValueDictionary()
@@ -84,11 +83,17 @@ class Ingest:
         pipeline = self._presets.pipeline_of(info)
         if any(item.image is not None for item in items):
             pipeline.load()
-        with self._backend.view(collection) as view:
-            _check_same_contents(info, view.info)
-            # The bytes are dropped here, so each is freed as soon as it has been read.
-            started = [(replace(new, image=None, vector=None), self._start(new, view, pipeline)) for new in items]
-        return PendingBatch(info, started)
+        jobs: list[Job] = []
+        try:
+            with self._backend.view(collection) as view:
+                _check_same_contents(info, view.info)
+                contents = [self._content(new, view, pipeline, jobs) for new in items]
+        finally:
+            # All at once, so that they can share batches; and after a failure too, since others may wait for them.
+            self._extractions.start(pipeline, jobs)
+        # The bytes are dropped here, so each is freed as soon as it has been read.
+        emptied = [replace(new, image=None, vector=None) for new in items]
+        return PendingBatch(info, pipeline, list(zip(emptied, contents, strict=True)))
 
     def commit(self, batch: PendingBatch) -> list[Outcome | RefusalError]:
         prepared = [Prepared(new.id, _finished(content), new.metadata, new.version) for new, content in batch.items]
@@ -97,13 +102,13 @@ class Ingest:
             if not holds_own_vectors(transaction.info.spec):
                 lengths = Lengths(transaction)
                 prepared = [_of_fitting_length(new, lengths) for new in prepared]
-            return upsert(transaction, prepared, self._limits)
+            return upsert(transaction, prepared, batch.pipeline.array_versions, self._limits)
 
     def close(self) -> None:
         """Skips the extractions that have not started."""
         self._abandoned.set()
 
-    def _start(self, new: NewItem, reader: Reader, pipeline: Pipeline) -> _Content:
+    def _content(self, new: NewItem, reader: Reader, pipeline: Pipeline, jobs: list[Job]) -> _Content:
         if new.refusal:
             return new.refusal
         try:
@@ -111,7 +116,7 @@ class Ingest:
             check_metadata(new.metadata, self._limits)
             check_version(new.version, self._limits)
             if new.image is not None:
-                return self._start_picture(new.image, reader, pipeline)
+                return self._picture_record(new.image, reader, pipeline, jobs)
             if new.vector is not None:
                 return self._vector_record(new.vector, reader.info, pipeline)
         except RefusalError as refusal:
@@ -129,29 +134,29 @@ class Ingest:
             )
         return Record(Item("", hashlib.sha256(packed).digest()), Features(unpack_vector(packed, self._limits)))
 
-    def _start_picture(self, image: bytes, reader: Reader, pipeline: Pipeline) -> Future[Record] | Record:
+    def _picture_record(self, image: bytes, reader: Reader, pipeline: Pipeline, jobs: list[Job]) -> _Content:
         info = reader.info
         if not pipeline.parts:
             raise invalid(f"'{info.name}' holds your own vectors. Add a vector, or use a preset such as 'dino'.")
         digest = hashlib.sha256(image).digest()
-        if len(keys := reader.find_digest(digest, 1)):
-            regions = reader.regions(keys)
-            features = Features(reader.vectors(keys)[0], None if regions is None else regions[0])
-            return Record(reader.items(keys)[0], features, reader.working_copy(int(keys[0])))
+        if known := record_by_digest(reader, digest):
+            known = replace(known, arrays=up_to_date(known.arrays, pipeline.array_versions))
+            if known.arrays.keys() == pipeline.array_versions.keys():
+                return known
         if (extraction := self._in_flight.get((info.uid, digest))) is None:
-            extraction = self._pool.submit(self._extract, image, digest, pipeline, info.spec.keep_copies)
-            self._in_flight[info.uid, digest] = extraction
+            extraction = self._in_flight[info.uid, digest] = Future()
+            jobs.append((extraction, partial(self._decode, image, digest, known, pipeline, info.spec.keep_copies)))
         return extraction
 
-    def _extract(self, image: bytes, digest: bytes, pipeline: Pipeline, keep_copy: bool) -> Record:
-        if self._abandoned.is_set() or self._stopping.is_set():
-            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
-        decoded = self._decoder.decode(image, inspect=True)
-        return Record(
-            Item("", digest, picture=decoded.info),
-            pipeline.extract(decoded.picture),
-            encode_working_copy(decoded.picture) if keep_copy else None,
-        )
+    def _decode(
+        self, image: bytes, digest: bytes, known: Record | None, pipeline: Pipeline, keep_copy: bool
+    ) -> Draft | Record:
+        if self._abandoned.is_set():
+            raise server_stopping()
+        if known is None:
+            return draft_of_file(image, Item("", digest), self._decoder, pipeline, keep_copy)
+        picture = self._decoder.decode(image).picture
+        return replace(known, arrays=with_missing_arrays(known.arrays, picture, pipeline.array_makers))
 
 
 def _finished(content: _Content) -> Record | RefusalError | None:

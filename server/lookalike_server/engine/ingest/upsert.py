@@ -1,6 +1,6 @@
 """Decides what adding an item means for what is already stored, and writes that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -9,6 +9,8 @@ from lookalike_server.engine.ingest.pruned import PrunedItems
 from lookalike_server.engine.items import key_array, same_metadata
 from lookalike_server.engine.validation import check_dimensions, check_metadata
 from lookalike_server.engine.wording import invalid, no_such_item
+from lookalike_server.extraction.pipeline import attempt
+from lookalike_server.extraction.records import StoredArrays, up_to_date
 from lookalike_server.settings import Limits
 
 
@@ -28,16 +30,16 @@ class Prepared:
     version: str
 
 
-def upsert(transaction: Transaction, batch: Sequence[Prepared], limits: Limits) -> list[Outcome | RefusalError]:
-    """Applies the items in order, so an id may come more than once."""
+def upsert(
+    transaction: Transaction, batch: Sequence[Prepared], versions: Mapping[str, str], limits: Limits
+) -> list[Outcome | RefusalError]:
+    """Applies the items in order, so an id may come more than once.
+
+    An item that comes again with the same bytes only gains those arrays of `versions` that it lacks.
+    """
     writes = _Writes(transaction, [new for new in batch if not isinstance(new.content, RefusalError)], limits)
-    outcomes: list[Outcome | RefusalError] = []
-    for new in batch:
-        try:
-            outcomes.append(writes.apply(new))
-        except RefusalError as refusal:
-            outcomes.append(refusal)
-    writes.flush()
+    outcomes = [attempt(writes.apply, new) for new in batch]
+    writes.flush(versions)
     return outcomes
 
 
@@ -49,6 +51,7 @@ class _Writes:
         self._keys = transaction.find([new.id for new in batch])
         self._items = {item.id: item for item in transaction.items(key_array(list(self._keys.values())))}
         self._new_content: dict[str, Record] = {}
+        self._same_content: dict[str, StoredArrays] = {}
         self._touched: dict[str, None] = {}
         pictures = [
             replace(new.content.item, id=new.id)
@@ -70,6 +73,8 @@ class _Writes:
             if self._pruned:
                 item = replace(item, metadata=self._pruned.arrive(replace(item, metadata=new.metadata), old))
             self._new_content[new.id] = new.content
+        elif new.content is not None and new.content.arrays:
+            self._same_content[new.id] = new.content.arrays
         unchanged = old is not None and item.digest == old.digest and same_metadata(item.metadata, old.metadata)
         if not unchanged or item != old:
             self._items[new.id] = item
@@ -92,7 +97,8 @@ class _Writes:
             raise invalid("The stored item has another version. Add it again, with its image or vector.")
         return replace(old, metadata=metadata)
 
-    def flush(self) -> None:
+    def flush(self, versions: Mapping[str, str]) -> None:
+        self._add_missing_arrays(versions)
         for item_id in self._touched:
             if item_id not in self._new_content:
                 self._transaction.update(self._keys[item_id], self._items[item_id])
@@ -101,3 +107,16 @@ class _Writes:
         )
         if self._pruned:
             self._pruned.flush()
+
+    def _add_missing_arrays(self, versions: Mapping[str, str]) -> None:
+        offered = {self._keys[i]: arrays for i, arrays in self._same_content.items() if i not in self._new_content}
+        if not offered:
+            return
+        stored = self._transaction.arrays(key_array(list(offered)), list(versions))
+        self._transaction.put_arrays(
+            {
+                key: current
+                for (key, arrays), held in zip(offered.items(), stored, strict=True)
+                if (current := up_to_date(arrays, versions)).keys() - up_to_date(held, versions).keys()
+            }
+        )

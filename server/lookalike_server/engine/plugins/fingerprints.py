@@ -1,7 +1,9 @@
-"""Says whether the features of two fingerprints compare, though an extractor has gained options between them.
+"""Says whether the features of two fingerprints compare, though an extractor has gained options or moved its weights.
 
 An option that a fingerprint lacks counts as having its default. That default is then written into the stored
 fingerprint, under `gained`, so that a later change to it is noticed as for any other option.
+
+An option that names weights is compared by their digest if both fingerprints have one, and otherwise by its path.
 """
 
 import json
@@ -27,6 +29,7 @@ class _Part(BaseModel):
     options: dict[str, Any]
     weight: float
     gained: dict[str, Any] = Field(default_factory=dict)
+    digests: dict[str, str] = Field(default_factory=dict)
 
 
 class _Fingerprint(BaseModel):
@@ -42,15 +45,32 @@ class Fingerprints:
 
     def compare(self, one: str, other: str) -> bool:
         """Whether features that were made under the two may share a collection."""
-        return one == other or self._resolved(one) == self._resolved(other)
+        if one == other:
+            return True
+        if (first := self._resolved(one)) is None or (second := self._resolved(other)) is None:
+            return False
+        for pair in zip(first.extractors, second.extractors, strict=False):
+            weights = pair[0].digests.keys() & pair[1].digests.keys()
+            for part in pair:
+                part.options, part.digests = part.options | {name: part.digests[name] for name in weights}, {}
+        return first == second
 
-    def pinned(self, fingerprint: str) -> str:
-        """The fingerprint to store: the same, with the defaults of any options that were gained since it was made."""
+    def pinned(self, fingerprint: str, own: str = "") -> str:
+        """The fingerprint to store: the same, with the defaults of any options that were gained since it was made.
+
+        If it compares with `own`, that of its preset today, it also takes the digests and paths of the weights.
+        """
         if (parsed := _parse(fingerprint)) is None:
             return fingerprint
         before = parsed.model_copy(deep=True)
         for part in parsed.extractors:
             part.gained = merged(self._gained(part), part.gained)
+        if (today := _parse(own)) and self.compare(own, fingerprint):
+            for part, ours in zip(parsed.extractors, today.extractors, strict=True):
+                part.digests |= ours.digests
+                # A cluster's workers load the weights from these paths.
+                for name in ours.digests.keys() & ours.options.keys():
+                    (part.options if name in part.options else part.gained)[name] = ours.options[name]
         return fingerprint if parsed == before else json.dumps(parsed.model_dump(exclude_defaults=True), sort_keys=True)
 
     def parts(self, fingerprint: str) -> tuple[Part, ...]:
@@ -60,9 +80,9 @@ class Fingerprints:
             for part in _Fingerprint.model_validate_json(fingerprint).extractors
         )
 
-    def _resolved(self, fingerprint: str) -> _Fingerprint | str:
+    def _resolved(self, fingerprint: str) -> _Fingerprint | None:
         if (parsed := _parse(fingerprint)) is None:
-            return fingerprint
+            return None
         for part in parsed.extractors:
             part.options, part.gained = merged(self._gained(part), part.options), {}
             if options := self._options(part):

@@ -1,20 +1,26 @@
 """Turns presets into pipelines, and keeps features of different fingerprints apart."""
 
+import logging
 import shlex
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import combinations
 
 from lookalike_server.api import CollectionInfo, CollectionSpec, Part, Preset, Reason, RefusalError
 from lookalike_server.engine.plugins.fingerprints import Fingerprints
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.wording import invalid
-from lookalike_server.extraction.pipeline import Pipeline, SharedExtractor
+from lookalike_server.extraction.arrays import ArrayMaker
+from lookalike_server.extraction.pipeline import OWN_VECTORS, Pipeline, SharedExtractor
 from lookalike_server.plugin_errors import blaming
+
+_log = logging.getLogger(__name__)
 
 
 def holds_own_vectors(spec: CollectionSpec) -> bool:
     """Known without the preset, which may not be installed."""
-    return spec.fingerprint == Pipeline([]).fingerprint
+    return spec.fingerprint == OWN_VECTORS
 
 
 def can_be_rebuilt(spec: CollectionSpec) -> bool:
@@ -39,13 +45,37 @@ class Presets:
 
     def pipeline(self, name: str) -> tuple[Pipeline, str]:
         """A preset's pipeline, not yet loaded, and its fingerprint."""
-        with self._lock:
-            if name not in self._pipelines:
-                pipeline = Pipeline([(self._shared(part), part.weight) for part in self._registry.presets[name].parts])
-                if sum(part.extractor.gives_regions for part, _ in pipeline.parts) > 1:
-                    raise invalid(f"The preset '{name}' has several extractors that give regions; it may have one.")
-                self._pipelines[name] = pipeline, pipeline.fingerprint
-            return self._pipelines[name]
+        # Making one may mean reading large weights, which the other presets must not wait for.
+        if name not in self._pipelines:
+            with self._lock:
+                if name not in self._pipelines:
+                    pipeline = self._assemble(self._registry.presets[name])
+                    self._pipelines[name] = pipeline, pipeline.fingerprint
+        return self._pipelines[name]
+
+    def _assemble(self, preset: Preset) -> Pipeline:
+        parts = [(self._shared(part), part.weight) for part in preset.parts]
+        pipeline = Pipeline(parts, list(self._rerankers(preset)) if parts else ())
+        if sum(part.extractor.gives_regions for part, _ in parts) > 1:
+            raise invalid(f"The preset '{preset.name}' has several extractors that give regions; it may have one.")
+        for one, other in combinations(pipeline.array_makers, 2):
+            if shared := one.versions.keys() & other.versions.keys():
+                raise invalid(
+                    f"In the preset '{preset.name}', {one} and {other} both give an array named '{min(shared)}'. "
+                    "Rename one of the arrays, or leave one of the plugins out."
+                )
+        return pipeline
+
+    def _rerankers(self, preset: Preset) -> Iterator[ArrayMaker]:
+        """One that is missing or broken fails the searches that use it, but no add."""
+        for name in dict.fromkeys(preset.rerankers or ()):
+            try:
+                maker = ArrayMaker(instantiate(self._registry.rerankers, name, {}))
+            except RefusalError as refusal:
+                _log.warning("The preset '%s' stores no arrays for the reranker '%s'. %s", preset.name, name, refusal)
+            else:
+                if maker.versions:
+                    yield maker
 
     def _shared(self, part: Part) -> SharedExtractor:
         extractor = instantiate(self._registry.extractors, part.extractor, part.options)
@@ -79,8 +109,20 @@ class Presets:
         """The names and versions of the arrays that its extractors give. Empty if its preset is missing or changed."""
         if (versions := self._array_versions.get(collection.spec)) is None:
             try:
-                versions = self.pipeline_of(collection).array_versions
-            except RefusalError:
+                versions = self.pipeline_of(collection).extractor_versions
+            except RefusalError as refusal:
+                # Anything else, such as missing weights, may be put right while the server runs.
+                if refusal.reason != Reason.FINGERPRINT_MISMATCH:
+                    return {}
                 versions = {}
             self._array_versions[collection.spec] = versions
         return versions
+
+    def pinned(self, spec: CollectionSpec) -> str:
+        """The fingerprint to store for this spec. See `Fingerprints.pinned`."""
+        own = ""
+        with suppress(RefusalError):
+            parts = self._registry.presets[spec.preset].parts
+            if any(self._registry.extractors[part.extractor].weights_options for part in parts):
+                _, own = self.pipeline(spec.preset)
+        return self.fingerprints.pinned(spec.fingerprint, own)

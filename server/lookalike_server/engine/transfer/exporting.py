@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 
 from lookalike_server.api import Backend, CollectionInfo, Pruned, Reason, Record, RefusalError
 from lookalike_server.engine.catalogue import checked_name
-from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, records_of, write_token
+from lookalike_server.engine.items import key_array, stored_records
+from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, write_token
 from lookalike_server.engine.transfer.record_checks import checked_record
 from lookalike_server.engine.wording import quoted
 from lookalike_server.settings import Limits
@@ -41,8 +42,10 @@ class Exports:
             walk = Walk(view, cursor)
             cursor, steps = walk.start, iter(walk)
             while chunk := dict(islice(steps, _READ_AT_ONCE)):
-                pruned = view.pruned(list(chunk))
-                for item_id, record in zip(chunk, records_of(view, list(chunk)), strict=True):
+                keys, pruned = view.find(list(chunk)), view.pruned(list(chunk))
+                records = stored_records(view, key_array([keys[item_id] for item_id in chunk if item_id in keys]))
+                for item_id in chunk:
+                    record = next(records) if item_id in keys else None
                     if record is not None:
                         _check_intact(record, view.info)
                     if not take(item_id, record, pruned.get(item_id, [])):

@@ -7,8 +7,7 @@ from typing import Annotated, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
-from lookalike_server.api import NO_KEY, Change, Features, Reader, Record, View
-from lookalike_server.engine.items import key_array
+from lookalike_server.api import NO_KEY, Change, View
 from lookalike_server.engine.wording import invalid
 
 T = TypeVar("T")
@@ -83,22 +82,6 @@ def _changed(changes: set[Change], cursor: Cursor, revision: int) -> Iterator[tu
     # In order of key, the two ids of a moved item come together, so its features need not be made again.
     for key, item_id in sorted((change.key, change.id) for change in changes):
         yield item_id, replace(cursor, partway=(revision, key, item_id))
-
-
-def features_under(reader: Reader, keys: list[int]) -> list[Features]:
-    vectors, regions = reader.vectors(key_array(keys)), reader.regions(key_array(keys))
-    return [Features(vector, None if regions is None else regions[row]) for row, vector in enumerate(vectors)]
-
-
-def records_of(reader: Reader, ids: list[str]) -> Iterator[Record | None]:
-    """None for an id that does not exist. Working copies are read as they are reached."""
-    keys = reader.find(ids)
-    found = list(keys.values())
-    contents = dict(
-        zip(keys, zip(reader.items(key_array(found)), features_under(reader, found), strict=True), strict=True)
-    )
-    for item_id in ids:
-        yield Record(*contents[item_id], reader.working_copy(keys[item_id])) if item_id in keys else None
 
 
 def write_token(form: TypeAdapter[T], state: T) -> str:

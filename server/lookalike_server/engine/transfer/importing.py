@@ -1,6 +1,6 @@
 """Stores whole records: in a collection, or in a new one that appears only once it is complete."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -17,10 +17,10 @@ from lookalike_server.api import (
     Transaction,
 )
 from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.ingest.backfill import Backfill
 from lookalike_server.engine.ingest.upsert import Outcome, Prepared, upsert
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
-from lookalike_server.engine.transfer.following import features_under
 from lookalike_server.engine.transfer.record_checks import Shape, check_pruned, check_spec, checked_record
 from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
 from lookalike_server.engine.wording import invalid, quoted, replaced_meanwhile
@@ -31,9 +31,10 @@ Arrival = tuple[str, Record | RefusalError]
 
 
 class Imports:
-    def __init__(self, backend: Backend, presets: Presets, limits: Limits) -> None:
+    def __init__(self, backend: Backend, presets: Presets, backfill: Backfill, limits: Limits) -> None:
         self._backend = backend
         self._presets = presets
+        self._backfill = backfill
         self._limits = limits
 
     def add(self, collection: str, fingerprint: str, arrivals: Sequence[Arrival]) -> list[Outcome | RefusalError]:
@@ -43,6 +44,9 @@ class Imports:
         self._check_fingerprint(collection, info.spec, fingerprint)
         checked = self._checked(arrivals, info.spec)
         expected = None if info.count else self._extracted_shape(info)
+        versions: Mapping[str, str] = {}
+        with suppress(RefusalError):
+            versions = self._presets.pipeline_of(info).array_versions
         with self._backend.write(collection) as transaction:
             if transaction.info.spec != info.spec:
                 raise replaced_meanwhile(collection)
@@ -52,12 +56,14 @@ class Imports:
                 else Prepared(item_id, record, record.item.metadata, record.item.version)
                 for item_id, record in _of_one_shape(checked, self._stored_shape(collection) or expected)
             ]
-            return upsert(transaction, prepared, self._limits)
+            outcomes = upsert(transaction, prepared, versions, self._limits)
+        self._backfill.refresh(info)
+        return outcomes
 
     def begin(self, collection: str, spec: CollectionSpec) -> str:
         """Returns the import's id."""
         check_spec(spec)
-        spec = replace(spec, fingerprint=self._presets.fingerprints.pinned(spec.fingerprint))
+        spec = replace(spec, fingerprint=self._presets.pinned(spec))
         if look_up(self._backend, checked_name(collection)):
             raise _taken(collection)
         staged = staged_name(collection, "import")
@@ -112,6 +118,8 @@ class Imports:
             # With this uid, it is what an earlier try of this call made.
             if existing is None or existing.uid != import_id:
                 raise _taken(collection) if existing else refusal from None
+        if finished := look_up(self._backend, collection):
+            self._backfill.refresh(finished)
 
     def discard(self, collection: str, import_id: str) -> bool:
         """Without an id, drops whichever import of that name is unfinished. Says whether there was one."""
@@ -138,12 +146,9 @@ class Imports:
         return checked
 
     def _stored_shape(self, name: str) -> Shape | None:
-        """Asked while writing, so that no other writer can fix another shape meanwhile."""
+        """Asked while writing, so that no other writer can fix another shape meanwhile. Emptying does not reset it."""
         with self._backend.view(name) as view:
-            if len(keys := view.scan(None, 1, None)):
-                return Shape.of(features_under(view, keys.tolist())[0])
-            # One that has been emptied keeps its lengths.
-            regions, dimensions = view.regions(keys), view.info.dimensions
+            regions, dimensions = view.regions(view.scan(None, 1, None)), view.info.dimensions
             return Shape(dimensions, 0 if regions is None else regions.vectors.shape[1]) if dimensions else None
 
     def _extracted_shape(self, collection: CollectionInfo) -> Shape | None:

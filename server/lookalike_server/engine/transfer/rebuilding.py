@@ -4,10 +4,10 @@ All that a step needs is in the store and in its token, so any server can take t
 twin is compared with the live collection again, and only what it lacks is extracted.
 """
 
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 
 from pydantic import TypeAdapter
@@ -16,22 +16,26 @@ from lookalike_server.api import (
     Backend,
     CollectionInfo,
     CollectionSpec,
-    Features,
+    Item,
     Reader,
     Reason,
+    Record,
     RefusalError,
     Transaction,
     View,
 )
 from lookalike_server.engine.catalogue import Catalogue
+from lookalike_server.engine.ingest.backfill import Backfill
+from lookalike_server.engine.ingest.extractions import Extractions, Job
+from lookalike_server.engine.items import items_by_id, key_array, record_by_digest, same_metadata
 from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt, holds_own_vectors
 from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, write_token
-from lookalike_server.engine.transfer.mirroring import features_by_digest, lacking, mirror
 from lookalike_server.engine.transfer.record_checks import Shape
 from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.extraction.decoding import open_working_copy
 from lookalike_server.extraction.pipeline import Pipeline
+from lookalike_server.extraction.records import Draft, StoredArrays, up_to_date, with_missing_arrays
 
 _IDS_PER_STEP = 1024
 _PICTURES_PER_WORKER = 16
@@ -55,18 +59,18 @@ _TOKEN = TypeAdapter(_Place)
 
 @dataclass
 class Step:
-    """Ids to mirror, the features that takes, and the place that it leads to."""
+    """Ids to mirror, the records that takes by digest, and the place that it leads to."""
 
     collection: str
     pipeline: Pipeline
     place: _Place
     ids: list[str] = field(default_factory=list)
-    features: dict[bytes, Features] = field(default_factory=dict)
-    extractions: dict[bytes, Future[Features]] = field(default_factory=dict)
+    records: dict[bytes, Record] = field(default_factory=dict)
+    extractions: dict[Future[Record], Item] = field(default_factory=dict)
     is_last: bool = False
 
     def cancel(self) -> None:
-        for extraction in self.extractions.values():
+        for extraction in self.extractions:
             extraction.cancel()
 
 
@@ -92,16 +96,16 @@ class Rebuilds:
         backend: Backend,
         catalogue: Catalogue,
         presets: Presets,
-        pool: Executor,
+        extractions: Extractions,
+        backfill: Backfill,
         workers: int,
-        stopping: threading.Event,
     ) -> None:
         self._backend = backend
         self._catalogue = catalogue
         self._presets = presets
-        self._pool = pool
-        self._most_pictures = _PICTURES_PER_WORKER * workers
-        self._stopping = stopping
+        self._extractions = extractions
+        self._backfill = backfill
+        self._workers = workers
 
     def begin(self, collection: str, preset: str, token: str) -> Step | Progress:
         """Starts a step's extractions, or says that there is nothing left to do."""
@@ -150,8 +154,9 @@ class Rebuilds:
                 raise failure
             if step.is_last:
                 self._backend.switch(step.collection, staged, lambda twin: self._catch_up(twin, step))
-                total = self._catalogue.get(step.collection).count
-                return Progress(total, total)
+                switched = self._catalogue.get(step.collection)
+                self._backfill.refresh(switched)
+                return Progress(switched.count, switched.count)
         except _NotYetError as not_yet:
             step.place = not_yet.place
         except RefusalError as refusal:
@@ -196,30 +201,23 @@ class Rebuilds:
 
     def _take(self, live: View, twin: Reader, step: Step, ids: Sequence[str]) -> None:
         """Takes the ids in order, until the step has its share of pictures to extract."""
-        needed = lacking(live, twin, ids)
+        wanted, held = items_by_id(live, ids), items_by_id(twin, ids)
+        most = self._workers * max(_PICTURES_PER_WORKER, step.pipeline.batch_size)
+        jobs: dict[bytes, Job] = {}
         for item_id in ids:
-            key, item = needed.get(item_id, (0, None))
-            if item and item.digest not in step.features and item.digest not in step.extractions:
-                if (features := features_by_digest(twin, item.digest)) is not None:
-                    step.features[item.digest] = features
-                elif len(step.extractions) < self._most_pictures:
-                    copy = live.working_copy(key)
-                    step.extractions[item.digest] = self._pool.submit(self._extract, step.pipeline, item_id, copy)
+            key, item = wanted.get(item_id, (0, None))
+            is_needed = item and (item_id not in held or held[item_id][1].digest != item.digest)
+            if item and is_needed and item.digest not in step.records and item.digest not in jobs:
+                if record := record_by_digest(twin, item.digest):
+                    step.records[item.digest] = record
+                elif len(jobs) < most:
+                    (arrays,) = live.arrays(key_array([key]), _reranker_arrays(step.pipeline))
+                    step.extractions[future := Future[Record]()] = item
+                    jobs[item.digest] = future, partial(_draft, item, live.working_copy(key), arrays, step.pipeline)
                 else:
-                    return
+                    break
             step.ids.append(item_id)
-
-    def _extract(self, pipeline: Pipeline, item_id: str, copy: bytes | None) -> Features:
-        if self._stopping.is_set():
-            raise RefusalError(Reason.UNAVAILABLE, "The server is stopping.")
-        try:
-            return pipeline.extract(open_working_copy(copy or b""))
-        except RefusalError as refusal:
-            raise RefusalError(
-                refusal.reason,
-                f"The item {quoted(item_id)} cannot be rebuilt. {refusal} Nothing is lost: put that right or delete "
-                "the item, and rebuild again to go on from here.",
-            ) from None
+        self._extractions.start(step.pipeline, list(jobs.values()))
 
     def _catch_up(self, twin: Transaction, before: Step) -> None:
         """Takes in the last writes, while no others can be made."""
@@ -231,7 +229,7 @@ class Rebuilds:
                 raise _NotYetError(step.place)
             try:
                 self._take(live, twin, step, ids)
-                if len(step.ids) < len(ids) or wait(step.extractions.values(), _SECONDS_AT_SWITCH).not_done:
+                if len(step.ids) < len(ids) or wait(step.extractions, _SECONDS_AT_SWITCH).not_done:
                     raise _NotYetError(step.place)
             finally:
                 step.cancel()
@@ -242,26 +240,54 @@ class Rebuilds:
                 raise _NotYetError(_Place(step.place.twin))
 
 
+def _reranker_arrays(pipeline: Pipeline) -> list[str]:
+    return [name for maker in pipeline.rerankers for name in maker.versions]
+
+
+def _draft(item: Item, working_copy: bytes | None, arrays: StoredArrays, pipeline: Pipeline) -> Draft:
+    """Keeps the rerankers' arrays, which do not depend on the extractors."""
+    picture, kept = open_working_copy(working_copy or b""), up_to_date(arrays, pipeline.array_versions)
+    return Draft(picture, item, working_copy, with_missing_arrays(kept, picture, pipeline.rerankers))
+
+
 def _collect(step: Step) -> RefusalError | None:
-    """Keeps the features that could be made, and gives the first failure."""
+    """Keeps the records that could be made, and gives the first failure."""
     failure = None
-    for digest, extraction in step.extractions.items():
+    for extraction, item in step.extractions.items():
         try:
-            step.features[digest] = extraction.result()
+            step.records[item.digest] = extraction.result()
         except RefusalError as refusal:
-            failure = failure or refusal
+            explained = RefusalError(
+                refusal.reason,
+                f"The item {quoted(item.id)} cannot be rebuilt. {refusal} Nothing is lost: put that right or delete "
+                "the item, and rebuild again to go on from here.",
+            )
+            failure = failure or (refusal if refusal.reason == Reason.UNAVAILABLE else explained)
     return failure
 
 
 def _write(live: Reader, twin: Transaction, step: Step) -> None:
+    """Makes the step's items in the twin equal the live ones, but for their features and arrays."""
     if twin.info.uid != step.place.twin:
         raise _NotYetError(step.place)
-    shapes = {Shape.of(features) for features in step.features.values()}
+    shapes = {Shape.of(record.features) for record in step.records.values()}
     if len(shapes) > 1 or any(twin.info.dimensions not in (0, shape.dimensions) for shape in shapes):
         raise RefusalError(
             Reason.PLUGIN_FAILED, f"The preset '{twin.info.spec.preset}' gave vectors of different lengths."
         )
-    mirror(live, twin, step.ids, step.features)
+    wanted, held = items_by_id(live, step.ids), items_by_id(twin, step.ids)
+    records = []
+    for item_id, (_, item) in wanted.items():
+        key, old = held.get(item_id, (0, None))
+        if old is not None and old.digest == item.digest:
+            if old.version != item.version or not same_metadata(old.metadata, item.metadata):
+                twin.update(key, item)
+        # An item without a record has changed since the step was planned, so a later step has it.
+        elif record := step.records.get(item.digest):
+            records.append(replace(record, item=item))
+    twin.delete(key_array([key for item_id, (key, _) in held.items() if item_id not in wanted]))
+    twin.put(records)
+    twin.put_pruned(dict.fromkeys(twin.pruned(step.ids), ()) | live.pruned(step.ids))
 
 
 def _check_possible(live: CollectionInfo, spec: CollectionSpec) -> None:

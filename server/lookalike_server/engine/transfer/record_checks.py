@@ -24,15 +24,18 @@ from lookalike_server.api import (
 )
 from lookalike_server.engine.plugins.presets import holds_own_vectors
 from lookalike_server.engine.validation import check_dimensions, check_id, check_metadata, check_version, unpack_vector
-from lookalike_server.engine.wording import invalid
+from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.extraction.arrays import ARRAY_BYTES, LABEL_LENGTH, is_finite_numbers, is_label
 from lookalike_server.extraction.decoding import open_working_copy
+from lookalike_server.extraction.pipeline import LARGEST_VALUE, are_shares
+from lookalike_server.extraction.records import StoredArrays
 from lookalike_server.extraction.signature import is_signature
 from lookalike_server.settings import Limits
 
-_LARGEST = 1e15
 _PRESET_LENGTH, _FINGERPRINT_LENGTH = 256, 16_384
 # More than the picture would take uncompressed.
 _WORKING_COPY_BYTES = 1 << 20
+_MOST_ARRAYS = 256
 _FORMAT = re.compile(r"[\w +-]{1,32}", re.ASCII)
 _TAKEN = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)?", re.ASCII)
 
@@ -78,6 +81,7 @@ def checked_record(record: Record, spec: CollectionSpec, limits: Limits) -> Reco
     _check_values(features.vector, "vector", limits)
     if features.regions is not None:
         _check_regions(features.regions, limits)
+    _check_arrays(record.arrays, limits)
     if not spec.keep_copies:
         return replace(record, working_copy=None)
     if not record.working_copy or len(record.working_copy) > _WORKING_COPY_BYTES:
@@ -105,8 +109,8 @@ def _check_item(item: Item, limits: Limits) -> None:
 def _check_own_vector(record: Record, limits: Limits) -> None:
     packed = record.features.vector.astype("<f4").tobytes()
     unpack_vector(packed, limits)
-    if record.item.picture or record.features.regions or record.working_copy:
-        raise invalid("The record of a vector has no picture, regions or working copy.")
+    if record.item.picture or record.features.regions or record.arrays or record.working_copy:
+        raise invalid("The record of a vector has no picture, regions, arrays or working copy.")
     if record.item.digest != hashlib.sha256(packed).digest():
         raise invalid("The digest is not the SHA-256 of the vector.")
 
@@ -129,14 +133,26 @@ def _check_regions(regions: Regions, limits: Limits) -> None:
     _check_values(regions.weights[:, None], "region weights", limits)
     if not np.isfinite(regions.boxes).all():
         raise _bad_features("The region boxes must be finite.")
-    if regions.weights.min() < 0 or abs(regions.weights.sum() - 1) > 1e-3:
+    if not are_shares(regions.weights):
         raise _bad_features("The region weights are not shares of 1.")
+
+
+def _check_arrays(arrays: StoredArrays, limits: Limits) -> None:
+    if len(arrays) > _MOST_ARRAYS:
+        raise invalid(f"A record has at most {_MOST_ARRAYS} arrays.")
+    if (size := sum(array.values.nbytes for array in arrays.values())) > limits.reply_bytes:
+        raise over_limit(f"The arrays have {size:,} bytes", "reply_bytes", limits.reply_bytes)
+    for name, (version, values) in arrays.items():
+        if not (is_label(name) and is_label(version)):
+            raise invalid(f"An array's name and version have 1 to {LABEL_LENGTH} printable characters each.")
+        if values.nbytes > ARRAY_BYTES or not is_finite_numbers(values):
+            raise invalid(f"The array {quoted(name)} must hold finite numbers, in at most 1 MiB.")
 
 
 def _check_values(values: Floats, what: str, limits: Limits) -> None:
     if values.shape[-1] > limits.dimensions:
         raise over_limit(f"A vector has {values.shape[-1]:,} values", "dimensions", limits.dimensions)
-    if not (values.size and np.abs(values).max() <= _LARGEST):
+    if not (values.size and np.abs(values).max() <= LARGEST_VALUE):
         raise _bad_features(f"The {what} must have values, all finite and within ±1e15.")
 
 

@@ -1,0 +1,218 @@
+"""Makes the arrays that stored items lack, from their working copies, in the background."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from lookalike_server.api import Backend, CollectionInfo, Reason, RefusalError, View
+from lookalike_server.api.cancellation import caller_gone, checkpoint
+from lookalike_server.engine.background import background_pool
+from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt
+from lookalike_server.engine.wording import quoted
+from lookalike_server.extraction.arrays import ArrayMaker
+from lookalike_server.extraction.decoding import open_working_copy
+from lookalike_server.extraction.pipeline import attempt
+from lookalike_server.extraction.records import StoredArrays
+
+_log = logging.getLogger(__name__)
+
+_ITEMS_PER_COMMIT = 64
+# After a failure that is not one picture's, such as a full disk.
+_RETRY_SECONDS = 10
+# Items may still lack the array after a pass: the plugin failed, or a server with another version has replaced it.
+# Further passes are few and far apart, so that two such servers do not undo each other's work for ever.
+_SECONDS_BETWEEN_PASSES = 60, 3600, 86_400
+
+
+@dataclass
+class _Fill:
+    """A pass over one collection for one array, in order of key. New items have higher keys, so they extend it."""
+
+    collection: CollectionInfo
+    maker: ArrayMaker
+    name: str
+    next_key: int = 0
+    # The collection's turnover that the pass must reach, and the one at which it last found no more to do.
+    due: int = -1
+    done: int = -1
+    next_pass_at: float = math.inf
+    pauses: Iterator[float] = field(default_factory=lambda: iter(_SECONDS_BETWEEN_PASSES))
+    next_step_at: float = 0
+    # The key and id of the first item on which the plugin failed, and how.
+    failed_item: tuple[int, str, str] | None = None
+    failure: str = ""
+
+    @property
+    def version(self) -> str:
+        return self.maker.versions[self.name]
+
+    @property
+    def is_running(self) -> bool:
+        return self.done < self.due
+
+    def may_start_again(self, view: View) -> bool:
+        """After the pause, or once the item that failed has been deleted or replaced."""
+        if self.failed_item:
+            key, item_id, _ = self.failed_item
+            if view.find([item_id]).get(item_id) != key:
+                return True
+        return time.monotonic() >= self.next_pass_at
+
+    def start_again(self) -> None:
+        self.next_key, self.done, self.next_pass_at, self.failed_item, self.failure = 0, -1, math.inf, None, ""
+
+    def reach_end(self, turnover: int) -> None:
+        self.failure = self.failed_item[2] if self.failed_item else ""
+        if self.next_pass_at == math.inf:
+            self.next_pass_at = time.monotonic() + next(self.pauses, math.inf)
+        self.done = turnover
+
+
+class Backfill:
+    """Only the store says what is lacking, so a restarted server goes on where it stopped."""
+
+    def __init__(
+        self, backend: Backend, presets: Presets, pool: Executor, workers: int, stopping: threading.Event
+    ) -> None:
+        self._backend = backend
+        self._presets = presets
+        self._pool = pool
+        self._workers = workers
+        self._stopping = stopping
+        self._thread = background_pool(1, "backfill")
+        self._lock = threading.Lock()
+        self._fills: dict[tuple[str, str], _Fill] = {}
+
+    def start(self, collections: Sequence[CollectionInfo]) -> None:
+        """As `refresh`, without waiting for the store or for the plugins."""
+        for collection in collections:
+            if can_be_rebuilt(collection.spec):
+                self._thread.submit(self.refresh, collection)
+
+    def refresh(self, collection: CollectionInfo) -> bool:
+        """Starts what is due, and says whether nothing is, and nothing has failed."""
+        if not (makers := self._makers(collection)):
+            return True
+        with suppress(RefusalError), self._backend.view(collection.name) as view:
+            if view.info.uid == collection.uid:
+                ready = [self._check(view, maker, name) for maker in makers for name in maker.versions]
+                return all(ready)
+        # It has been dropped or switched, or the store is down. The next call says which.
+        return False
+
+    def failure(self, collection: CollectionInfo) -> str:
+        fills = (self._fills.get((collection.uid, n)) for maker in self._makers(collection) for n in maker.versions)
+        return next((fill.failure for fill in fills if fill and fill.failure), "")
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _makers(self, collection: CollectionInfo) -> Sequence[ArrayMaker]:
+        if can_be_rebuilt(collection.spec):
+            # The collection's `problem` reports a preset that is missing or has changed.
+            with suppress(RefusalError):
+                return self._presets.pipeline_of(collection).array_makers
+        return ()
+
+    def _check(self, view: View, maker: ArrayMaker, name: str) -> bool:
+        key = view.info.uid, name
+        if not view.count_lacking(name, maker.versions[name]):
+            if fill := self._fills.get(key):
+                fill.failed_item, fill.failure = None, ""
+            return True
+        with self._lock:
+            fill = self._fills.setdefault(key, _Fill(view.info, maker, name))
+        may_start_again = fill.may_start_again(view)
+        with self._lock:
+            was_running = fill.is_running
+            if may_start_again and not was_running:
+                fill.start_again()
+            fill.due = max(fill.due, view.info.turnover)
+            if fill.is_running and not was_running and not self._stopping.is_set():
+                self._thread.submit(self._run)
+            return not (fill.is_running or fill.failure)
+
+    def _run(self) -> None:
+        """Takes a step of each pass in turn, so that a large collection does not hold up a small one."""
+        caller_gone.set(self._stopping)
+        while not self._stopping.is_set():
+            with self._lock:
+                running = [fill for fill in self._fills.values() if fill.is_running]
+            if not running:
+                return
+            if not (ready := [fill for fill in running if fill.next_step_at <= time.monotonic()]):
+                self._stopping.wait(0.2)
+            for fill in ready:
+                try:
+                    self._step(fill)
+                except Exception as error:
+                    self._pause(fill, error)
+
+    def _step(self, fill: _Fill) -> None:
+        with self._backend.view(fill.collection.name) as view:
+            _check_same_contents(fill, view.info)
+            keys = view.lacking(fill.name, fill.version, fill.next_key, _ITEMS_PER_COMMIT)
+            ids = {key: item.id for key, item in zip(keys.tolist(), view.items(keys), strict=True)}
+            copies = {key: copy for key in ids if (copy := view.working_copy(key)) is not None}
+            turnover = view.info.turnover
+        if not ids:
+            with self._lock:
+                fill.reach_end(turnover)
+            return
+        made, next_key = self._make(fill, ids, copies), max(ids) + 1
+        if made:
+            with self._backend.write(fill.collection.name) as transaction:
+                _check_same_contents(fill, transaction.info)
+                current = transaction.find([ids[key] for key in made])
+                gone = {key for key in made if current.get(ids[key]) != key}
+                transaction.put_arrays({key: arrays for key, arrays in made.items() if key not in gone})
+            # An item that was only moved meanwhile still has its key, so the next step looks at these again.
+            next_key = min(gone, default=next_key)
+        fill.next_key = next_key
+        if fill.next_step_at:
+            fill.next_step_at, fill.failure = 0, ""
+
+    def _make(self, fill: _Fill, ids: dict[int, str], copies: dict[int, bytes]) -> dict[int, StoredArrays]:
+        fill.maker.load()
+        make = partial(attempt, lambda copy: fill.maker.make(open_working_copy(copy)))
+        made: dict[int, StoredArrays] = {}
+        keys = list(copies)
+        # One picture for each thread at a time, so that adds never queue behind more.
+        for start in range(0, len(keys), self._workers):
+            checkpoint()
+            some = keys[start : start + self._workers]
+            for key, result in zip(some, self._pool.map(make, [copies[key] for key in some]), strict=True):
+                if not isinstance(result, RefusalError):
+                    made[key] = result
+                elif fill.failed_item is None:
+                    failure = (
+                        f"The array '{fill.name}' could not be made for the item {quoted(ids[key])}, and perhaps "
+                        f"others. {result} Put that right and restart the server, or delete the item."
+                    )
+                    fill.failed_item = key, ids[key], failure
+        return made
+
+    def _pause(self, fill: _Fill, error: Exception) -> None:
+        reason = error.reason if isinstance(error, RefusalError) else None
+        if reason == Reason.COLLECTION_NOT_FOUND:
+            with self._lock:
+                del self._fills[fill.collection.uid, fill.name]
+        elif not self._stopping.is_set():
+            cause = error if reason else "The server's log has the details."
+            failure = f"The array '{fill.name}' could not be made for the items that lack it. {cause}"
+            if failure != fill.failure:
+                _log.warning("Could not fill in arrays of '%s': %s", fill.collection.name, error, exc_info=not reason)
+            # An unavailable store is expected back, so nobody should stop waiting.
+            fill.failure = "" if reason == Reason.UNAVAILABLE else failure
+            fill.next_step_at = time.monotonic() + _RETRY_SECONDS
+
+
+def _check_same_contents(fill: _Fill, now: CollectionInfo) -> None:
+    if now.uid != fill.collection.uid:
+        raise RefusalError(Reason.COLLECTION_NOT_FOUND, f"'{now.name}' has been replaced.")
