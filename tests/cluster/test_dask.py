@@ -9,6 +9,7 @@ from lookalike_server import embedded
 from lookalike_server.cli.main import run
 from lookalike_server.cluster import dask_workers
 from tests.support import fragile
+from tests.support.arrays import Sized, plugins, stored_arrays, widths
 from tests.support.making import counts, encoded, picture, png, refused
 from tests.support.processes import Commands, install
 
@@ -21,6 +22,7 @@ def cluster(tmp_path_factory):
 
     commands = Commands(folder := tmp_path_factory.mktemp("cluster"))
     install(commands.site, "fragile", "tests.support.fragile")
+    install(commands.site, "arrays", "tests.support.arrays")
     settings = {
         "FRAGILE_LOADS": str(folder / "loads"),
         "OPENBLAS_NUM_THREADS": "2",
@@ -79,6 +81,16 @@ def test_the_command_does_what_a_plain_add_does(cluster, server, tmp_path, capsy
     assert [second[kind] for kind in ("added", "updated", "unchanged", "moved", "pruned")] == [1, 2, 36, 1, 1]
     loads = cluster.loads.read_text().split()
     assert len(loads) == len(set(loads)) > 0
+
+
+def test_workers_make_the_arrays(cluster, tmp_path):
+    folder = make_folder(tmp_path / "photos", 3)
+    with embedded(tmp_path / "data", plugins(reranker := widths(), Sized)) as client:
+        photos = client.create_collection("photos", "p", keep_copies=False)
+        with dask_workers(cluster.address) as send:
+            photos.add_folder(folder, send=send)
+        assert list(stored_arrays(photos).values()) == [{"size": [48, 32], "width": [48, 1]}] * 3
+        assert not reranker.made
 
 
 def test_an_interrupted_add_keeps_what_was_reported_and_goes_on(cluster, server, tmp_path):

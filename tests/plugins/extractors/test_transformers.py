@@ -158,6 +158,15 @@ def test_each_kind_of_model_gives_the_same_features_at_every_load(save, kind):
         assert first.extract(flat).regions.boxes.tolist() == [[0, 0, 1, 1]]
 
 
+@pytest.mark.parametrize("kind", USABLE)
+def test_a_batch_gives_the_features_of_its_pictures_alone(save, kind):
+    extractor, pictures = loaded(save(kind)), [noise(0), noise(1, 30, 200), noise(2, 1, 1)]
+    for together, alone in zip(extractor.extract_batch(pictures), map(extractor.extract, pictures), strict=True):
+        np.testing.assert_allclose(together.vector, alone.vector, atol=1e-5)
+        np.testing.assert_allclose(together.regions.vectors, alone.regions.vectors, atol=1e-4)
+        np.testing.assert_array_equal(together.regions.boxes, alone.regions.boxes)
+
+
 @pytest.mark.parametrize("kind", ["clip", "registers", "resnet"])
 def test_the_edges_are_not_cropped(save, kind):
     extractor, marked = loaded(save(kind)), noise()

@@ -91,6 +91,8 @@ class Backfill:
 
     def start(self, collections: Sequence[CollectionInfo]) -> None:
         """As `refresh`, without waiting for the store or for the plugins."""
+        # So that the thread stops waiting for the store when the server stops.
+        self._thread.submit(caller_gone.set, self._stopping)
         for collection in collections:
             if can_be_rebuilt(collection.spec):
                 self._thread.submit(self.refresh, collection)
@@ -140,7 +142,6 @@ class Backfill:
 
     def _run(self) -> None:
         """Takes a step of each pass in turn, so that a large collection does not hold up a small one."""
-        caller_gone.set(self._stopping)
         while not self._stopping.is_set():
             with self._lock:
                 running = [fill for fill in self._fills.values() if fill.is_running]

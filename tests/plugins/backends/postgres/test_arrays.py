@@ -1,0 +1,38 @@
+"""Arrays through servers that share a database."""
+
+import pytest
+
+from lookalike_server import embedded
+from lookalike_server.engine.ingest import backfill
+from tests.support.arrays import Sized, expected, of_widths, plugins, stored_arrays, widths
+from tests.support.records import contents
+
+
+def test_a_fill_restarts_no_export_and_its_arrays_reach_another_backend(url, tmp_path, small_pages):
+    with embedded(tmp_path, plugins(), backend=url) as before:
+        (photos := before.create_collection("c", "p")).add(of_widths(10, 11, 12))
+        next(pages := photos.export())
+        with embedded(tmp_path, [*plugins(widths()), Sized], backend=url) as client:
+            client.collection("c").wait_until_ready()
+            assert not any(page.restart for page in pages)
+            assert stored_arrays(photos) == expected(10, 11, 12)
+            client.backup(tmp_path / "backup")
+            with embedded(tmp_path / "lmdb") as other:
+                other.restore(tmp_path / "backup")
+                assert contents(other.collection("c")) == contents(photos)
+            client.collection("c").rebuild("sized")
+            assert stored_arrays(photos) == {str(n): {"size": [n, 8]} for n in (10, 11, 12)}
+
+
+@pytest.mark.slow
+def test_servers_with_different_versions_stop_undoing_each_others_work(url, tmp_path, monkeypatch):
+    monkeypatch.setattr(backfill, "_SECONDS_BETWEEN_PASSES", (0, 0, 0))
+    old, new = widths("1"), widths("2")
+    with embedded(tmp_path, plugins(old), backend=url) as one, embedded(tmp_path, plugins(new), backend=url) as other:
+        one.create_collection("c", "p").add(of_widths(10, 11))
+        revisions = []
+        for client in [one, other] * 8:
+            client.collection("c").wait_until_ready()
+            revisions.append(client.collection("c").info().revision)
+    assert len(set(revisions[-6:])) == 1
+    assert len(new.made) == 2 * 4

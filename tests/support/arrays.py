@@ -1,0 +1,79 @@
+"""Plugins that store arrays, and ways to see what is stored."""
+
+import time
+
+import numpy as np
+
+from lookalike import Item
+from lookalike_server.api import Features, Part, Preset, Reranker, hookimpl
+from lookalike_server.rpc.records import record_from
+from tests.support.making import encoded, picture
+from tests.support.records import Strip, contents
+
+
+class Sized(Strip):
+    """Also stores each picture's size."""
+
+    name = "sized"
+    gives_arrays = {"size": "1"}  # noqa: RUF012
+
+    def extract(self, picture):
+        return Features(super().extract(picture).vector, arrays={"size": np.array(picture.size, np.uint16)})
+
+
+def widths(version="1", on_picture=lambda picture: None):
+    """A release of the reranker `widths`, which stores each picture's width and counts in `made` how often."""
+
+    class Widths(Reranker):
+        name = "widths"
+        gives_arrays = {"width": version}  # noqa: RUF012
+        made = []  # noqa: RUF012
+
+        def extract_arrays(self, picture):
+            self.made.append(picture.width)
+            on_picture(picture)
+            return {"width": np.array([picture.width, int(version)])}
+
+        def rerank(self, query, candidates):
+            return None
+
+    return Widths
+
+
+def plugins(reranker=None, extractor=Strip):
+    """With the preset `p`."""
+    preset = Preset(name="p", parts=(Part(extractor=extractor.name),), rerankers=(reranker.name,) if reranker else ())
+    return [extractor, preset, *([reranker] if reranker else [])]
+
+
+def of_widths(*numbers):
+    return [Item(str(n), encoded(picture(n, (n, 8)))) for n in numbers]
+
+
+def expected(*numbers, version=1):
+    return {str(n): {"width": [n, version]} for n in numbers}
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def stored_arrays(collection):
+    """Each item's arrays, as lists."""
+    return {
+        item_id: {name: array.values.tolist() for name, array in record_from(record.to_message()).arrays.items()}
+        for item_id, record in contents(collection).items()
+    }
+
+
+@hookimpl
+def lookalike_extractors():
+    return [Sized]
+
+
+@hookimpl
+def lookalike_rerankers():
+    return [widths()]
