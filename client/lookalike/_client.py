@@ -55,10 +55,7 @@ class AsyncClient:
         """Creates a collection and loads its model. Without `preset` it has the server's default, `dino`."""
         collection = AsyncCollection(self._connection, name)
         request = pb.CreateCollectionRequest(
-            name=name,
-            preset=checked_text(preset or "", "`preset`"),
-            exist_ok=exist_ok,
-            discard_copies=not keep_copies,
+            name=name, preset=checked_text(preset or "", "`preset`"), exist_ok=exist_ok, discard_copies=not keep_copies
         )
         await self._connection.call(request, pb.CreateCollectionResponse, repeatable=exist_ok)
         return collection
@@ -105,7 +102,9 @@ class AsyncClient:
         return Plugins(await self._connection.call(server_pb2.ListPluginsRequest(), server_pb2.ListPluginsResponse))
 
 
-class _NeverSuspending(AsyncClient):
+class _BlockingTwin(AsyncClient):
+    """Its coroutines never suspend, so `Client` can run them without an event loop."""
+
     _transport = BlockingTransport
 
 
@@ -125,7 +124,7 @@ class Client:
         timeout: float | None = 60,
         patience: float = 15,
     ) -> None:
-        self._twin = _NeverSuspending(address, api_key, tls=tls, timeout=timeout, patience=patience)
+        self._twin = _BlockingTwin(address, api_key, tls=tls, timeout=timeout, patience=patience)
         self.address = self._twin.address
 
     def __enter__(self) -> Self:

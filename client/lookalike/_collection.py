@@ -67,7 +67,7 @@ class AsyncCollection:
         progress: Progress | None = None,
         send: Sender | None = None,
     ) -> AddReport:
-        """Brings the collection into step with one or more folders. The pictures' absolute paths are their ids.
+        """Syncs the collection with one or more folders. The pictures' absolute paths are their ids.
 
         Unchanged files are not read, and moved ones keep their items. `metadata` is a table that describes the files.
         `prune` drops the items whose files are gone; a large share needs `confirm`. `dry_run` only reports.
@@ -78,8 +78,8 @@ class AsyncCollection:
         sync = FolderSync(self._connection, self)
         await sync.plan(several, metadata, prune, missing_ok=prune and (dry_run or confirm is True))
         if dry_run:
-            return sync.foresee()
-        sync.ask_about_losses(confirm)
+            return sync.dry_run()
+        sync.confirm_pruning(confirm)
         return await sync.apply(progress, send)
 
     async def get(self, ids: Ids, *, with_vectors: bool = False, with_copies: bool = False) -> list[StoredItem]:
@@ -92,10 +92,8 @@ class AsyncCollection:
                 with_vectors=with_vectors,
                 with_copies=with_copies,
             )
-            found += map(
-                StoredItem.from_message,
-                (await self._connection.call(request, items_pb2.GetItemsResponse)).items,
-            )
+            response = await self._connection.call(request, items_pb2.GetItemsResponse)
+            found += map(StoredItem.from_message, response.items)
         return found
 
     async def items(self, where: Where | None = None, *, prefix: str = "") -> AsyncGenerator[StoredItem]:

@@ -20,8 +20,9 @@ from typing import Any, NoReturn
 from lookalike import Client, FailedPreconditionError
 from lookalike._rpc import forks
 from lookalike.errors import error_for
-from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api import RefusalError
 from lookalike_server.engine.engine import Engine
+from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.server import Api, listening
 from lookalike_server.rpc.status import CODES
 from lookalike_server.settings import Settings
@@ -42,7 +43,7 @@ def embedded(
 
 
 class _NotYetEntered(AbstractContextManager[Client]):
-    """Says what to do when it is mistaken for the client, as is easy in a notebook."""
+    """Wraps the context manager, to explain the mistake of using it as the client, which is easy in a notebook."""
 
     def __init__(self, context: AbstractContextManager[Client]) -> None:
         self._context = context
@@ -70,7 +71,7 @@ def _embedded(data: str | os.PathLike[str], plugins: Sequence[object], settings:
 
 @dataclass(frozen=True)
 class Addresses:
-    """A client on this machine reaches `local` without TLS. Only a lasting server has the others."""
+    """A client on this machine reaches `local` without TLS. A private server has no `grpc` or `http` address."""
 
     local: str
     grpc: str | None = None
@@ -95,20 +96,17 @@ def running(settings: Settings, plugins: Sequence[object] = (), *, private: bool
             public = None if private else _public_address(settings)
             socket = f"unix:{stack.enter_context(_socket_folder())}/grpc" if private or settings.tls_cert else None
             if private and settings.keys and not settings.own_key:
-                # Its owner holds the data, and so has every right.
+                # A private server needs no key: only the user who owns the data can reach its socket.
                 settings = settings.model_copy(update={"api_keys": ()})
             if settings.backend is None:
-                _claim_if_empty(settings.data)
+                _make_private_if_empty(settings.data)
             engine = stack.enter_context(closing(Engine(settings, plugins)))
             port, http_port = stack.enter_context(_on_thread(engine, socket, public))
-        host = _reachable_host(settings.host)
-        addresses = Addresses(socket or f"{host}:{port}")
-        if public:
-            addresses = Addresses(
-                addresses.local, f"{host}:{port}", f"http{'s' * bool(settings.tls_cert)}://{host}:{http_port}"
-            )
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+        grpc, http = _address(host, port), f"{'https' if settings.tls_cert else 'http'}://{_address(host, http_port)}"
+        addresses = Addresses(socket or grpc, grpc, http) if public else Addresses(socket or grpc)
         if settings.backend is None:
-            _announce(settings.data / ADDRESS_FILE, addresses)
+            _write_addresses(settings.data / ADDRESS_FILE, addresses)
             stack.callback((settings.data / ADDRESS_FILE).unlink, missing_ok=True)
         yield addresses
 
@@ -125,15 +123,15 @@ def _closed_by_this_process() -> Iterator[ExitStack]:
                 forks.never_free(stack.pop_all())
 
 
-def _claim_if_empty(folder: Path) -> None:
-    """A folder that was made for the data becomes private too. One with other files in it is left as it is."""
+def _make_private_if_empty(folder: Path) -> None:
+    """An empty folder was made for the data. One with other files in it keeps its permissions."""
     with suppress(OSError):
         if not any(folder.iterdir()):
             folder.chmod(0o700)
 
 
-def _announce(file: Path, addresses: Addresses) -> None:
-    """Tells commands that find the folder locked where its owner is. On a full disk they go without."""
+def _write_addresses(file: Path, addresses: Addresses) -> None:
+    """Lets commands that find the folder locked reach this server. A full disk does not stop it from starting."""
     with suppress(OSError):
         file.touch(0o600)
         file.write_text(json.dumps(asdict(addresses)))
@@ -141,7 +139,7 @@ def _announce(file: Path, addresses: Addresses) -> None:
 
 @contextmanager
 def _socket_folder() -> Iterator[str]:
-    """No `TemporaryDirectory`, which a forked child would remove at its exit."""
+    """Not a `TemporaryDirectory`, which a forked child would remove at its exit."""
     # A socket's path may have only about 100 bytes.
     short = len(os.fsencode(tempfile.gettempdir())) < 70
     folder = tempfile.mkdtemp(prefix="lookalike-", dir=None if short else "/tmp")
@@ -152,21 +150,18 @@ def _socket_folder() -> Iterator[str]:
 
 
 def _public_address(settings: Settings) -> str:
-    host = settings.host.strip("[]")
+    host = settings.host
     try:
         loopback = ipaddress.ip_address(host).is_loopback
     except ValueError:
         loopback = host == "localhost"
     if not loopback and not settings.keys:
-        raise RefusalError(
-            Reason.INVALID_ARGUMENT,
-            f"Listening on {host} would open your pictures to the network. Set LOOKALIKE_API_KEY first.",
-        )
+        raise invalid(f"Listening on {host} would open your pictures to the network. Set LOOKALIKE_API_KEY first.")
     if settings.tls_cert:
         _check_certificate(settings.tls_cert, settings.tls_key)
     elif not loopback:
         _log.warning("Keys and pictures cross the network unencrypted. Set tls_cert and tls_key, or use a TLS proxy.")
-    return f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}"
+    return _address(host, settings.port)
 
 
 def _check_certificate(chain: Path, key: Path | None) -> None:
@@ -180,9 +175,8 @@ def _check_certificate(chain: Path, key: Path | None) -> None:
         certificate = load_pem_x509_certificate(chain.read_bytes())
         public = certificate.public_key()
     except (OSError, ValueError, UnsupportedAlgorithm) as error:
-        raise RefusalError(
-            Reason.INVALID_ARGUMENT,
-            f"tls_cert and tls_key must be a PEM certificate and its key, with no password: {error}",
+        raise invalid(
+            f"tls_cert and tls_key must be a PEM certificate and its key, with no password: {error}"
         ) from None
     if isinstance(public, ec.EllipticCurvePublicKey):
         kind = re.sub(r"secp(\d+)r1", r"P-\1", public.curve.name)
@@ -191,21 +185,19 @@ def _check_certificate(chain: Path, key: Path | None) -> None:
     else:
         kind = type(public).__name__.removesuffix("PublicKey")
     if kind not in ("RSA", "P-256", "P-384"):
-        raise RefusalError(
-            Reason.INVALID_ARGUMENT,
+        raise invalid(
             f"The key of the certificate in tls_cert is {kind}, which gRPC's TLS cannot use, so no client could "
-            "connect. Get a certificate with an RSA, ECDSA P-256 or ECDSA P-384 key.",
+            "connect. Get a certificate with an RSA, ECDSA P-256 or ECDSA P-384 key."
         )
 
 
-def _reachable_host(host: str) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host.strip("[]"), host.strip("[]"))
-    return f"[{host}]" if ":" in host else host
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @contextmanager
 def _on_thread(engine: Engine, socket: str | None, public: str | None) -> Iterator[tuple[int, int]]:
-    """Gives the ports of gRPC and HTTP."""
+    """Runs the servers on a thread of their own, and gives the ports of gRPC and HTTP."""
     started: Future[tuple[int, int]] = Future()
     stopping: Future[None] = Future()
 

@@ -27,7 +27,7 @@ MIB = 1 << 20
 
 
 def _cores() -> int:
-    """Within the process's affinity and its container's CPU quota."""
+    """The number of cores, within the process's affinity and its container's CPU quota."""
     # Imported here, so that only a command that reads the settings pays for it.
     from joblib import cpu_count
 
@@ -35,7 +35,7 @@ def _cores() -> int:
 
 
 class _Variables(EnvSettingsSource):
-    """Kubernetes sets LOOKALIKE_PORT to tcp://HOST:PORT beside a service `lookalike`, and so for `lookalike-http`."""
+    """The LOOKALIKE_* variables, less the ports that Kubernetes sets to tcp://HOST:PORT for a service so named."""
 
     def __call__(self) -> dict[str, Any]:
         return {
@@ -46,7 +46,7 @@ class _Variables(EnvSettingsSource):
 
 
 class Limits(BaseModel):
-    """Input past one of these is refused."""
+    """Input that exceeds one of these limits is refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -71,7 +71,7 @@ class Limits(BaseModel):
 
 
 class ApiKey(BaseModel):
-    """`name` stands for the key in the log. `collections` confines it to those, whether or not they exist yet."""
+    """The log shows `name` in place of the key. `collections` confines it to those, whether or not they exist yet."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -92,7 +92,7 @@ class ApiKey(BaseModel):
 
 
 class Settings(BaseSettings):
-    """Each is described in docs/settings.md."""
+    """Each setting is described in docs/settings.md."""
 
     model_config = SettingsConfigDict(
         env_prefix="LOOKALIKE_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
@@ -128,6 +128,11 @@ class Settings(BaseSettings):
     def _absolute(cls, folder: Path) -> Path:
         return Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path's raises on an unknown user
 
+    @field_validator("host")
+    @classmethod
+    def _without_brackets(cls, host: str) -> str:
+        return host.strip("[]")
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.tls_cert is None) != (self.tls_key is None):
@@ -138,13 +143,13 @@ class Settings(BaseSettings):
 
     @property
     def keys(self) -> list[ApiKey]:
-        """All of them, `api_key` first."""
+        """All the API keys, `api_key` first."""
         main = [] if self.api_key is None else [ApiKey(name="api_key", key=self.api_key, access="write")]
         return [*main, *self.api_keys]
 
     @property
     def own_key(self) -> str | None:
-        """The key for a client that has these same settings."""
+        """The first key with full access, which the commands and `embedded` use."""
         full = (key for key in self.keys if key.access == "write" and key.collections is None)
         return next((key.key.get_secret_value() for key in full), None)
 
@@ -154,7 +159,7 @@ class Settings(BaseSettings):
 
     @property
     def backend_name(self) -> str:
-        """Errors quote it, so it must stop short of any password, even in text that is no URL."""
+        """The URL's scheme. Errors quote it, so it must stop short of any password, even in text that is no URL."""
         return re.split(r"[:=@]", self.backend_url)[0]
 
     @classmethod

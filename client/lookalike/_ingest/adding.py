@@ -18,10 +18,11 @@ Progress = Callable[[AddReport], object]
 
 # A batch is one commit. Pictures take long, so small batches keep progress smooth and an interruption cheap.
 _BATCH_PICTURES, _BATCH_ITEMS, _BATCH_BYTES = 16, 1024, 4 << 20
+# The most that is sent but not yet acknowledged.
 _WINDOW_BATCHES, _WINDOW_BYTES = 16, 96 << 20
-# Items with a version are held back until one call can ask about many of them.
+# Items with a version are held back, so that one call can fetch the stored versions of many.
 _HELD_ITEMS, _HELD_BYTES = 256, 16 << 20
-# So that the items of a slow source do not wait for a full batch.
+# A part-full batch is sent after this long, so that the items of a slow source do not wait.
 _FLUSH_SECONDS = 1.0
 
 
@@ -34,7 +35,7 @@ async def add_items(
     *,
     lasting: bool,
 ) -> AddReport:
-    """`lasting` says that each item's picture stays as it is until the call ends."""
+    """`lasting` says that the items' files and buffers stay unchanged until the call ends, so reading them can wait."""
     upload = _Upload(connection, collection, await connection.limits(), report, progress, lasting)
     source = _checked(items)
     try:
@@ -116,7 +117,7 @@ class _Upload:
         self._progress(self._report)
 
     def _message(self, item: Item) -> pb.NewItem:
-        """All but the picture. The rest is copied now, as the caller may reuse its dict or array."""
+        """The item without its picture. The rest is copied now, as the caller may reuse its dict or array."""
         message = pb.NewItem(id=checked_text(item.id, "An id"), version=checked_text(item.version or "", "A version"))
         if item.image is not None and item.vector is not None:
             raise invalid("An item has an image or a vector, not both.")
@@ -127,12 +128,13 @@ class _Upload:
         return message
 
     async def _release_held(self) -> None:
+        """Batches the held items, leaving out the content of those whose version is already stored."""
         held, self._held, self._held_bytes = self._held, [], 0
         if not held:
             return
         request = pb.GetItemsRequest(collection=self._collection, ids=[message.id for _, message in held])
         stored = (await self._connection.call(request, pb.GetItemsResponse)).items
-        # The stored version says nothing of an id that is on its way.
+        # The stored version of an id that was sent but not yet acknowledged may be about to change.
         versions = {item.id: item.version for item in stored if item.id not in self._unanswered_ids}
         for item, message in held:
             if not message.version or versions.get(message.id) != message.version:
@@ -162,7 +164,7 @@ class _Upload:
             await self._send_batch()
         self._batch.items.append(message)
         if image is not None:
-            # Straight into the batch, which then has the only copy.
+            # Set on the batch itself and then dropped, so that the picture is in memory only once.
             self._batch.items[-1].image, image = image, None
             self._batch_pictures += 1
         self._unanswered_ids[message.id] += 1

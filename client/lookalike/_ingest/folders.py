@@ -1,4 +1,4 @@
-"""Finds the pictures in folders, and tells the other files by their names."""
+"""Finds the pictures in folders, and counts the other files by kind."""
 
 import os
 import stat
@@ -12,10 +12,28 @@ from lookalike._types.pictures import unreadable
 from lookalike._types.reports import Failure
 from lookalike.errors import invalid
 
+_SUFFIXES = {
+    "picture": "apng avif bmp gif heic heif hif jfif jpe jpeg jpg mpo png tif tiff webp",
+    "RAW": "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f",
+    "video": "3gp avi flv m2ts m4v mkv mod mov mp4 mpeg mpg mts webm wmv",
+    "PDF": "pdf",
+    "other picture format": "ai eps exr ico j2k jp2 jxl psb psd svg tga xcf",
+    "side file": "aae dop identifier pp3 thm xmp",
+}
+_KINDS = {f".{suffix}": kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_SIDE_FILES = frozenset({".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", ".picasa.ini"})
+# Skipped like hidden folders: they hold deleted files, thumbnails and resource forks.
+_SYSTEM_FOLDERS = frozenset(
+    {"__macosx", "$recycle.bin", "recycler", "system volume information", "@eadir", "#recycle", "lost+found"}
+)
+# Apple's Photos, iPhoto and Aperture, and Capture One, keep each picture once in a folder of originals.
+_LIBRARIES = frozenset({".photoslibrary", ".photolibrary", ".migratedphotolibrary", ".aplibrary", ".cocatalog"})
+_ORIGINALS = frozenset({"originals", "masters"})
+
 
 @dataclass
 class Listing:
-    """`versions` holds the pictures by id. Below the `unreadable` paths, nothing is known to be gone.
+    """`versions` holds the pictures by id. Nothing is pruned below the `unreadable` paths.
 
     `previews` holds the folders in which a photo library keeps its own renderings of the pictures.
     """
@@ -31,7 +49,7 @@ class Listing:
 
 
 def list_pictures(paths: Iterable[str | os.PathLike[str]], *, missing_ok: bool = False) -> Listing:
-    """A file that is named itself is taken for a picture, whatever its extension.
+    """Walks the folders. A file that is given directly counts as a picture, whatever its extension.
 
     With `missing_ok`, a path that does not exist is taken for an empty folder.
     """
@@ -79,13 +97,13 @@ class _Walk:
                 self.listing.empty.add(folder)
             is_linked = real != folder
             below = [path for name in sorted(links) if self._visit(path := folder / name, is_linked or links[name])]
-            # Links wait until last, so that a folder is listed under its own name if it has one here.
+            # Links are walked last, so that a folder that is reached both ways is listed under its real name.
             self.folders.extendleft(reversed([path for path in below if not links[path.name]]))
             self.folders.extend(path for path in below if links[path.name])
 
     def _visit(self, path: Path, is_link: bool) -> bool:
         """Takes a picture, counts another file, or returns True for a folder to enter."""
-        kind = kind_of(path)
+        kind = _kind_of(path)
         try:
             status = path.stat()
         except OSError as error:
@@ -97,9 +115,9 @@ class _Walk:
                 self.listing.skipped["broken link"] += 1
             return False
         if stat.S_ISDIR(status.st_mode):
-            if holds_previews(path):
+            if _holds_previews(path):
                 self.listing.previews.add(path)
-            return not (path in self.listing.previews or is_system_folder(path))
+            return not (path in self.listing.previews or _is_system_folder(path))
         if kind == "picture" and stat.S_ISREG(status.st_mode):
             self.take(path, status, is_link)
         else:
@@ -116,36 +134,17 @@ class _Walk:
         self.listing.failed.append(Failure(id_of(path), cause.message, cause.reason))
 
 
-_SUFFIXES = {
-    "picture": "apng avif bmp gif heic heif hif jfif jpe jpeg jpg mpo png tif tiff webp",
-    "RAW": "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f",
-    "video": "3gp avi flv m2ts m4v mkv mod mov mp4 mpeg mpg mts webm wmv",
-    "PDF": "pdf",
-    "other picture format": "ai eps exr ico j2k jp2 jxl psb psd svg tga xcf",
-    "side file": "aae dop identifier pp3 thm xmp",
-}
-_KINDS = {f".{suffix}": kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_SIDE_FILES = frozenset({".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", ".picasa.ini"})
-# They hold deleted files, thumbnails and resource forks, as folders whose names start with a dot often do.
-_SYSTEM_FOLDERS = frozenset(
-    {"__macosx", "$recycle.bin", "recycler", "system volume information", "@eadir", "#recycle", "lost+found"}
-)
-# Apple's Photos, iPhoto and Aperture, and Capture One, keep each picture once in a folder of originals.
-_LIBRARIES = frozenset({".photoslibrary", ".photolibrary", ".migratedphotolibrary", ".aplibrary", ".cocatalog"})
-_ORIGINALS = frozenset({"originals", "masters"})
-
-
-def kind_of(path: PurePath) -> str:
+def _kind_of(path: PurePath) -> str:
     if path.name.startswith("._") or path.name.lower() in _SIDE_FILES:
         return "side file"
     return _KINDS.get(path.suffix.lower(), "other")
 
 
-def is_system_folder(path: PurePath) -> bool:
+def _is_system_folder(path: PurePath) -> bool:
     return path.name.startswith(".") or path.name.lower() in _SYSTEM_FOLDERS
 
 
-def holds_previews(folder: PurePath) -> bool:
+def _holds_previews(folder: PurePath) -> bool:
     """Whether it is where a photo library, such as Lightroom's, keeps thumbnails and renderings of its originals."""
     if folder.parent.suffix.lower() in _LIBRARIES:
         return folder.name.lower() not in _ORIGINALS

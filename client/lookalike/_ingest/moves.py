@@ -15,18 +15,21 @@ from lookalike._ingest.folders import Listing
 from lookalike._types.files import FileVersion, path_of
 from lookalike._types.items import StoredItem
 
-_CLUES: list[Callable[[Any], object]] = [attrgetter("modified", "inode"), attrgetter("modified"), lambda version: None]
+_PAIRING_KEYS: list[Callable[[Any], object]] = [
+    attrgetter("modified", "inode"),
+    attrgetter("modified"),
+    lambda version: None,
+]
 
 
 @dataclass
 class Moves:
-    """`sources` holds the item that each moved file was, by its new id. `touched` holds the items whose file has only a
-    new version. `unread` holds the sizes of files that could not be read, and so may be any item's.
-    """
+    sources: dict[str, StoredItem] = field(default_factory=dict)  # each moved file's item, by its new id
+    touched: list[StoredItem] = field(default_factory=list)  # items whose file has a new version but the same bytes
+    unread: set[int] = field(default_factory=set)  # the sizes of unreadable files, which may be any such item's
 
-    sources: dict[str, StoredItem] = field(default_factory=dict)
-    touched: list[StoredItem] = field(default_factory=list)
-    unread: set[int] = field(default_factory=set)
+    def old_ids(self) -> set[str]:
+        return {item.id for item in self.sources.values()}
 
 
 def find_moves(listing: Listing, pending: Collection[str], same_sized: Collection[StoredItem]) -> Moves:
@@ -39,21 +42,21 @@ def find_moves(listing: Listing, pending: Collection[str], same_sized: Collectio
             digests[item_id] = _digest(item_id)
         return digests[item_id]
 
-    listed = Counter(version.portable for version in listing.versions.values()) if pending else Counter()
+    listed = Counter(version.size_and_time for version in listing.versions.values()) if pending else Counter()
     contents = defaultdict(set)
     for item in same_sized:
         if version := FileVersion.parse(item.version):
-            contents[version.portable].add(item.digest)
+            contents[version.size_and_time].add(item.digest)
 
     def is_surely_same(stored: FileVersion, now: FileVersion) -> bool:
-        """Spares reading a whole drive whose inodes are numbered anew at each mount, as FAT's are."""
-        is_unique = listed[now.portable] == len(contents[now.portable]) == 1
-        return is_unique and stored.portable == now.portable and stored.changed in (0, now.changed)
+        """Trusts a unique size and time, so that a drive with new inodes at each mount (FAT) is not read again."""
+        is_unique = listed[now.size_and_time] == len(contents[now.size_and_time]) == 1
+        return is_unique and stored.size_and_time == now.size_and_time and stored.changed in (0, now.changed)
 
     missing: defaultdict[str, list[StoredItem]] = defaultdict(list)
     sizes = set()
     for item in same_sized:
-        # Any other item's id is the caller's own, however much it looks like a path.
+        # An item without a file version was not added from a folder, even if its id looks like a path.
         if (stored := FileVersion.parse(item.version)) is None:
             continue
         if item.id in pending:
@@ -88,7 +91,7 @@ def _digest(item_id: str) -> str | None:
 
 
 def _is_in_place(item: StoredItem, stored: FileVersion, listing: Listing, pending: Collection[str]) -> bool:
-    """For an item outside the listing. In doubt it is in place, which makes a twin but takes nothing away."""
+    """Whether an unlisted item's file is still there. True if unsure, which may add a duplicate but loses nothing."""
     path = path_of(item.id)
     try:
         status = path.stat()
@@ -110,17 +113,18 @@ def _folded(text: str) -> str:
 
 
 def _pair(items: list[StoredItem], new_ids: list[str], listing: Listing) -> Mapping[str, StoredItem]:
-    """Identical files may have different metadata. Those with the same inode, or else the same time, are paired
-    first, and among equals those whose paths end most alike.
+    """Pairs identical files with the items that they were, whose metadata may differ.
+
+    Those with the same inode, or else the same time, are paired first, and among equals those whose paths end alike.
     """
     pairs: dict[str, StoredItem] = {}
     depths = range(max((new.count(os.sep) for new in new_ids), default=0), -1, -1)
-    for clue, depth in product(_CLUES, depths):
+    for key, depth in product(_PAIRING_KEYS, depths):
         waiting = defaultdict(list)
         for item in sorted(items, key=lambda item: item.id, reverse=True):
-            waiting[_ending(item.id, depth), clue(FileVersion.parse(item.version))].append(item)
+            waiting[_ending(item.id, depth), key(FileVersion.parse(item.version))].append(item)
         for new in sorted(new_ids):
-            if new not in pairs and (alike := waiting[_ending(new, depth), clue(listing.versions[new])]):
+            if new not in pairs and (alike := waiting[_ending(new, depth), key(listing.versions[new])]):
                 pairs[new] = alike.pop()
         if not (items := [item for alike in waiting.values() for item in alike]):
             break
@@ -134,7 +138,7 @@ def former_ids(moves: Moves, new_ids: Iterable[str]) -> dict[str, str]:
         shared = os.path.commonprefix([new[::-1], item.id[::-1]])[::-1].partition(os.sep)[2]  # noqa: RUF071
         if shared:
             shifts[new.removesuffix(shared), item.id.removesuffix(shared)] += 1
-    # One file that moved says nothing of its neighbours.
+    # A folder counts as moved only if at least two of its files did.
     folders = {now: before for (now, before), count in reversed(shifts.most_common()) if count > 1}
     former = {}
     for new in new_ids if folders else ():
@@ -144,7 +148,7 @@ def former_ids(moves: Moves, new_ids: Iterable[str]) -> dict[str, str]:
     return former
 
 
-def has_left(item: StoredItem) -> bool:
+def file_is_gone(item: StoredItem) -> bool:
     """Whether it was added from a folder, and its file is known to be gone."""
     try:
         path_of(item.id).lstat()
@@ -160,8 +164,8 @@ def _ending(item_id: str, depth: int) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Loss:
-    """Of the `stored` items below `folder`, these have no file. `emptied` is the most below one empty folder."""
+class MissingFiles:
+    """Of the `stored` items below `folder`, those in `gone` have no file. `emptied` is the most in one empty folder."""
 
     folder: Path
     stored: int
@@ -170,20 +174,20 @@ class Loss:
 
     @property
     def is_large(self) -> bool:
-        """More likely a drive that is not mounted, here or further down, than a tidying up."""
+        """Whether so many are gone that an unmounted drive is likelier than deletion."""
         return 2 * len(self.gone) > self.stored or len(self.gone) > max(self.stored / 10, 20) or self.emptied >= 10
 
 
-def loss_below(folder: Path, items: Collection[StoredItem], listing: Listing, moves: Moves) -> Loss:
-    moved = {item.id for item in moves.sources.values()}
+def missing_below(folder: Path, items: Collection[StoredItem], listing: Listing, moves: Moves) -> MissingFiles:
+    moved = moves.old_ids()
     gone, emptied = [], Counter[Path]()
     for item in items:
         if item.id in listing.versions or item.id in moved or (item.picture and item.picture.file_size in moves.unread):
             continue
         places = [path := path_of(item.id), *path.parents]
-        # A preview's file never returns to a listing, so one that has metadata stays.
+        # A library's previews are never listed, so their items are pruned, unless that would lose metadata.
         is_preview = not (listing.previews.isdisjoint(places) or item.metadata) and FileVersion.parse(item.version)
-        if is_preview or (listing.unreadable.isdisjoint(places) and has_left(item)):
+        if is_preview or (listing.unreadable.isdisjoint(places) and file_is_gone(item)):
             gone.append(item)
             emptied.update(listing.empty.intersection(places))
-    return Loss(folder, len(items), gone, max(emptied.values(), default=0))
+    return MissingFiles(folder, len(items), gone, max(emptied.values(), default=0))

@@ -1,4 +1,4 @@
-"""Brings a table's metadata to stored items, without touching their pictures."""
+"""Applies a table's metadata to stored items, without touching their pictures."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -22,7 +22,7 @@ async def apply_table(
     rows = await connection.transport.offload(partial(KeyedRows, table, keys))
     finding = _by_id(connection, collection, rows) if match is None else _by_field(collection, rows, match)
     matches, stored = await finding
-    others = await other_holders(collection, rows.columns, stored)
+    others = await sample_other_items(collection, rows.columns, stored)
     changes = await connection.transport.offload(partial(rows.changes, matches, stored, others))
     items = (Item(item_id, metadata=new) for item_id in changes if (new := new_values(changes, item_id)))
     failed = (await collection.add(items)).failed
@@ -31,13 +31,13 @@ async def apply_table(
     return TableReport(changed - len(failed), len(changes) - changed, failed, rows.unmatched(matches))
 
 
-async def other_holders(collection: StoredItems, columns: list[str], named: Collection[str]) -> Stored:
+async def sample_other_items(collection: StoredItems, columns: list[str], named: Collection[str]) -> Stored:
     """A sample of the items that a table does not name, with some that hold each column's field if any do."""
     others: dict[str, dict[str, Value]] = {}
     missing = columns if len(named) < await collection.count() else []
     while missing:
         names = {case(name) for name in missing for case in (str, str.lower, str.upper, str.title, str.capitalize)}
-        # Filters tell cases apart, so only the first page, of any items, can show a spelling such as salePrice.
+        # Filters are case-sensitive, so the first page is unfiltered, to find a spelling such as salePrice.
         where = {"$or": [{name: {"$exists": True, "$ne": ""}} for name in names]} if others else None
         page: dict[str, dict[str, Value]] = {}
         async with aclosing(collection.items(where)) as items:

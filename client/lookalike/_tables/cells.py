@@ -6,6 +6,9 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
+_NO_VALUE = frozenset({"n/a", "na", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"})
+QUOTED_CODE = re.compile(r'="(.*)"|\'([-+=]?\d[^\']*)', re.DOTALL)
+
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -17,7 +20,7 @@ _TIME = (
     r"(?:(?:T|,? (?!\d\d?:\d\d-\d\d?:))(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
     rf"(?:\s?(?P<half>[AP]M))?(?P<zone> ?(?:{_ZONE}))?)?"
 )
-# Every form has this, and most other text fails it far sooner.
+# A quick test that every date passes, and most other text fails.
 _DIGITS_APART = re.compile(r"\d\D+\d")
 # `a` is the day and `b` the month, unless the form is written in either order.
 _FORMS = [
@@ -34,7 +37,18 @@ _FORMS = [
 ]
 
 
-def date_in(cell: str) -> dict[str, str] | None:
+def is_placeholder(cell: str) -> bool:
+    """Whether the cell, such as "n/a", counts as empty in a column of numbers, booleans or dates."""
+    return cell.casefold() in _NO_VALUE
+
+
+def unquoted(cell: str) -> str:
+    """The cell without the ="..." or the apostrophe that keeps a spreadsheet from taking a code for a number."""
+    found = QUOTED_CODE.fullmatch(cell)
+    return found[1] or found[2] or "" if found else cell
+
+
+def parse_date(cell: str) -> dict[str, str] | None:
     """The date in ISO 8601, read "day first" and "month first". A time with a zone is in UTC and ends in Z.
 
     A year without its century has no reading, nor has a zone's name: IST is in India, Ireland and Israel.
@@ -51,16 +65,16 @@ def date_in(cell: str) -> dict[str, str] | None:
 def same_date(one: str, other: str) -> bool:
     """Whether both are surely one date or local time. 01/02/2024 is 1/2/2024, but may not be 2024-02-01."""
     a, b = (
-        list(dict.fromkeys(iso.removesuffix("T00:00:00") for iso in (date_in(text) or {}).values()))
+        list(dict.fromkeys(iso.removesuffix("T00:00:00") for iso in (parse_date(text) or {}).values()))
         for text in (one, other)
     )
     return bool(a) and a == b and not a[0].endswith("Z")
 
 
-def spelling(date: str) -> dict[str, object]:
+def date_format(date: str) -> dict[str, object]:
     """What a date shows of its format. 12/12/2024 shows neither the order nor the padding."""
     shown: dict[str, object] = {"shape": re.sub(r"\d\d?", "0", re.sub(r"[A-Za-z]{2,}", "a", date))}
-    if len(readings := date_in(date) or {}) == 1:
+    if len(readings := parse_date(date) or {}) == 1:
         shown["first"] = next(iter(readings))
     if (unpadded := re.search(r"\b\d\b", date)) or re.search(r"(?<![\d:])0", date):
         shown["padded"] = not unpadded
@@ -82,12 +96,12 @@ def _iso(found: re.Match[str], day: str, month: str) -> str | None:
 
 
 _UNIT = r"[$€£¥₹₩₽₺₪]|(?:US|[ACR])\$|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł"
-_DRESSED = re.compile(
+_FORMATTED_NUMBER = re.compile(
     rf"(?P<sign>[-+]?)(?:(?P<before>{_UNIT}) *(?P<late_sign>-?))?(?P<digits>[0-9.,][0-9.,' ]*?)"
     rf"(?P<exponent>[eE][-+][0-9]{{1,2}})?(?: ?(?P<after>%|{_UNIT}))?"
 )
 _PHONE = re.compile(r"\+(?:\d{7,}|\d+[ (/-][\d ()/-]+)")
-_PLAIN = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")
+_TO_ASCII = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")
 
 
 def _notation(mark: str, other: str) -> re.Pattern[str]:
@@ -106,13 +120,13 @@ class Number(NamedTuple):
     unit: str
 
 
-def number_in(cell: str) -> Number | None:
-    text = cell if cell.isascii() else cell.translate(_PLAIN)
+def parse_number(cell: str) -> Number | None:
+    text = cell if cell.isascii() else cell.translate(_TO_ASCII)
     if text[0] == "(" and text[-1] == ")":
         text = f"-{text[1:-1]}"
     elif text[-1] == "-" and text[-2:-1].isdigit() and ("." in text or "," in text):
         text = f"-{text[:-1]}"
-    if len(text) > 64 or _PHONE.fullmatch(cell) or not (found := _DRESSED.fullmatch(text)):
+    if len(text) > 64 or _PHONE.fullmatch(cell) or not (found := _FORMATTED_NUMBER.fullmatch(text)):
         return None
     unit = found["before"] or found["after"] or ""
     sign = "-" if found["sign"] == "-" or found["late_sign"] else ""

@@ -1,4 +1,4 @@
-"""Reads each column of a table as the kind of value that its field holds, or that its cells show if it is new."""
+"""Parses each column of a table as the type of its stored field, or else as a type inferred from its cells."""
 
 import csv
 import re
@@ -11,18 +11,25 @@ from functools import cached_property
 from math import isclose
 from typing import TypeVar
 
-from lookalike._tables.cells import Number, date_in, number_in, same_date, spelling
+from lookalike._tables.cells import (
+    QUOTED_CODE,
+    Number,
+    date_format,
+    is_placeholder,
+    parse_date,
+    parse_number,
+    same_date,
+    unquoted,
+)
 from lookalike._types.values import Scalar, Value
 
-_NO_VALUE = frozenset({"n/a", "na", "n.a.", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"})
 _BOOLEANS = {
     **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], True),
     **dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False),
 }
 _ANSWERS = _BOOLEANS | {"yes": True, "1": True, "no": False, "0": False}
 _KINDS = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
-_GUARDED = re.compile(r'="(.*)"|\'([-+=]?\d[^\']*)', re.DOTALL)
-# 00123; digits past 64 bits, as fewer are a number; A17 or 1E5; 978-3-16-148410-0; +49 30 1234.
+# Codes, not numbers: 00123; more digits than fit 64 bits; A17 or 1E5; 978-3-16-148410-0; +49 30 1234.
 _CODE = re.compile(r"0\d[\d /-]*|\d{19,}|\+\d[\d ()/-]+|(?=.*\d)(?:[A-Za-z]|[\d_-]+[A-Z])[\w/-]*|\d+(?:-\d+){2,}")
 _DATE_COLUMN = re.compile(r"(?:.*[ _])?(?:date|datum|taken)(?:[ _].*)?", re.IGNORECASE | re.DOTALL)
 _DAY_COUNT = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
@@ -52,16 +59,16 @@ class Column:
     def __post_init__(self) -> None:
         self.filled = [cell for cell in self.cells if not is_placeholder(cell)]
         self.known = {each for value in self.stored.values() for each in _elements(value)}
-        readings = ((old, date_in(old)) for old in self.known if isinstance(old, str))
+        readings = ((old, parse_date(old)) for old in self.known if isinstance(old, str))
         self.known_dates = {old: next(iter(iso.values()), "?") for old, iso in readings if iso is not None}
 
     @cached_property
     def numbers(self) -> dict[str, Number]:
-        return {cell: number for cell in self.filled if (number := number_in(cell))}
+        return {cell: number for cell in self.filled if (number := parse_number(cell))}
 
     @cached_property
     def dates(self) -> _Readings[str]:
-        return {cell: readings for cell in self.filled if (readings := date_in(cell)) is not None}
+        return {cell: readings for cell in self.filled if (readings := parse_date(cell)) is not None}
 
     def refuse(self, cells: Iterable[str], problem: str) -> None:
         """Raises for the first of these cells, if there is one."""
@@ -72,26 +79,15 @@ class Column:
             )
 
 
-def is_placeholder(cell: str) -> bool:
-    """Whether the cell is empty among numbers, booleans or dates."""
-    return cell.casefold() in _NO_VALUE
-
-
-def unguarded(cell: str) -> str:
-    """Without the ="..." or the apostrophe that keeps a spreadsheet from taking a code for a number."""
-    found = _GUARDED.fullmatch(cell)
-    return found[1] or found[2] or "" if found else cell
-
-
 def column_values(columns: Sequence[Column], decimal: str | None, delimiter: str) -> dict[str, Mapping[str, Value]]:
     """For each column, the value of each cell that has one."""
     kinds = {column.name: "text" if column.as_text else _kind(column) for column in columns}
     numbers = {column.name: _number_readings(column) for column in columns if kinds[column.name] == "a number"}
-    marks = sorted({mark for readings in numbers.values() for mark in _forced(readings)})
+    marks = sorted({mark for readings in numbers.values() for mark in _implied(readings)})
     result: dict[str, Mapping[str, Value]] = {}
     for column in columns:
         if (readings := numbers.get(column.name)) is not None:
-            values = _numbers(column, readings, [decimal] if decimal else _forced(readings)[:1] or marks, delimiter)
+            values = _numbers(column, readings, [decimal] if decimal else _implied(readings)[:1] or marks, delimiter)
         else:
             values = {"text": _texts, "a boolean": _booleans, "a date": _dates}[kinds[column.name]](column)
         if listed := not column.as_text and any(isinstance(value, list) for value in column.stored.values()):
@@ -110,7 +106,7 @@ def _kind(column: Column) -> str:
     if len(kinds) > 1:
         holders = " and ".join(f"{kind} on {item_id!r}" for kind, item_id in kinds.items())
         column.refuse(column.cells, f"whose field is {holders}. Give it one kind with `update`")
-    if kinds.keys() <= {"text"} and _takes_dates(column):
+    if kinds.keys() <= {"text"} and _is_date_column(column):
         return "a date"
     if kinds:
         return next(iter(kinds))
@@ -120,7 +116,7 @@ def _kind(column: Column) -> str:
     numbers = column.numbers
     amounts = any(number.unit or "." in cell or "," in cell for cell, number in numbers.items())
     others = (cell for cell in cells if cell not in numbers and len(cell) < 200)
-    codes = (form.fullmatch(cell) for cell in others for form in (_CODE, _GUARDED))
+    codes = (form.fullmatch(cell) for cell in others for form in (_CODE, QUOTED_CODE))
     return "a number" if 2 * len(numbers) >= len(cells) and (amounts or not any(codes)) else "text"
 
 
@@ -128,12 +124,12 @@ def _elements(value: Value) -> Sequence[Scalar]:
     return [value] if isinstance(value, str | int | float) else value
 
 
-def _forced(readings: _Readings[object]) -> list[str]:
-    """The conventions that some cell can only be read by."""
+def _implied(readings: _Readings[object]) -> list[str]:
+    """The conventions that the cells imply: each is the only one under which some cell can be read."""
     return list(dict.fromkeys(name for options in readings.values() if len(options) == 1 for name in options))
 
 
-def _settled(column: Column, readings: _Readings[_T], conventions: Sequence[str], fix: str) -> dict[str, _T]:
+def _disambiguated(column: Column, readings: _Readings[_T], conventions: Sequence[str], fix: str) -> dict[str, _T]:
     """Each cell's one value under these conventions, or under any if none is known."""
     values = {}
     for cell, options in readings.items():
@@ -155,14 +151,14 @@ def _booleans(column: Column) -> Mapping[str, Scalar]:
 def _texts(column: Column) -> Mapping[str, Scalar]:
     if not column.as_text:
         _refuse_rewritten(column)
-    return {cell: unicodedata.normalize("NFC", text) for cell in column.cells if (text := unguarded(cell))}
+    return {cell: unicodedata.normalize("NFC", text) for cell in column.cells if (text := unquoted(cell))}
 
 
 def _refuse_rewritten(column: Column) -> None:
     """Refuses what a spreadsheet has made of stored text that it took for a number or a date."""
     writes = [(cell, old if isinstance(old, str) else "") for cell, old in column.writes if cell != old]
     for cell, old in writes:
-        if old and _is_rewriting(cell, old):
+        if old and _is_spreadsheet_rewrite(cell, old):
             column.refuse([cell], f"which is how a spreadsheet rewrites the stored text {old!r}. Restore it")
     if dates := column.known_dates:
         mostly_dates = 2 * len(dates) > len(column.known)
@@ -172,18 +168,18 @@ def _refuse_rewritten(column: Column) -> None:
         writes = [(cell, old) for cell, old in writes if cell in column.dates]
         # Dates in another format do no harm if none of them differs from the stored one, which is then kept.
         if not all(same_date(cell, old) for cell, old in writes):
-            usual = {trait for date in dates for trait in spelling(date).items()}
+            usual = {trait for date in dates for trait in date_format(date).items()}
             shown = {name for name, _ in usual}
-            odd = (cell for cell, _ in writes for name, _ in spelling(cell).items() - usual if name in shown)
+            odd = (cell for cell, _ in writes for name, _ in date_format(cell).items() - usual if name in shown)
             column.refuse(odd, problem)
 
 
-def _is_rewriting(cell: str, old: str) -> bool:
+def _is_spreadsheet_rewrite(cell: str, old: str) -> bool:
     if cell.upper() == old.upper() in ("TRUE", "FALSE"):
         return True
     if _PART_DATE.fullmatch(old):
         shortened = _SHORT_DATE.fullmatch(cell) and not _SHORT_DATE.fullmatch(old)
-        if shortened or _DAY_COUNT.fullmatch(cell) or date_in(cell) is not None:
+        if shortened or _DAY_COUNT.fullmatch(cell) or parse_date(cell) is not None:
             return True
     with suppress(ArithmeticError):
         new, exact = (Decimal(text.replace(",", ".")) for text in (cell, old))
@@ -192,7 +188,7 @@ def _is_rewriting(cell: str, old: str) -> bool:
     return False
 
 
-def _takes_dates(column: Column) -> bool:
+def _is_date_column(column: Column) -> bool:
     """False for text, and for a field that holds dates in a format of its own."""
     found = column.dates.values()
     zoned = any(iso.endswith("Z") for readings in found for iso in readings.values())
@@ -210,8 +206,8 @@ def _dates(column: Column) -> Mapping[str, Scalar]:
     column.refuse((cell for cell in column.filled if cell not in found), "among dates. Correct it")
     unreadable = (cell for cell, readings in found.items() if not readings)
     column.refuse(unreadable, "a date without its century, or with a zone's name. Write it as 2024-02-13T14:05+01:00")
-    dates = _settled(column, found, _forced(found)[:1], _USE_ISO)
-    # An example of a time, by whether it has a zone.
+    dates = _disambiguated(column, found, _implied(found)[:1], _USE_ISO)
+    # One example of a stored time with a zone, and one without.
     held = {iso.endswith("Z"): old for old, iso in column.known_dates.items() if "T" in iso}
     seen = dict(held) if len(held) == 1 else {}
     for cell, iso in dates.items():
@@ -223,7 +219,7 @@ def _dates(column: Column) -> Mapping[str, Scalar]:
 
 
 def _in_utc(column: Column, times: Mapping[str, str]) -> dict[str, str]:
-    """The times, spelt so that as text they sort in order, among themselves and with those left on other items."""
+    """The times, formatted so that they sort as text, among themselves and with those that stay on other items."""
     stored = column.known_dates
     left = {old: stored[old] for old in map(str, column.left) if stored.get(old, "").endswith("Z")}
     # Z sorts after a decimal point, so with it all the fractions of a second need one length.
@@ -254,11 +250,11 @@ def _number_readings(column: Column) -> _Readings[float]:
 
 def _numbers(column: Column, readings: _Readings[float], marks: list[str], delimiter: str) -> Mapping[str, Scalar]:
     """Each number, as an int or a float if the stored ones all are."""
-    # Where commas part the cells, a point is the decimal mark, unless the table or a field of counts shows otherwise.
+    # In a comma-separated table, a point is the decimal mark, unless the table or a field of counts shows otherwise.
     counts = column.known and all(float(old).is_integer() for old in column.known)
     if delimiter == "," and not marks and not counts:
         readings = {cell: {".": each["."]} if "." in cell else each for cell, each in readings.items()}
-    values = _settled(column, readings, marks, _USE_DECIMAL)
+    values = _disambiguated(column, readings, marks, _USE_DECIMAL)
     for cell, old in column.writes:
         if cell in values and isinstance(old, int | float) and old:
             # Only a stored fraction suggests a lost percent sign: a stock may well go from 1 to 100.

@@ -1,4 +1,4 @@
-"""Reads a table of text as spreadsheets save it."""
+"""Reads a CSV file as spreadsheets save it, finding its delimiter and its header row."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ from lookalike.errors import invalid
 _DELIMITERS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=([^\r\n"])"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 _HEADER_WITHIN = 100
-# Put on a line after the text. It is a row of its own unless a quotation mark was left open.
+# A sentinel line after the text. It is parsed as a row of its own unless a quotation mark was left open.
 _END = "\0"
 
 
@@ -41,7 +41,7 @@ def read_table(
 ) -> Table:
     """The rows below the first that names all the `required` columns, in any case. These are spelt as asked for.
 
-    With `one_of`, the header also has one of those names, by its `letters`, and at least one other column.
+    With `one_of`, the header also has one of those names, by `folded_name`, and at least one other column.
     Cells are stripped of spaces. Blank rows, and repeats of the header, are left out. With `whole`, none may be short.
     """
     text = _read_text(path, encoding)
@@ -66,7 +66,7 @@ def read_table(
     return Table([name for name in names if name], delimiter, rows)
 
 
-def letters(name: str) -> str:
+def folded_name(name: str) -> str:
     """What "File name", "file_name" and "FileName" have in common."""
     return re.sub(r"[\s_-]", "", name.casefold())
 
@@ -103,7 +103,7 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _find_header(text: str, required: Sequence[str], one_of: Sequence[str]) -> tuple[str, int, list[str]]:
-    wanted, keys = {name.casefold() for name in required}, set(map(letters, one_of))
+    wanted, keys = {name.casefold() for name in required}, set(map(folded_name, one_of))
     lacking = f"the columns {', '.join(required)}. Add one."
     if one_of:
         lacking = f"a key column ({', '.join(one_of)}) and another. Add one, or name the key column with key= or --key."
@@ -111,7 +111,7 @@ def _find_header(text: str, required: Sequence[str], one_of: Sequence[str]) -> t
     for delimiter in declared[1] if (declared := _DECLARED.match(text)) else _DELIMITERS:
         try:
             for line, cells in islice(_records(text, delimiter), _HEADER_WITHIN):
-                keyed = not keys or (sum(map(bool, cells)) > 1 and not keys.isdisjoint(map(letters, cells)))
+                keyed = not keys or (sum(map(bool, cells)) > 1 and not keys.isdisjoint(map(folded_name, cells)))
                 if keyed and wanted <= {cell.casefold() for cell in cells}:
                     found.append((delimiter, line, cells))
                     break

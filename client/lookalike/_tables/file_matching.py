@@ -1,4 +1,4 @@
-"""Finds the files that a table's rows name. Paths are compared from their ends, as their beginnings change."""
+"""Finds the files that a table's rows name. Paths are matched by suffix, since folders get moved."""
 
 import os
 import posixpath
@@ -37,7 +37,7 @@ class Files:
         self._ids = set(ids)
         self._table_folder = id_of(table_folder).replace(os.sep, "/")
         self._roots = frozenset(_parts(id_of(root)) for root in roots)
-        common = [] if roots or not ids else [_shared(_parts(min(ids))[:-1], _parts(max(ids))[:-1])]
+        common = [] if roots or not ids else [_common_prefix(_parts(min(ids))[:-1], _parts(max(ids))[:-1])]
         self._bases = self._roots | {_parts(self._table_folder), *common}
         self._tops = frozenset(base[:length] for base in self._bases for length in range(len(base) + 1))
         self._real = cache(lambda folder: id_of(os.path.realpath(path_of(folder))))
@@ -46,11 +46,11 @@ class Files:
         self._by_stem = cache(lambda: sorted((_parts(posixpath.splitext(each)[0])[::-1], each) for each in ids))
 
     def match(self, keys: Iterable[str]) -> dict[str, Match]:
-        found = {key: [key] if key in self._ids else self._named(self._spelt(key)) for key in keys}
-        moved = self._remounted({key: self._spelt(key) for key, match in found.items() if match is None})
+        found = {key: [key] if key in self._ids else self._named(self._normalised(key)) for key in keys}
+        moved = self._remounted({key: self._normalised(key) for key, match in found.items() if match is None})
         return {key: match or moved.get(key, _NOT_FOUND) for key, match in found.items()}
 
-    def _spelt(self, key: str) -> str:
+    def _normalised(self, key: str) -> str:
         if key.startswith("file://"):
             key = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(key.removeprefix("file://")))
         path = posixpath.normpath(key.replace("\\", "/"))
@@ -70,36 +70,36 @@ class Files:
             folder, name = posixpath.split(path)
             local = [path, f"{self._real(folder)}/{name}"] if re.match(r"/(?!/)", path) else []
             found = (self._directly_below(frozenset({()}), _parts(spelling)) for spelling in local)
-            return next((_only(files, path) for files in found if files), None)
+            return next((_single_match(files, path) for files in found if files), None)
         if files := self._directly_below(self._bases, parts):
-            return _only(files, path)
+            return _single_match(files, path)
         if (files := _ending(self._by_name(), parts)) and os.path.lexists(path_of(f"{self._table_folder}/{path}")):
             return NoMatch("it names a file beside the table, which is not among the pictures")
-        return _only(files or _ending(self._by_stem(), parts), path)
+        return _single_match(files or _ending(self._by_stem(), parts), path)
 
     def _remounted(self, paths: dict[str, str]) -> dict[str, Match]:
         """Matches absolute paths whose beginning has been replaced by a given folder, or by one above it.
 
-        Each drive has one old place for each new one: that which most rows bear out.
+        For each drive and new prefix, only the old prefix that most rows agree on is accepted.
         """
         found: dict[str, Match] = {}
-        moves: dict[str, tuple[Parts, Parts, str]] = {}  # each key's old place, new place and file
-        votes: dict[tuple[Parts, Parts], list[Parts]] = defaultdict(list)  # old places, by drive and new place
+        moves: dict[str, tuple[Parts, Parts, str]] = {}  # each key's old prefix, new prefix and file
+        votes: dict[tuple[Parts, Parts], list[Parts]] = defaultdict(list)  # old prefixes, by drive and new one
         common: dict[Parts, Parts] = {}  # the folder that holds all of a drive's rows
         for key, path in paths.items():
             parts = _parts(path)
             if any(parts[:length] in self._roots for length in range(len(parts))):
                 continue
-            common[parts[:1]] = _shared(common.get(parts[:1], parts), parts[:-1])
+            common[parts[:1]] = _common_prefix(common.get(parts[:1], parts), parts[:-1])
             depth = _longest_ending(self._by_name(), parts)
             if depth and (files := self._below(self._tops, parts[-depth:])):
                 old, new = parts[:-depth], files[0][0][depth:][::-1]
                 # 2019 and 2020 are two folders, never one that was renamed.
                 if not all(folder and folder[-1][:2].isdigit() for folder in (old, new)):
-                    found[key] = match = _only(files, "/".join(path.split("/")[-depth:]))
+                    found[key] = match = _single_match(files, "/".join(path.split("/")[-depth:]))
                     if not isinstance(match, NoMatch):
                         moves[key] = old, new, match[0]
-                        if depth > 1:  # a file's name alone bears nothing out
+                        if depth > 1:  # a match of the file's name alone is no evidence
                             votes[old[:1], new].append(old)
         winners = {place: multimode(olds) for place, olds in votes.items()}
         for key, (old, new, item_id) in moves.items():
@@ -118,7 +118,7 @@ def _parts(path: str) -> Parts:
     return tuple(filter(None, unicodedata.normalize("NFC", path.casefold()).replace("\\", "/").split("/")))
 
 
-def _shared(one: Parts, other: Parts) -> Parts:
+def _common_prefix(one: Parts, other: Parts) -> Parts:
     return one[: next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))]
 
 
@@ -128,10 +128,10 @@ def _ending(index: Index, parts: Parts) -> Index:
 
 def _longest_ending(index: Index, parts: Parts) -> int:
     at = bisect(index, (parts[::-1],))
-    return max((len(_shared(parts[::-1], near)) for near, _ in index[max(at - 1, 0) : at + 1]), default=0)
+    return max((len(_common_prefix(parts[::-1], near)) for near, _ in index[max(at - 1, 0) : at + 1]), default=0)
 
 
-def _only(files: Index, path: str) -> Match:
+def _single_match(files: Index, path: str) -> Match:
     # Names that differ only in case or in Unicode form are told apart by their exact spelling.
     if len(files) > 1 and files[0][0] == files[-1][0]:
         files = [file for file in files if f"/{file[1]}".endswith(f"/{path}")] or files

@@ -1,4 +1,4 @@
-"""Metadata from a table, in which one column says what each row describes."""
+"""Metadata from a table whose key column names the file or item of each row."""
 
 import csv
 import os
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lookalike._tables.cells import same_date
-from lookalike._tables.columns import Column, column_values, is_placeholder, unguarded
-from lookalike._tables.csv_file import letters, read_table
+from lookalike._tables.cells import is_placeholder, same_date, unquoted
+from lookalike._tables.columns import Column, column_values
+from lookalike._tables.csv_file import folded_name, read_table
 from lookalike._tables.file_matching import Files, Matches, NoMatch, named_ids
 from lookalike._types.reports import UnmatchedRow
 from lookalike._types.values import Value
@@ -64,16 +64,16 @@ class KeyedRows:
         header, self._delimiter, rows = read_table(path, (), table.encoding, one_of=keys, whole=table.empty == "clear")
         if not rows:
             raise invalid(f"{path} has a header, but no rows. Check the export that wrote it.")
-        key = next(column for name in keys for column in header if letters(column) == letters(name))
+        key = next(column for name in keys for column in header if folded_name(column) == folded_name(name))
         self.columns = [name for name in header if name != key]
         for name in self.columns:
             if name.startswith("$") or name in PICTURE_FIELDS:
                 why = "is read from the picture" if name in PICTURE_FIELDS else "starts with $"
                 raise invalid(f"Cannot read {path}: the column {name!r} {why}. Rename it.", "INVALID_METADATA")
-        self._text = {letters(name): name for name in ([table.text] if isinstance(table.text, str) else table.text)}
-        if unknown := [name for bare, name in self._text.items() if bare not in map(letters, header)]:
+        self._text = {folded_name(name): name for name in ([table.text] if isinstance(table.text, str) else table.text)}
+        if unknown := [name for bare, name in self._text.items() if bare not in map(folded_name, header)]:
             raise invalid(f"{path} has no column {unknown[0]!r} to keep as text. It has {', '.join(header)}.")
-        self._rows = [(line, unguarded(cells[key]), cells) for line, cells in rows]
+        self._rows = [(line, unquoted(cells[key]), cells) for line, cells in rows]
         self.keys = dict.fromkeys(key for _, key, _ in self._rows if key)
 
     def files(self, ids: Collection[str], roots: Sequence[Path]) -> Matches:
@@ -91,10 +91,12 @@ class KeyedRows:
         # Rows without a key hold totals and notes, which say nothing of a column's kind.
         rows = [(n, () if isinstance(ids := matches[key], NoMatch) else ids, row) for n, key, row in self._rows if key]
         changes: Changes = {item_id: {} for item_id in named_ids(matches)}
-        fields = {name: name for name in self.columns} | self._spelling(others) | self._spelling(stored)
-        olds = {name: _held(stored, field) for name, field in fields.items()}
+        fields = {name: name for name in self.columns} | self._stored_names(others) | self._stored_names(stored)
+        olds = {name: _field_values(stored, field) for name, field in fields.items()}
         try:
-            columns = [self._column(name, rows, olds[name], _held(others, fields[name])) for name in self.columns]
+            columns = [
+                self._column(name, rows, olds[name], _field_values(others, fields[name])) for name in self.columns
+            ]
             for name, values in column_values(columns, self._table.decimal, self._delimiter).items():
                 for item_id, new in self._assigned(name, rows, olds[name], values).items():
                     if item_id in whole or repr(new) != repr(olds[name].get(item_id)):
@@ -103,8 +105,8 @@ class KeyedRows:
             raise invalid(f"Cannot read {self._path}: {error}") from None
         return changes
 
-    def _spelling(self, stored: Stored) -> dict[str, str]:
-        """The stored field of each column that has one: a header retyped as "Price" must leave no stale "price"."""
+    def _stored_names(self, stored: Stored) -> dict[str, str]:
+        """Each column's stored field, ignoring case, so that a header retyped as "Price" still updates "price"."""
         names = {name for metadata in stored.values() for name in metadata}
         free = {name.casefold(): name for name in sorted(names - set(self.columns))}
         found = {name: name if name in names else free.pop(name.casefold(), "") for name in self.columns}
@@ -120,7 +122,7 @@ class KeyedRows:
         kept = [] if self._table.empty == "clear" else [old for item_id, old in olds.items() if item_id not in replaced]
         writes = [(cell, olds.get(item_id)) for item_id, cell in given]
         stored, left = {**elsewhere, **olds}, [*elsewhere.values(), *kept]
-        return Column(name, letters(name) in self._text, lines, stored, writes, left)
+        return Column(name, folded_name(name) in self._text, lines, stored, writes, left)
 
     def _assigned(self, name: str, rows: _Rows, olds: _Values, values: _Values) -> dict[str, Value | None]:
         """Each id's value, or None to clear it. Of several rows for one item, those with a value must agree."""
@@ -131,7 +133,7 @@ class KeyedRows:
                     other = next(n for n, each, row in rows if item_id in each and row[name] in values)
                     problem = f"line {line} gives {item_id!r} the {name!r} {new!r}, but line {other} gives it {first!r}"
                     raise csv.Error(f"{problem}. Keep one.")
-        for item_id, old in olds.items() if letters(name) not in self._text else ():
+        for item_id, old in olds.items() if folded_name(name) not in self._text else ():
             if isinstance(old, str) and assigned.get(item_id, old) != old and same_date(old, str(assigned[item_id])):
                 assigned[item_id] = old
         for line, item_id in ((line, each) for line, ids, _ in rows for each in ids if each not in assigned):
@@ -145,5 +147,5 @@ class KeyedRows:
         return assigned
 
 
-def _held(stored: Stored, field: str) -> _Values:
+def _field_values(stored: Stored, field: str) -> _Values:
     return {item_id: metadata[field] for item_id, metadata in stored.items() if metadata.get(field, "") != ""}

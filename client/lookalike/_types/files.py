@@ -15,7 +15,7 @@ _VERSION = re.compile(r"file:(\d+):(-?\d+)(?::(-?\d+):(\d+)(:link)?)?")
 
 def id_of(path: str | os.PathLike[str]) -> str:
     """A path as an id. A byte of it that is not valid Unicode is escaped, so that `path_of` can undo it."""
-    # An ASCII locale leaves the bytes of a UTF-8 name undecoded, and the file must have the id that it has elsewhere.
+    # An ASCII locale leaves a UTF-8 name undecoded. It is decoded here, so that the id does not depend on the locale.
     text = os.fspath(Path(path).absolute())
     text = _UNDECODED.sub(lambda run: run[0].encode(errors="surrogateescape").decode(errors="surrogateescape"), text)
     return _NOT_UNICODE.sub(lambda found: f"{_MARK}{ord(found[0]):04X}", text)
@@ -28,14 +28,14 @@ def path_of(item_id: str) -> Path:
 
 
 def located(path: Path) -> Path:
-    """The path that names a file given by itself, the same as when its folder is given."""
+    """Resolves the file's folder but not the file, so that it gets the same id alone as with its folder."""
     return path.parent.resolve() / path.name
 
 
 class FileVersion(NamedTuple):
-    """What the file system says of a file. As text it is the item's version, and marks its id as a path.
+    """A file's `stat`. As text it is the item's version, and marks its id as a path.
 
-    Unlike `modified`, the time `changed` cannot be set back. It and `inode` are 0 in the versions of format 1.
+    `changed` is the ctime, which unlike `modified` cannot be set back. It and `inode` are 0 in format 1's versions.
     """
 
     size: int
@@ -48,7 +48,7 @@ class FileVersion(NamedTuple):
         return f"file:{self.size}:{self.modified}:{self.changed}:{self.inode}{':link' * self.is_link}"
 
     @property
-    def portable(self) -> tuple[int, int]:
+    def size_and_time(self) -> tuple[int, int]:
         """What renaming the file, or copying it with its times, leaves as it is."""
         return self.size, self.modified
 
@@ -58,7 +58,6 @@ class FileVersion(NamedTuple):
 
     @classmethod
     def parse(cls, version: str | None) -> Self | None:
-        found = _VERSION.fullmatch(version or "")
-        return (
-            cls(int(found[1]), int(found[2]), int(found[3] or 0), int(found[4] or 0), bool(found[5])) if found else None
-        )
+        if not (found := _VERSION.fullmatch(version or "")):
+            return None
+        return cls(int(found[1]), int(found[2]), int(found[3] or 0), int(found[4] or 0), bool(found[5]))

@@ -65,6 +65,8 @@ class StoredItem:
 
 
 class StoredItems(Protocol):
+    """What folder sync and tables need of `AsyncCollection`, which imports them and so cannot be imported."""
+
     name: str
 
     async def add(self, items: Iterable[Item]) -> AddReport: ...

@@ -58,7 +58,7 @@ def _read(path: Path, limit: int) -> bytes:
 
 
 def _encode(image: Any) -> bytes:
-    """Without loss, and with the orientation and colour profile that its file would have had."""
+    """A PIL image as a lossless file, with its orientation and colour profile."""
     buffer = io.BytesIO()
     try:
         image.load()

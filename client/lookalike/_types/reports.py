@@ -1,4 +1,4 @@
-"""What adding, or applying a table, did."""
+"""The reports of adding items and of applying a table."""
 
 from collections import Counter
 from dataclasses import dataclass, field

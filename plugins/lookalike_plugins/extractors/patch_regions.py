@@ -8,7 +8,7 @@ from lookalike_server.api import Floats, Indices, Regions, unit
 REGION_COUNT = 6
 _MAX_ROUNDS = 20
 _SAME_DIRECTION = 1 - 1e-4
-_STRAY_SHARE = 0.1
+_OUTLIER_SHARE = 0.1
 
 
 def patch_regions(tokens: Floats, count: int = REGION_COUNT) -> Regions:
@@ -64,11 +64,11 @@ def _box(mask: NDArray[np.bool_]) -> tuple[float, float, float, float]:
 def _extent(counts: Indices) -> tuple[float, float]:
     """Where a region lies along one axis, given its patches in each line of the grid.
 
-    The span of its central part is stretched to the whole: exact for a rectangle, and blind to stray patches.
+    The span of its central part is stretched to the whole: exact for a rectangle, and robust to outlying patches.
     """
     edges = np.arange(len(counts) + 1) / len(counts)
     share_before = np.concatenate([[0], counts.cumsum()]) / counts.sum()
-    start, end = np.interp([_STRAY_SHARE, 1 - _STRAY_SHARE], share_before, edges)
-    margin = (end - start) * _STRAY_SHARE / (1 - 2 * _STRAY_SHARE)
+    start, end = np.interp([_OUTLIER_SHARE, 1 - _OUTLIER_SHARE], share_before, edges)
+    margin = (end - start) * _OUTLIER_SHARE / (1 - 2 * _OUTLIER_SHARE)
     occupied = np.flatnonzero(counts)
     return max(start - margin, edges[occupied[0]]), min(end + margin, edges[occupied[-1] + 1])

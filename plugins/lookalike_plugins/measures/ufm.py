@@ -7,7 +7,7 @@ import numpy as np
 
 from lookalike_server.api import FeatureBatch, Features, Floats, Measure, RegionBatch, checkpoint
 
-# A picture with one region, or with equal ones, would have no width. This is a share of its regions' mean length.
+# A floor on a picture's width, as a share of its regions' mean length. With one region, the width would be 0.
 _LEAST_WIDTH = 0.1
 # Regions compared at once on each side. It bounds memory, and keeps the work in the processor's cache.
 _BLOCK = 1024

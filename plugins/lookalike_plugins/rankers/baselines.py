@@ -1,4 +1,7 @@
-"""What vector databases offer, as rankers, so that `lookalike eval` can run them on the same features."""
+"""What vector databases offer, as rankers, so that `lookalike eval` can run them on the same features.
+
+Their probes are generous, so that none loses a comparison by missing an item that it would have scored well.
+"""
 
 import numpy as np
 
@@ -17,8 +20,8 @@ from lookalike_server.api import (
     unit,
 )
 
-# For a probe that finds items in the order of their scores.
-BEST = 300
+# Enough candidates where a probe's order is already the ranker's.
+_BEST = 300
 _EVERYTHING = 20_000
 
 
@@ -44,7 +47,7 @@ class AverageVector(Baseline):
         return centre(query, negative_weight=0.5)
 
     def probes(self, query: Query) -> list[Probe]:
-        return [Probe(self._target(query), BEST)]
+        return [Probe(self._target(query), _BEST)]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
         return Ranking(query.measure.similarities(self._target(query), candidates))
@@ -59,7 +62,7 @@ class BestScore(Baseline):
         if len(query.negatives):
             # They can rule out any number of the positives' neighbours.
             return super().probes(query)
-        return [Probe(positive, BEST) for positive in query.positives]
+        return [Probe(positive, _BEST) for positive in query.positives]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
         positives, negatives = query.positives, query.negatives
@@ -87,7 +90,7 @@ class SumScores(Baseline):
             return super().probes(query)
         # A sum of cosines is proportional to the cosine to the sum of the unit vectors.
         examples, signs = _signed(query)
-        return [Probe(Features(signs @ unit(examples.vectors)), BEST)]
+        return [Probe(Features(signs @ unit(examples.vectors)), _BEST)]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
         examples, signs = _signed(query)

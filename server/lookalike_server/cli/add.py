@@ -9,15 +9,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from lookalike import AddReport, Client, Collection, MetadataTable, NotFoundError
 from lookalike._ingest.folders import list_pictures
 from lookalike._tables.metadata_table import FILE_KEYS, KeyedRows
-from lookalike_server.cli.arguments import add_table_flags, check_paths, note_unmatched, table_from
+from lookalike_server.cli.arguments import add_table_flags, check_paths, table_from
 from lookalike_server.cli.connect import add_server_flags, connected
-from lookalike_server.cli.output import note, plain
+from lookalike_server.cli.output import note, note_problems, plain, progress_bar
 from lookalike_server.cluster import dask_workers
+
+_UNMATCHED_ROWS_SHOWN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     workers = nullcontext() if arguments.dask is None or arguments.dry_run else dask_workers(arguments.dask)
     with workers as send, connected(arguments, creating=not arguments.dry_run) as client:
         if table and not arguments.dry_run:
-            _check_first_table(client, name, table, arguments.paths)
+            _check_table_if_new(client, name, table, arguments.paths)
         collection = client.collection(name) if arguments.dry_run else open_or_create(client, name, arguments.preset)
         report = add_with_progress(
             collection,
@@ -68,8 +68,8 @@ def _ask(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _check_first_table(client: Client, name: str, table: MetadataTable, paths: Sequence[Path]) -> None:
-    """Nor should a bad table. One from a pipe can be read only once, so it is left to `add_folder`."""
+def _check_table_if_new(client: Client, name: str, table: MetadataTable, paths: Sequence[Path]) -> None:
+    """Checks the table before a collection is created for it. A pipe can be read only once, so it is not checked."""
     try:
         client.collection(name).info()
     except NotFoundError:
@@ -87,23 +87,12 @@ def open_or_create(client: Client, name: str, preset: str | None) -> Collection:
 
 
 def add_with_progress(collection: Collection, paths: Sequence[Path], **options: Any) -> AddReport:
-    # In a log file each redraw is a line, so there they are rare.
-    interval = 0.1 if sys.stderr.isatty() else 10
-    with tqdm(
-        desc="Adding", unit=" pictures", mininterval=interval, smoothing=0.05, disable=bool(options.get("dry_run"))
-    ) as bar:
-
-        def show(report: AddReport) -> None:
-            bar.total = report.total
-            bar.update(report.done - bar.n)
-
-        return collection.add_folder(paths, progress=show, **options)
+    with progress_bar("Adding", "pictures", hidden=bool(options.get("dry_run"))) as show:
+        return collection.add_folder(paths, progress=lambda report: show(report.done, report.total or 0), **options)
 
 
 def print_summary(report: AddReport, heading: str = "") -> None:
-    note_unmatched(report.unmatched)
-    for failure in report.failed:
-        note(f"failed: {failure.id}: {failure.reason}")
+    note_problems(report, max_rows=_UNMATCHED_ROWS_SHOWN)
     kinds = ", ".join(f"{kind}: {count}" for kind, count in report.skipped_kinds.most_common())
     print(
         f"{heading}{report.added} added, {report.updated} updated, {report.unchanged} unchanged, {report.moved} moved, "

@@ -19,7 +19,6 @@ from lookalike import (
     MetadataTable,
     NotFoundError,
     Text,
-    UnmatchedRow,
     id_of,
 )
 from lookalike._search.examples import Example
@@ -32,10 +31,9 @@ from lookalike_server.cli.output import note
 
 _CROP = re.compile(r"(.+)@((?:\d*\.?\d+,){3}\d*\.?\d+)", re.DOTALL)
 
-_ROWS_SHOWN = 20
-
 
 def example(collection: Collection, text: str) -> Example:
+    """Reads an example: a file, an id, `text:T`, or a file or id with `@LEFT,TOP,RIGHT,BOTTOM`."""
     if text.startswith("text:"):
         return Text(text.removeprefix("text:"))
     try:
@@ -62,7 +60,7 @@ def _picture(collection: Collection, text: str) -> Path | Id:
 
 
 def stored_id(collection: Collection, text: str) -> str:
-    """The id as it is, or else the one that `add` gave to a file of this path."""
+    """`text` if an item has that id, or else the one that `add` gave to a file of this path."""
     spellings = [] if text.encode(errors="replace").decode() != text else [text]
     with suppress(OSError, RuntimeError):
         spellings.append(id_of(located(Path(text).expanduser())))
@@ -72,7 +70,7 @@ def stored_id(collection: Collection, text: str) -> str:
 
 
 def judged_ids(collection: Collection, texts: Iterable[str]) -> Iterator[str]:
-    """A judgement on an item that has gone is ignored, but not in silence."""
+    """The stored ids of judged items. A judgement on an item that has gone is ignored, with a note."""
     for text in texts:
         try:
             yield stored_id(collection, text)
@@ -81,9 +79,9 @@ def judged_ids(collection: Collection, texts: Iterable[str]) -> Iterator[str]:
 
 
 def note_unknown_fields(collection: Collection, where: Where | None, group_by: str | None = None) -> None:
-    """A mistyped field matches nothing, or with $ne everything, and would give no other sign."""
+    """Points out fields that no item has. A mistyped field would silently match nothing, or with $ne everything."""
     for field in dict.fromkeys([*_fields_in(where), *filter(None, [group_by])]):
-        with suppress(InvalidArgumentError):  # a malformed filter is the command's own to report
+        with suppress(InvalidArgumentError):  # the command itself reports a malformed filter
             if not collection.count({field: {"$exists": True}}):
                 known = {name for item in islice(collection.items(), 1000) for name in item.metadata}
                 close = get_close_matches(field, [*known, *PICTURE_FIELDS], 1, 0.5)
@@ -122,14 +120,6 @@ def table_from(arguments: argparse.Namespace) -> MetadataTable | None:
     return None if arguments.metadata is None else MetadataTable(arguments.metadata, **given)
 
 
-def note_unmatched(rows: Sequence[UnmatchedRow], limit: int | None = _ROWS_SHOWN) -> None:
-    shown = rows[:limit]
-    for row in shown:
-        note(f"unmatched: line {row.line}, {row.key!r}: {row.reason}")
-    if len(rows) > len(shown):
-        note(f"... and {len(rows) - len(shown):,} more. `lookalike items COLLECTION --metadata FILE` lists them all.")
-
-
 def add_where_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--where", type=json_object, metavar="JSON", help='a filter, such as \'{"year": {"$gte": 2020}}\''
@@ -152,7 +142,7 @@ def json_object(text: str) -> dict[str, Any]:
 
 
 def check_paths(paths: Sequence[Path]) -> None:
-    """A mistyped path should not cost a download, or leave an empty collection behind."""
+    """Refuses a mistyped path early, before it costs a model's download or leaves an empty collection behind."""
     for path in paths:
         try:
             path.expanduser().stat()

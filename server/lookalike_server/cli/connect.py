@@ -13,7 +13,7 @@ from lookalike_server.logs import configure_logs
 from lookalike_server.serving import ADDRESS_FILE, Addresses, client_for, running
 from lookalike_server.settings import Settings
 
-# The owner of a folder may be just starting or stopping.
+# How long to wait for a process that has locked the data folder, and may be just starting or stopping.
 _OWNER_SECONDS = 10
 
 
@@ -27,10 +27,7 @@ def add_storage_flags(parser: argparse.ArgumentParser) -> "argparse._MutuallyExc
     )
     place = parser.add_mutually_exclusive_group()
     place.add_argument(
-        "--data",
-        type=Path,
-        metavar="DIR",
-        help="the data folder (default: lookalike in your user data folder)",
+        "--data", type=Path, metavar="DIR", help="the data folder (default: lookalike in your user data folder)"
     )
     place.add_argument("--backend", metavar="URL", help="another backend than a data folder")
     return place
@@ -68,7 +65,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 
 class OwnerGoneError(Exception):
-    """The other command whose server this one was using has ended. Running this one again takes over."""
+    """This command was using another command's server, which has ended. Run again, it starts its own."""
 
 
 @contextmanager
@@ -95,7 +92,7 @@ def connected(arguments: argparse.Namespace, *, creating: bool = False) -> Itera
 
 
 def _local_server(settings: Settings, stack: ExitStack) -> tuple[str, bool]:
-    """Its address, and whether it is another command's, which lasts only as long as that does."""
+    """Starts or finds the data folder's server. Gives its address, and whether it ends with another command."""
     deadline = time.monotonic() + _OWNER_SECONDS
     while True:
         try:

@@ -44,17 +44,7 @@ def _show_search(collection: Collection, folder: Path, address: str) -> None:
     if example is None:
         note(f"There are no pictures in {folder}.")
         return
-    command = [
-        sys.argv[0],
-        "search",
-        collection.name,
-        "--like",
-        f"id:{example}",
-        "--limit",
-        "5",
-        "--server",
-        address,
-    ]
+    command = [sys.argv[0], "search", collection.name, "--like", f"id:{example}", "--limit", "5", "--server", address]
     print(f"\n$ {plain(shlex.join(command))}")
     print_hits(collection.search(like=Id(example), limit=5))
     print(flush=True)

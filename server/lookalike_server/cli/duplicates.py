@@ -1,13 +1,11 @@
 """List the identical files and the resized or re-encoded copies in a collection."""
 
 import argparse
-from dataclasses import asdict
-from typing import Any
 
-from lookalike._search.duplicates import DuplicateGroup
+from lookalike import DuplicateGroup
 from lookalike_server.cli.arguments import add_where_flag, note_unknown_fields
 from lookalike_server.cli.connect import add_server_flags, connected
-from lookalike_server.cli.output import note, plain, print_json
+from lookalike_server.cli.output import item_json, note, plain, print_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,16 +21,11 @@ def run(arguments: argparse.Namespace) -> None:
         note_unknown_fields(collection, arguments.where)
         groups = collection.duplicates(arguments.where)
     if arguments.json:
-        print_json(map(_as_json, groups))
+        print_json({"kind": group.kind, "items": list(map(item_json, group.items))} for group in groups)
         return
     for group in groups:
         _print_group(group)
     note(f"Groups: {len(groups):,}. Items besides the best of each: {sum(len(g.items) - 1 for g in groups):,}.")
-
-
-def _as_json(group: DuplicateGroup) -> dict[str, Any]:
-    items = [{k: v for k, v in asdict(item).items() if k not in ("vector", "working_copy")} for item in group.items]
-    return {"kind": group.kind, "items": items}
 
 
 def _print_group(group: DuplicateGroup) -> None:

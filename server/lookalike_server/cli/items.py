@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import asdict
 from itertools import islice
 
 from lookalike import MetadataTable, StoredItem
@@ -13,12 +12,11 @@ from lookalike_server.cli.arguments import (
     add_where_flag,
     json_object,
     note_unknown_fields,
-    note_unmatched,
     stored_id,
     table_from,
 )
 from lookalike_server.cli.connect import add_server_flags, connected
-from lookalike_server.cli.output import fields_text, note, plain, print_json
+from lookalike_server.cli.output import fields_text, item_json, note_problems, plain, print_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,9 +51,7 @@ def _apply(arguments: argparse.Namespace, table: MetadataTable) -> int:
         raise invalid("With --metadata, the table chooses the items and their fields. Leave out ids and other actions.")
     with connected(arguments) as client:
         report = client.collection(arguments.collection).apply_table(table, arguments.match)
-    note_unmatched(report.unmatched, limit=None)
-    for failure in report.failed:
-        note(f"failed: {failure.id}: {failure.reason}")
+    note_problems(report)
     print(
         f"{report.updated} updated, {report.unchanged} unchanged, {len(report.failed)} failed, "
         f"{len(report.unmatched)} rows unmatched"
@@ -90,7 +86,7 @@ def _list_or_change(arguments: argparse.Namespace) -> None:
 
 def _print(items: Iterable[StoredItem], as_json: bool) -> None:
     if as_json:
-        print_json({k: v for k, v in asdict(item).items() if k not in ("vector", "working_copy")} for item in items)
+        print_json(map(item_json, items))
         return
     for item in items:
         print(f"{plain(item.id)}\t{plain(fields_text(item.metadata))}".removesuffix("\t"))

@@ -71,7 +71,7 @@ def run(argv: Sequence[str]) -> int:
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
-    # A thread that computes in Python otherwise keeps each step of a search waiting for 5 ms.
+    # By default a busy thread holds the GIL for 5 ms, and each step of a search would wait that long.
     sys.setswitchinterval(0.0005)
     # Stopping by SIGTERM then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -100,13 +100,7 @@ class _Scene:
             depth = self._between(0, 1)
             x, y = self._between(0, _WIDTH), self._horizon + 3 + depth * (_HEIGHT - self._horizon)
             glint = self._dusk and abs(x - self._sun) < 40 + 70 * depth
-            self._blob(
-                x,
-                y,
-                6 + 26 * depth,
-                0.6 + 1.6 * depth,
-                (255, 210, 110, 210) if glint else (235, 245, 255, 70),
-            )
+            self._blob(x, y, 6 + 26 * depth, 0.6 + 1.6 * depth, (255, 210, 110, 210) if glint else (235, 245, 255, 70))
 
     def meadow(self) -> None:
         self._gradient(self._horizon, _HEIGHT, self._vary((165, 170, 100)), self._vary((125, 125, 65)))
@@ -117,11 +111,7 @@ class _Scene:
             left = self._between(-0.1, 0.6) * _WIDTH
             right = left + 0.5 * _WIDTH
             self._blob(
-                (left + right) / 2,
-                _HEIGHT,
-                0.33 * _WIDTH,
-                _HEIGHT - self._horizon - 20,
-                self._vary((150, 140, 85)),
+                (left + right) / 2, _HEIGHT, 0.33 * _WIDTH, _HEIGHT - self._horizon - 20, self._vary((150, 140, 85))
             )
         for depth in np.linspace(0.3 if on_shore else 0.05, 1, 22 if on_shore else 55):
             x, foot = self._between(left, right), self._horizon + depth * (_HEIGHT - self._horizon)

@@ -1,16 +1,23 @@
 """Run the server."""
 
 import argparse
+import ctypes
+import gc
 import logging
+import os
+import platform
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from lookalike_server.cli.connect import add_storage_flags, settings_from
 from lookalike_server.cli.output import note
-from lookalike_server.cli.tuning import tune_process
 from lookalike_server.serving import Addresses, running
 from lookalike_server.settings import Settings
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Just under the size of the blocks in which Pillow holds a large picture.
+_MMAP_BYTES = 12 << 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def serve_until_stopped(settings: Settings, addresses: Addresses) -> None:
-    tune_process()
+    _tune_process()
     with suppress(KeyboardInterrupt):
         place = "its backend" if settings.backend else settings.data
         message = f"Lookalike is serving {place} at {addresses.grpc} (gRPC) and {addresses.http} (Ctrl-C stops it)"
@@ -39,3 +46,15 @@ def serve_until_stopped(settings: Settings, addresses: Addresses) -> None:
             note(message)
         while True:
             time.sleep(3600)
+
+
+def _tune_process() -> None:
+    """Process-wide settings, so not for `embedded`: a program that embeds the server keeps its own."""
+    # A full garbage collection walks every imported module, and stalls a search for 60 ms.
+    gc.freeze()
+    gc.set_threshold(5000, 20, 50)
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        # Otherwise each thread keeps the memory of the largest picture that it has decoded.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _MMAP_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _MMAP_BYTES)

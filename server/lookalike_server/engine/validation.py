@@ -48,8 +48,7 @@ def _checked_size(name: str, value: Value) -> int:
         return sum(_checked_size(name, element) + 1 for element in value)
     if not math.isfinite(value):
         raise RefusalError(
-            Reason.INVALID_METADATA,
-            f"The field {quoted(name)} holds {value}. Leave out a field that has no value.",
+            Reason.INVALID_METADATA, f"The field {quoted(name)} holds {value}. Leave out a field that has no value."
         )
     return 8
 
@@ -71,9 +70,8 @@ def unpack_vector(packed: bytes, limits: Limits) -> Floats:
 
 
 def check_dimensions(vector: Floats, dimensions: int) -> None:
-    """A collection that has had no item yet, with 0 dimensions, takes any length."""
+    """`dimensions` is 0 until a collection has had an item, and then any length is accepted."""
     if dimensions and len(vector) != dimensions:
         raise RefusalError(
-            Reason.INVALID_VECTOR,
-            f"The vector has {len(vector)} values, but this collection's have {dimensions}.",
+            Reason.INVALID_VECTOR, f"The vector has {len(vector)} values, but this collection's have {dimensions}."
         )

@@ -9,7 +9,7 @@ from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
 from lookalike_server.engine.wording import quoted
 from lookalike_server.settings import Limits
 
-# Bounds the text before it is parsed: room for every value to be long.
+# Bounds the length of the text before it is parsed, with room for every value to be long.
 _CHARACTERS_PER_VALUE = 1024
 
 
@@ -19,9 +19,7 @@ def parse_where(text: str, limits: Limits) -> Filter | None:
         return None
     if len(text) > limits.filter_values * _CHARACTERS_PER_VALUE + limits.metadata_bytes:
         raise over_limit(
-            f"The filter has {len(text):,} characters, too many for its values",
-            "filter_values",
-            limits.filter_values,
+            f"The filter has {len(text):,} characters, too many for its values", "filter_values", limits.filter_values
         )
     try:
         document = json.loads(text, object_pairs_hook=_object)
@@ -50,7 +48,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _all_of(clauses: list[Filter]) -> Filter:
-    """Joins what must not equal any of several values into one condition for each field."""
+    """`And`, with all the `$ne` and `$nin` conditions on a field joined into one."""
     excluded = [clause.clause for clause in clauses if isinstance(clause, Not) and isinstance(clause.clause, In)]
     others = [clause for clause in clauses if not (isinstance(clause, Not) and isinstance(clause.clause, In))]
     joined = (*others, *map(Not, _by_field(excluded)))
@@ -58,7 +56,7 @@ def _all_of(clauses: list[Filter]) -> Filter:
 
 
 def _any_of(clauses: list[Filter]) -> Filter:
-    """Joins equalities into one condition for each field, so that a wide `$or` costs what `$in` does."""
+    """`Or`, with all the equalities on a field joined into one, so that a wide `$or` costs what `$in` does."""
     flat = [part for clause in clauses for part in (clause.clauses if isinstance(clause, Or) else [clause])]
     others = [clause for clause in flat if not isinstance(clause, In)]
     joined = (*_by_field([clause for clause in flat if isinstance(clause, In)]), *others)

@@ -1,4 +1,4 @@
-"""Pieces of error messages that several parts of the engine share."""
+"""Refusals and pieces of error messages that several parts of the server share."""
 
 from lookalike_server.api import Reason, RefusalError
 
@@ -14,7 +14,7 @@ def invalid(message: str) -> RefusalError:
 
 
 def replaced_meanwhile(collection: str) -> RefusalError:
-    """The SDK answers this by sending its request again."""
+    """UNAVAILABLE, so that the SDK sends its request again."""
     return RefusalError(Reason.UNAVAILABLE, f"'{collection}' was replaced during this call. Send it again.")
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image, ImageCms
 
 _PROFILE_MODES = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
-# Print profiles reach a few megabytes. The cache must not hold on to much larger ones.
+# Print profiles reach a few megabytes. Much larger ones are ignored, or they would fill the cache.
 _MAX_PROFILE_BYTES = 8 * 2**20
 
-# White comes first, because that is what other programs flatten a copy onto.
-_BACKDROPS = (255, 128, 0)
+# White comes first, because that is what other programs flatten a transparent picture onto.
+_BACKGROUNDS = (255, 128, 0)
 _MIN_CONTRAST = 40
 _NEGLIGIBLE_SHARE = 0.02
 
@@ -24,8 +24,8 @@ def to_srgb(image: Image.Image, profile: object) -> Image.Image:
     colours = _apply_profile(image.convert(image.mode.removesuffix("A")), profile)
     if alpha.getextrema() == (255, 255):
         return colours
-    backdrop = Image.new("RGB", image.size, (_backdrop_level(colours, alpha),) * 3)
-    return Image.composite(colours, backdrop, alpha)
+    background = Image.new("RGB", image.size, (_background_level(colours, alpha),) * 3)
+    return Image.composite(colours, background, alpha)
 
 
 def _apply_profile(image: Image.Image, profile: object) -> Image.Image:
@@ -63,17 +63,18 @@ def _is_grey(image: Image.Image) -> bool:
     return bool((pixels == pixels[..., :1]).all())
 
 
-def _backdrop_level(colours: Image.Image, alpha: Image.Image) -> int:
-    """The grey level against which the artwork's outline shows. Any fixed one would hide some artwork."""
+def _background_level(colours: Image.Image, alpha: Image.Image) -> int:
+    """The background level that best shows the outline of the opaque parts. Any fixed level hides some artwork."""
     opacity = np.asarray(alpha, dtype=np.float32)
     around = np.pad(opacity, 1, mode="edge")
     clearest = np.minimum.reduce([opacity, around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]])
+    # High where an opaque pixel touches a transparent one.
     exposure = opacity * (255 - clearest)
     outline = exposure > 0
     weights, pixels = exposure[outline], np.asarray(colours)[outline].astype(np.int16)
 
-    def hidden(level: int) -> float:
+    def hidden_outline(level: int) -> float:
         blends_in = np.abs(pixels - level).max(axis=1) < _MIN_CONTRAST
         return max(float(weights[blends_in].sum()), _NEGLIGIBLE_SHARE * float(weights.sum()))
 
-    return min(_BACKDROPS, key=hidden)
+    return min(_BACKGROUNDS, key=hidden_outline)

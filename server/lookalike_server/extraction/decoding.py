@@ -21,9 +21,9 @@ from lookalike_server.extraction.signature import signature_of
 DECODING_VERSION = 1
 WORKING_SIZE = 512
 
-# Higher qualities cost space and bring the features of the copy no closer to those of the upload.
+# Higher qualities cost space and bring the working copy's features no closer to those of the upload.
 _WORKING_COPY_QUALITY = 90
-_TURNS: dict[object, Image.Transpose] = {
+_TRANSPOSE_BY_ORIENTATION: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -32,11 +32,11 @@ _TURNS: dict[object, Image.Transpose] = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIDEWAYS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
+_SIDEWAYS = {_TRANSPOSE_BY_ORIENTATION[orientation] for orientation in (5, 6, 7, 8)}
 
-_TIME = re.compile(r"\s*(\d{4})\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)")
+_EXIF_TIME = re.compile(r"\s*(\d{4})\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)")
 
-_MOST_SIDE = 4096
+_MAX_SIDE_FOR_CROP = 4096
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,14 @@ class Decoder:
         format_name = identify(data)
         try:
             with decoding_scope(self._max_pixels):
-                return self._decode_despite_metadata(data, format_name, longest, inspect)
+                return self._decode_with_retry(data, format_name, longest, inspect)
         except Exception as error:  # on damaged files, Pillow's readers raise every kind
             reason, message = _explain(error, format_name)
-        # Raised out here, a refusal keeps no frames alive that hold a half-decoded picture.
+        # Raised outside `except`, so that no traceback keeps a half-decoded picture in memory.
         raise RefusalError(reason, message)
 
-    def _decode_despite_metadata(self, data: bytes, format_name: str, longest: int, inspect: bool) -> Decoded:
+    def _decode_with_retry(self, data: bytes, format_name: str, longest: int, inspect: bool) -> Decoded:
+        """Pillow rejects some files only for their metadata, so a failed one is tried again without it."""
         try:
             return self._decode(data, format_name, longest, inspect)
         except (RefusalError, MemoryError):
@@ -96,16 +97,16 @@ class Decoder:
         draft = format_name == "JPEG" and is_scalable_jpeg(data)
         with self._budget.reserve(image.width * image.height), closing(image):
             small, (width, height) = load_shrunk(image, longest, draft=draft)
-            turn, profile = _turn_to_upright(image), image.info.get("icc_profile")
-            taken = capture_time(image)
+            transpose, profile = _transpose_to_upright(image), image.info.get("icc_profile")
+            taken = _capture_time(image)
             picture = to_srgb(small, profile)
             traits = traits_of(image, data, (width, height), small, picture) if inspect else None
             # WebP's and AVIF's decoders hold canvases of their own until the image is dropped.
             del image
 
-        if turn is not None:
-            picture = picture.transpose(turn)
-        if turn in _SIDEWAYS:
+        if transpose is not None:
+            picture = picture.transpose(transpose)
+        if transpose in _SIDEWAYS:
             width, height = height, width
         picture.info = {}
         signature = signature_of(picture, traits)
@@ -135,9 +136,9 @@ def open_working_copy(data: bytes) -> Image.Image:
     return picture
 
 
-def _turn_to_upright(image: Image.Image) -> Image.Transpose | None:
+def _transpose_to_upright(image: Image.Image) -> Image.Transpose | None:
     with suppress(Exception):  # broken EXIF does not spoil the pixels
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+        return _TRANSPOSE_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation))
     return None
 
 
@@ -145,28 +146,23 @@ def _explain(error: Exception, format_name: str) -> tuple[Reason, str]:
     if isinstance(error, RefusalError):
         return error.reason, error.message
     if isinstance(error, MemoryError):
-        return (
-            Reason.LIMIT_EXCEEDED,
-            "The server lacks the memory to decode the picture. Send a smaller one.",
-        )
+        return Reason.LIMIT_EXCEEDED, "The server lacks the memory to decode the picture. Send a smaller one."
     cause = " ".join(str(error).split())[:200] or type(error).__name__
     if cause.lower().startswith(("unknown pixel mode", "unsupported bmp", "cannot handle")):
         return (
             Reason.UNSUPPORTED_FORMAT,
             f"The server does not read this kind of {format_name} ({cause}). Save it as 8-bit RGB.",
         )
-    return (
-        Reason.INVALID_PICTURE,
-        f"The {format_name} file is damaged or cut short ({cause}). Use an intact copy.",
-    )
+    return Reason.INVALID_PICTURE, f"The {format_name} file is damaged or cut short ({cause}). Use an intact copy."
 
 
-def capture_time(image: Image.Image) -> str:
-    """In ISO form, so that text order is time order; empty if unknown. EXIF's plain DateTime is that of an edit."""
+def _capture_time(image: Image.Image) -> str:
+    """When the picture was taken, in ISO 8601 so that it sorts as text; empty if unknown. No other EXIF is stored."""
+    # EXIF's plain DateTime is not used, as it is the time of the last edit.
     for tag in ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized:
         with suppress(Exception):  # broken EXIF, or a clock that was never set, does not spoil the pixels
             exif = image.getexif()
-            if found := _TIME.match(exif.get_ifd(ExifTags.IFD.Exif).get(tag) or exif[tag]):
+            if found := _EXIF_TIME.match(exif.get_ifd(ExifTags.IFD.Exif).get(tag) or exif[tag]):
                 year, month, day, hour, minute, second = map(int, found.groups())
                 return datetime(year, month, day, hour, minute, second).isoformat()
     return ""
@@ -175,11 +171,11 @@ def capture_time(image: Image.Image) -> str:
 def side_for(box: tuple[float, float, float, float]) -> int:
     """The size at which to decode a whole picture, so that this part of it keeps its detail."""
     left, top, right, bottom = box
-    return math.ceil(min(WORKING_SIZE / max(right - left, bottom - top), _MOST_SIDE))
+    return math.ceil(min(WORKING_SIZE / max(right - left, bottom - top), _MAX_SIDE_FOR_CROP))
 
 
 def cropped(picture: Image.Image, box: tuple[float, float, float, float]) -> Image.Image:
-    """At least one pixel, and at most the working size."""
+    """The part in `box`, which is in fractions: at least one pixel, and at most `WORKING_SIZE` on a side."""
     width, height = picture.size
     left, top = min(round(box[0] * width), width - 1), min(round(box[1] * height), height - 1)
     part = picture.crop((left, top, max(round(box[2] * width), left + 1), max(round(box[3] * height), top + 1)))

@@ -37,7 +37,7 @@ _JPEG_START_OF_SCAN = 0xDA
 _JPEG_DCT_FRAMES = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}
 _JPEG_METADATA = {0xE1, 0xE2, 0xED}  # EXIF and XMP; ICC; Photoshop
 _PNG_METADATA = {b"eXIf", b"iCCP", b"iTXt", b"tEXt", b"zTXt"}
-# A file of nothing but empty parts must not keep a thread busy.
+# Bounds the time spent on a file that is nothing but empty segments or chunks.
 _MAX_PARTS = 50_000
 
 # Phones append a motion photo's clip to the still, as a whole MP4 or QuickTime file.
@@ -46,12 +46,12 @@ _PHOTOSHOP_LAYERS = 37724
 # From the Multi-Picture Format, CIPA DC-007: the tag of the entries, and the classes of their type codes.
 _MP_ENTRIES = 0xB002
 _MP_PREVIEW, _MP_VIEW, _MP_GAIN_MAP = 1, 2, 5
-_MOST_MP_ENTRIES = 16
+_MAX_MP_ENTRIES = 16
 _AUXILIARY = re.compile(rb"hdr-gain-map|HDRGainMap|apdi:AuxiliaryImageType|urn:iso:std:iso:ts:21496")
 
 
-class _StoredTiff(TiffImagePlugin.TiffImageFile):
-    """A TIFF left as stored. Pillow would turn it at full size, and fail it for broken EXIF."""
+class _UnrotatedTiff(TiffImagePlugin.TiffImageFile):
+    """A TIFF reader that ignores the orientation. Pillow's would rotate at full size, and raise on broken EXIF."""
 
     def load_end(self) -> None:
         self._size = self.im.size
@@ -59,14 +59,14 @@ class _StoredTiff(TiffImagePlugin.TiffImageFile):
             self.getexif()  # cached now, while the file is still open
 
 
-# Naming the readers keeps out every other one (EPS runs Ghostscript). Unlike `Image.open`, a reader
-# says why it failed, and HEIF's need not be registered for the whole process.
+# Calling the readers directly keeps out all others (EPS runs Ghostscript). Unlike `Image.open`, a reader says why it
+# failed, and the HEIF reader need not be registered for the whole process.
 _READERS: dict[str, type[ImageFile.ImageFile]] = {
     "JPEG": JpegImagePlugin.JpegImageFile,
     "PNG": PngImagePlugin.PngImageFile,
     "WEBP": WebPImagePlugin.WebPImageFile,
     "AVIF": AvifImagePlugin.AvifImageFile,
-    "TIFF": _StoredTiff,
+    "TIFF": _UnrotatedTiff,
     "GIF": GifImagePlugin.GifImageFile,
     "BMP": BmpImagePlugin.BmpImageFile,
 }
@@ -93,7 +93,7 @@ def open_picture(data: bytes, format_name: str) -> ImageFile.ImageFile:
     reader = _heif_reader() if format_name == "HEIF" else _READERS[format_name]
     image = reader(io.BytesIO(data))
     if isinstance(image, GifImagePlugin.GifImageFile):
-        image.dispose = None  # a whole canvas, kept for the second frame
+        image.dispose = None  # frees a whole canvas, which only the second frame needs
     return image
 
 
@@ -110,8 +110,7 @@ def _heif_reader() -> type[ImageFile.ImageFile]:
         from pillow_heif.as_plugin import HeifImageFile
     except ImportError:
         raise RefusalError(
-            Reason.UNSUPPORTED_FORMAT,
-            "Reading HEIC needs the `heif` extra on the server: pip install pillow-heif.",
+            Reason.UNSUPPORTED_FORMAT, "Reading HEIC needs the `heif` extra on the server: pip install pillow-heif."
         ) from None
     reader: type[ImageFile.ImageFile] = HeifImageFile
     return reader
@@ -180,7 +179,7 @@ def _png_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
 
 
 def has_more_frames(image: ImageFile.ImageFile, data: bytes) -> bool:
-    """Pages, layers, frames or a clip. A JPEG's preview, depth map or gain map shows nothing new, and is none."""
+    """Whether the file has more pages, layers, frames or a clip. A preview, depth map or gain map does not count."""
     if image.format in ("JPEG", "HEIF") and _VIDEO.search(data, 16):
         return True
     # Camera RAW keeps the sensor's data in a sub-directory, behind a preview.
@@ -190,7 +189,7 @@ def has_more_frames(image: ImageFile.ImageFile, data: bytes) -> bool:
         return True
     try:
         return _has_more_views(image, data) if "mp" in image.info else getattr(image, "is_animated", False)
-    except Exception:  # damage past the first frame does not spoil that, but leaves the rest unknown
+    except Exception:  # the file is damaged after its first frame, so it may have more
         return True
 
 
@@ -202,7 +201,7 @@ def _has_more_views(image: ImageFile.ImageFile, data: bytes) -> bool:
     stream.seek(directory.next)
     directory.load(stream)
     _, *entries = struct.iter_unpack((">" if index.startswith(b"MM") else "<") + "III4x", directory[_MP_ENTRIES])
-    if len(entries) > _MOST_MP_ENTRIES:
+    if len(entries) > _MAX_MP_ENTRIES:
         return True
     with JpegImagePlugin.JpegImageFile(io.BytesIO(data)) as first:
         width, height = first.size

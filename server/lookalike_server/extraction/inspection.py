@@ -13,47 +13,47 @@ from lookalike_server.extraction.shrinking import DEEP_MODES, Size, fitted, tile
 from lookalike_server.extraction.signature import COEFFICIENTS, Has, Traits
 
 _PATCH_ROWS, _PATCH_COLUMNS = 8, 12
-# A JPEG is decoded shrunk, and decoding it again at full size takes about as long again. With a camera's EXIF,
-# that is done only up to this many pixels.
+# Measuring sharpness needs a second, full-size decode of a JPEG, which doubles the time. One with a camera's EXIF is
+# decoded again only up to this many pixels.
 _QUICK_PIXELS = 8_000_000
-# Of a larger one, about this many bytes from the top are enough to show traces of an earlier JPEG.
+# In a larger JPEG, the rows in about this many bytes are enough to show an earlier compression.
 _TOP_BYTES = 1 << 18
 # To bound memory, a JPEG of twice this side or more is still shrunk, to no less than this.
 _JPEG_SIDE = 3072
-# A lossy picture is searched for lettering if it is longer than cameras make them.
+# A lossy picture more elongated than this may be a scrolling screenshot, and is searched for lettering.
 _SCROLL_ASPECT = 2
 _FULL_PALETTE = 200
-_PNG_BIT_DEPTH = 24
+_PNG_BIT_DEPTH_OFFSET = 24
 
 
 def traits_of(image: ImageFile.ImageFile, data: bytes, size: Size, small: Image.Image, working: Image.Image) -> Traits:
     """`image` is loaded, perhaps at less than its full `size`. `small` is it shrunk, and `working` that made opaque."""
     has = _camera_traits(image, size) | _colour_traits(image, data, small)
     shrink = max(size) / max(working.size)
-    doubtful = may_hide_marks(_luma(working), shrink)
+    may_have_marks = may_hide_marks(_luma(working), shrink)
     screenshot = shrink > LEGIBLE_SHRINK and (
         image.format in LOSSLESS_FORMATS or max(size) > _SCROLL_ASPECT * min(size)
     )
     sharp, patches = 0, None
-    if image.size == size or doubtful or screenshot or _needs_sharpness(size, has):
+    if image.size == size or may_have_marks or screenshot or _needs_sharpness(size, has):
         with _at_full_size(image, data, size) as full:
             if (
                 # Deep grey is measured data, of which a working copy keeps neither the scale nor the low bits.
                 full.mode in DEEP_MODES
-                or (doubtful and has_marks(_luma_tiles(full)))
+                or (may_have_marks and has_marks(_luma_tiles(full)))
                 or (screenshot and has_lettering(_luma_tiles(full)))
             ):
                 has |= Has.LOST_DETAIL
             elif full.size == size and min(size) >= PATCH_SIDE:
                 patches = _patches(full)
-                sharp = sharpness(patches)
+                sharp = _sharpness(patches)
     if patches is None and image.size != size and not has & (Has.CAMERA_LAYOUT | Has.LOST_DETAIL):
         patches = _top_patches(data, size)
-    steps = _steps(image)
+    steps = _quantisation_steps(image)
     # Last, since looking for a second frame unloads the first.
     if has_more_frames(image, data):
         has |= Has.MORE_FRAMES
-    return Traits(has, steps=steps) if patches is None else Traits(has, sharp, steps, jpeg_traces(patches))
+    return Traits(has, steps=steps) if patches is None else Traits(has, sharp, steps, _jpeg_traces(patches))
 
 
 def _needs_sharpness(size: Size, has: Has) -> bool:
@@ -115,7 +115,7 @@ def _colour_traits(image: Image.Image, data: bytes, small: Image.Image) -> Has:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))[0]
     else:
-        bits = data[_PNG_BIT_DEPTH] if image.format == "PNG" else 8
+        bits = data[_PNG_BIT_DEPTH_OFFSET] if image.format == "PNG" else 8
     if bits > 8:
         has |= Has.DEEP_COLOUR
     if image.mode == "P" and len(image.getcolors() or ()) > _FULL_PALETTE:
@@ -123,7 +123,7 @@ def _colour_traits(image: Image.Image, data: bytes, small: Image.Image) -> Has:
     return has
 
 
-def _steps(image: Image.Image) -> bytes:
+def _quantisation_steps(image: Image.Image) -> bytes:
     if isinstance(image, JpegImagePlugin.JpegImageFile) and (table := image.quantization.get(0)):
         return bytes(min(table[JPEG_BLOCK * row + column], 255) for row, column in COEFFICIENTS)
     return Traits().steps
@@ -151,23 +151,23 @@ def _luma(image: Image.Image) -> Luma:
 
 PATCH_SIDE, JPEG_BLOCK = 32, 8
 
-_BUSIEST_PATCHES, _MOST_DETAIL = 24, 0.8
+_BUSIEST_PATCHES, _ENERGY_SHARE = 24, 0.8
 # Weaker coefficients are mostly the noise of rounding and compression.
 _NOISE = 4
-# Coefficients are counted in quarters of a level, up to 128 levels, and tried against each step that fits a mask.
+# Coefficients are binned in quarters of a level, up to 128 levels. The steps that are tried fit a 32-bit mask.
 _BINS_A_LEVEL, _BINS = 4, 512
 _STEPS = np.arange(2, 32)
-_LEAST_COEFFICIENTS, _LEAST_FIT = 24, 0.45
+_MIN_COEFFICIENTS, _MIN_FIT = 24, 0.45
 
 
-def _cosines(side: int) -> Floats:
-    """The orthonormal DCT-II, a frequency to a row."""
+def dct_basis(side: int) -> Floats:
+    """The orthonormal DCT-II, a frequency to a row. SciPy has it, but would slow every start."""
     waves = np.cos(np.outer(np.arange(side), np.arange(side) + 0.5) * np.pi / side)
     basis: Floats = (waves / np.linalg.norm(waves, axis=1, keepdims=True)).astype(np.float32)
     return basis
 
 
-_PATCH_DCT, _BLOCK_DCT = _cosines(PATCH_SIDE), _cosines(JPEG_BLOCK)
+_PATCH_DCT, _BLOCK_DCT = dct_basis(PATCH_SIDE), dct_basis(JPEG_BLOCK)
 _BLOCK_BASIS = np.array([np.kron(_BLOCK_DCT[row], _BLOCK_DCT[column]) for row, column in COEFFICIENTS])
 _frequencies = np.arange(PATCH_SIDE)
 _GRADIENT_WEIGHTS = np.add.outer(_frequencies**2, _frequencies**2).ravel().astype(np.float32)
@@ -179,7 +179,7 @@ _FIT = (_COUNTED * np.cos(2 * np.pi * _multiples)).astype(np.float32)
 _DIVIDES = (_STEPS[:, None] % _STEPS == 0) & (_STEPS[:, None] > _STEPS)
 
 
-def sharpness(patches: Floats) -> int:
+def _sharpness(patches: Floats) -> int:
     """The frequency, in percent of the highest, below which lies most of the busiest patches' gradient energy.
 
     A sharp photo has about 80, and half of that once it is enlarged to twice its size.
@@ -188,16 +188,16 @@ def sharpness(patches: Floats) -> int:
     energy = np.where(power > _NOISE**2, power * _GRADIENT_WEIGHTS, 0)
     busiest = energy[np.argsort(energy.sum(axis=1))[-_BUSIEST_PATCHES:]].sum(axis=0)
     below = np.bincount(_BANDS, busiest).cumsum()
-    return round(100 * (int(np.searchsorted(below, _MOST_DETAIL * below[-1])) + 1) / PATCH_SIDE)
+    return round(100 * (int(np.searchsorted(below, _ENERGY_SHARE * below[-1])) + 1) / PATCH_SIDE)
 
 
-def jpeg_traces(patches: Floats) -> tuple[int, ...]:
-    """For each of `COEFFICIENTS`, a mask of the steps at whose multiples its values gather."""
+def _jpeg_traces(patches: Floats) -> tuple[int, ...]:
+    """Signs of an earlier JPEG: for each of `COEFFICIENTS`, a mask of the steps at whose multiples it clusters."""
     across = PATCH_SIDE // JPEG_BLOCK
     blocks = patches.reshape(-1, across, JPEG_BLOCK, across, JPEG_BLOCK).swapaxes(2, 3).reshape(-1, JPEG_BLOCK**2)
     bins = np.rint(np.abs(_BLOCK_BASIS @ blocks.T) * _BINS_A_LEVEL).astype(np.intp)
     histograms = np.array([np.bincount(row, minlength=_BINS)[:_BINS] for row in bins], np.float32)
     counted = histograms @ _COUNTED
-    fits = (counted >= _LEAST_COEFFICIENTS) & (histograms @ _FIT > _LEAST_FIT * counted)
+    fits = (counted >= _MIN_COEFFICIENTS) & (histograms @ _FIT > _MIN_FIT * counted)
     # Multiples of 6 are multiples of 2 and 3 as well.
     return tuple(((fits & ~(fits @ _DIVIDES)) @ (1 << _STEPS)).tolist())

@@ -22,19 +22,13 @@ _pillows_size_check = Image._decompression_bomb_check
 
 
 class PixelBudget:
-    """Admits threads in order of arrival, so that small pictures cannot starve a large one."""
+    """Bounds the pixels being decoded at once. The queue is FIFO, so small pictures cannot starve a large one."""
 
     def __init__(self, pixels: int) -> None:
         self._capacity = pixels
         self._in_use = 0
         self._queue: deque[object] = deque()
         self._changed = threading.Condition()
-
-    @property
-    def waiting(self) -> int:
-        """How many threads are waiting for room."""
-        with self._changed:
-            return len(self._queue)
 
     @contextmanager
     def reserve(self, pixels: int) -> Iterator[None]:
@@ -71,9 +65,9 @@ def install_hooks() -> None:
     # The public way, raising MAX_IMAGE_PIXELS, would take the protection from the host program too.
     # This name is private, which is why pyproject.toml bounds Pillow from above.
     Image._decompression_bomb_check = _check_size_in_scope
-    # `catch_warnings` is not thread-safe.
+    # A permanent filter, since `catch_warnings` is not thread-safe.
     warnings.filterwarnings("ignore", category=_WarningInScope)
-    logging.getLogger("PIL.TiffImagePlugin").addFilter(_is_out_of_scope)
+    logging.getLogger("PIL.TiffImagePlugin").addFilter(lambda record: _max_pixels.get() is None)
     # libtiff prints errors that Pillow also raises. A statically linked build hides the symbol.
     with suppress(OSError, AttributeError):
         ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler(None)
@@ -92,8 +86,7 @@ def decoding_scope(max_pixels: int) -> Iterator[None]:
 def check_size(size: tuple[int, int], max_pixels: int) -> None:
     width, height = size
     if width * height > max_pixels:
-        what = f"The picture has {width * height:,} pixels ({width} × {height})"
-        raise over_limit(what, "pixels", max_pixels)
+        raise over_limit(f"The picture has {width * height:,} pixels ({width} × {height})", "pixels", max_pixels)
 
 
 def _check_size_in_scope(size: tuple[int, int], **options: bool) -> None:
@@ -102,10 +95,6 @@ def _check_size_in_scope(size: tuple[int, int], **options: bool) -> None:
         _pillows_size_check(size, **options)
     else:
         check_size(size, max_pixels)
-
-
-def _is_out_of_scope(record: logging.LogRecord) -> bool:
-    return _max_pixels.get() is None
 
 
 class _MatchesInScope(type):

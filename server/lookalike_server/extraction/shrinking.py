@@ -24,7 +24,7 @@ DEEP_MODES = {"I;16", "I;16B", "I;16L", "I;16N", "I", "F"}
 # visible as it is, and cannot be told from a picture that is merely dark.
 _INTEGER_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**16 - 1)
 _FLOAT_WHITES = (1, 255, 65535)
-# Maps mark missing values with the largest float.
+# Geographic rasters mark missing values with the largest float.
 _NO_DATA = 1e30
 
 
@@ -45,7 +45,7 @@ def load_shrunk(image: ImageFile.ImageFile, longest: int, *, draft: bool) -> tup
     image.load()
     if drafted is None:
         full_size = image.size
-    # A drafted or reduced picture ends in part of a pixel.
+    # The last pixel of a drafted or reduced picture is partial, so these sizes are fractional.
     width, height = drafted[1][2:] if drafted else full_size
 
     size = fitted(full_size, longest)
@@ -87,7 +87,7 @@ def _reduce(image: Image.Image, block: Size, *, premultiply: bool) -> Image.Imag
 
 
 def tiles(image: Image.Image, block: Size = (1, 1)) -> Iterator[tuple[Size, Image.Image]]:
-    """Pieces of whole blocks, each with its top left corner."""
+    """Cuts the picture into tiles whose sides are multiples of `block`. Gives each with its top left corner."""
     width, height = (side * math.ceil(_TILE_SIDE / side) for side in block)
     for top in range(0, image.height, height):
         for left in range(0, image.width, width):
@@ -109,7 +109,7 @@ def _converter(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
 
 @dataclass(frozen=True)
 class GreyScale:
-    """A linear map from stored values to 8 bits."""
+    """A linear map to 8 bits from the values of a deeper grey picture."""
 
     black: float
     white: float
@@ -151,7 +151,7 @@ def _black_and_white(low: float, high: float, *, floating: bool) -> tuple[float,
     if high <= 0:
         return 0, 1
     if floating:
-        # Floats may be in any unit, so a usual range is believed only if the values make use of it.
+        # Floats may be in any unit, so a usual range is assumed only if the values fill a fair part of it.
         return 0, next((white for white in _FLOAT_WHITES if white / 16 <= high <= white), high)
     return 0, next((white for white in _INTEGER_WHITES if high <= white), high)
 

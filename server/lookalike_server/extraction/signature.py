@@ -1,4 +1,4 @@
-"""What is stored to recognise a picture's copies: a thumbnail of a few hundred bytes, then its file's traits."""
+"""What is stored to recognise near-duplicates: a thumbnail of a few hundred bytes, then the file's traits."""
 
 import enum
 import struct
@@ -14,16 +14,16 @@ _TRAITS = struct.Struct(f"<HB{len(COEFFICIENTS)}s{len(COEFFICIENTS)}I")
 
 
 class Has(enum.IntFlag):
-    """The values are stored, so new members go last."""
+    """Yes-or-no facts about a file. The values are stored, so new members go last."""
 
     NOTHING = 0
     MORE_FRAMES = enum.auto()
-    LOST_DETAIL = enum.auto()  # that the working copy does not show
+    LOST_DETAIL = enum.auto()  # fine detail that the working copy does not show
     TRANSPARENCY = enum.auto()
     DEEP_COLOUR = enum.auto()  # over 8 bits a channel
     REDUCED_PALETTE = enum.auto()
     CAMERA_EXIF = enum.auto()
-    CAMERA_LAYOUT = enum.auto()  # no sign that a program has saved it since
+    CAMERA_LAYOUT = enum.auto()  # structured as a camera writes it, so no program has saved it since
     EXIF_OF_LARGER = enum.auto()  # its EXIF states more pixels than it has
     EXIF_OF_SMALLER = enum.auto()
 
@@ -59,7 +59,7 @@ def is_signature(data: bytes) -> bool:
 
 
 def traits_in(signature: bytes) -> Traits | None:
-    """None if the file was not inspected, as none was by version 0.1."""
+    """None if the file was not inspected. Version 0.1 inspected none."""
     if len(signature) != CELL_BYTES + _TRAITS.size:
         return None
     has, sharpness, steps, *traces = _TRAITS.unpack_from(signature, CELL_BYTES)

@@ -7,7 +7,7 @@ from lookalike.v1.duplicates_pb2_grpc import DuplicateServiceServicer
 from lookalike_server.rpc.messages import item_message
 from lookalike_server.rpc.service import Service
 
-# At least an item's share of the tags, lengths and token around it.
+# An upper bound on what each item adds to a reply in protobuf tags, lengths and the page token.
 _FRAMING_BYTES = 64
 
 

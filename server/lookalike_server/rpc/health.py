@@ -30,18 +30,18 @@ _log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 2
 
-_MOST_OPEN = 1024
-_MOST_BYTES = 4096
-_SILENT_SECONDS = 60
+_MAX_OPEN = 1024
+_MAX_BYTES = 4096
+_IDLE_SECONDS = 60
 _POLL_SECONDS = 1
 _SERVING, _NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
 
 # grpcio-reflection has only v1alpha. The protocol is the same under both names.
-SERVICE_NAMES = reflection.SERVICE_NAME.replace("v1alpha", "v1"), reflection.SERVICE_NAME
+_REFLECTION_NAMES = reflection.SERVICE_NAME.replace("v1alpha", "v1"), reflection.SERVICE_NAME
 
 
 class Readiness:
-    """Asks the store on a thread of its own, one question at a time, however many health checks arrive."""
+    """Checks that the store answers. Concurrent health checks share one query, on a thread of its own."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -56,7 +56,7 @@ class Readiness:
         """None if the store fails, or does not answer in time."""
         loop = asyncio.get_running_loop()
         if self._answer is None or self._answer.done():
-            self._answer = loop.run_in_executor(self._thread, self._context.run, self._ask)
+            self._answer = loop.run_in_executor(self._thread, self._context.run, self._list_collections)
             self._due = loop.time() + _ANSWER_SECONDS
         answer = self._answer
         await asyncio.wait([answer], timeout=max(self._due - loop.time(), 0))
@@ -69,7 +69,7 @@ class Readiness:
         self._closed.set()
         self._thread.shutdown()
 
-    def _ask(self) -> list[CollectionInfo] | None:
+    def _list_collections(self) -> list[CollectionInfo] | None:
         try:
             return self._engine.catalogue.list()
         except Exception as error:
@@ -78,15 +78,17 @@ class Readiness:
             return None
 
 
-class Probes:
+class StandardServices:
+    """Serves health and reflection, outside the gate that admits the other calls."""
+
     def __init__(self, services: Sequence[str], readiness: Readiness) -> None:
         self._services = "", *services
         self._readiness = readiness
         self._checks = health.aio.HealthServicer()
         self._is_ready = False
-        self._reflection = reflection_servicer([*services, health.SERVICE_NAME])
-        # Apart, so that open watches cannot make the server look unhealthy.
-        self._loads = {name: Load("streams", _MOST_OPEN, _MOST_BYTES) for name in ("Check", "Watch", "Reflect")}
+        self._reflection = _reflection_servicer([*services, health.SERVICE_NAME])
+        # A limit for each method, so that many open watches cannot make a health check fail.
+        self._loads = {name: Load("streams", _MAX_OPEN, _MAX_BYTES) for name in ("Check", "Watch", "Reflect")}
 
     def add_to(self, server: grpc.aio.Server) -> None:
         checks = {"Check": self._handler("Check", self._check), "Watch": self._handler("Watch", self._watch)}
@@ -94,7 +96,7 @@ class Probes:
         server.add_generic_rpc_handlers(
             [
                 grpc.method_handlers_generic_handler(health.SERVICE_NAME, checks),
-                *(grpc.method_handlers_generic_handler(name, reflecting) for name in SERVICE_NAMES),
+                *(grpc.method_handlers_generic_handler(name, reflecting) for name in _REFLECTION_NAMES),
             ]
         )
 
@@ -107,14 +109,17 @@ class Probes:
         await self._checks.enter_graceful_shutdown()
 
     async def _poll(self) -> None:
-        """The store is asked only while someone watches, so that an idle database can sleep."""
+        """Checks the store only while a `Watch` is open, so that an idle database can sleep."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             if self._loads["Watch"].open:
-                await self._update()
+                await self._set(is_ready=await self._readiness.is_ready())
 
-    async def _update(self) -> None:
+    async def _read_and_update(self, load: Load, context: Any) -> Any:
+        """Reads a health request, and then brings the status up to date for it."""
+        request = await anext(_requests(load, context, health_pb2.HealthCheckRequest), health_pb2.HealthCheckRequest())
         await self._set(is_ready=await self._readiness.is_ready())
+        return request
 
     async def _set(self, *, is_ready: bool) -> None:
         if is_ready != self._is_ready:
@@ -123,14 +128,10 @@ class Probes:
                 await self._checks.set(service, _SERVING if is_ready else _NOT_SERVING)
 
     async def _check(self, load: Load, context: Any) -> None:
-        request = await anext(_requests(load, context, health_pb2.HealthCheckRequest), health_pb2.HealthCheckRequest())
-        await self._update()
-        await context.write(await self._checks.Check(request, context))
+        await context.write(await self._checks.Check(await self._read_and_update(load, context), context))
 
     async def _watch(self, load: Load, context: Any) -> None:
-        request = await anext(_requests(load, context, health_pb2.HealthCheckRequest), health_pb2.HealthCheckRequest())
-        await self._update()
-        await self._checks.Watch(request, context)
+        await self._checks.Watch(await self._read_and_update(load, context), context)
 
     async def _reflect(self, load: Load, context: Any) -> None:
         requests = _requests(load, context, reflection_pb2.ServerReflectionRequest)
@@ -161,30 +162,30 @@ class Probes:
 async def _requests(load: Load, context: Context, kind: type[Message]) -> AsyncIterator[Any]:
     try:
         while True:
-            async with asyncio.timeout(_SILENT_SECONDS):
+            async with asyncio.timeout(_IDLE_SECONDS):
                 data = await load.read(partial(receive_from, context), patient=False)
             if data is None:
                 return
             load.check_room(size := len(data))
-            if size > _MOST_BYTES:
+            if size > _MAX_BYTES:
                 del data
-                raise invalid(f"A health or reflection request has at most {_MOST_BYTES} bytes.")
+                raise invalid(f"A health or reflection request has at most {_MAX_BYTES} bytes.")
             yield kind.FromString(data)
     except (DecodeError, TimeoutError):
         raise invalid("No valid request came.") from None
 
 
-def reflection_servicer(services: Sequence[str]) -> Any:
-    """It has a pool of its own, so that our description of v1 cannot clash with one that the program imports."""
+def _reflection_servicer(services: Sequence[str]) -> Any:
+    """Uses its own descriptor pool, so that our description of v1 cannot clash with one that the program imports."""
     pool = descriptor_pool.DescriptorPool()
     for service in (*services, reflection.SERVICE_NAME):
-        _add(pool, descriptor_pool.Default().FindServiceByName(service).file)
+        _add_file(pool, descriptor_pool.Default().FindServiceByName(service).file)
     alpha = MessageToString(FileDescriptorProto.FromString(reflection_pb2.DESCRIPTOR.serialized_pb))
     pool.Add(Parse(alpha.replace("v1alpha", "v1"), FileDescriptorProto()))
-    return reflection.aio.ReflectionServicer([*services, *SERVICE_NAMES], pool)
+    return reflection.aio.ReflectionServicer([*services, *_REFLECTION_NAMES], pool)
 
 
-def _add(pool: descriptor_pool.DescriptorPool, file: FileDescriptor) -> None:
+def _add_file(pool: descriptor_pool.DescriptorPool, file: FileDescriptor) -> None:
     for dependency in file.dependencies:
-        _add(pool, dependency)
+        _add_file(pool, dependency)
     pool.AddSerializedFile(file.serialized_pb)

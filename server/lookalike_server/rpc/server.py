@@ -7,14 +7,14 @@ from itertools import groupby
 
 import grpc
 
-from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.engine import Engine
+from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.about import ServerService
 from lookalike_server.rpc.collections import CollectionService
 from lookalike_server.rpc.duplicates import DuplicateService
 from lookalike_server.rpc.gate import Gate
 from lookalike_server.rpc.handlers import grpc_handler, is_worth_logging
-from lookalike_server.rpc.health import Probes, Readiness
+from lookalike_server.rpc.health import Readiness, StandardServices
 from lookalike_server.rpc.items import ItemService
 from lookalike_server.rpc.methods import methods_of
 from lookalike_server.rpc.search import SearchService
@@ -27,7 +27,7 @@ SERVICES = [CollectionService, DuplicateService, ItemService, SearchService, Ser
 
 
 class Api:
-    """The methods, and the gate before them. gRPC and HTTP share one."""
+    """The services' methods, and the gate that admits calls to them. gRPC and HTTP share one `Api`."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -37,7 +37,7 @@ class Api:
         self.methods = [method for service in SERVICES for method in methods_of(service(engine, self._workers))]
 
     def stop(self) -> None:
-        """Ends what would otherwise go on for long. Calls that are under way still finish."""
+        """Ends streams, waits and long jobs. Other calls that are under way still finish."""
         self.engine.stopping.set()
         self.gate.end_streams()
         self._workers.end_waits()
@@ -55,10 +55,10 @@ async def listening(api: Api, private: str | None, public: str | None) -> AsyncI
         ("grpc.max_receive_message_length", settings.limits.request_bytes),
         # Otherwise a second server would silently share the port.
         ("grpc.so_reuseport", 0),
-        # Otherwise gRPC takes in more and more of the messages that have not been admitted.
+        # Otherwise gRPC grows its receive window, and buffers messages that the gate has not admitted.
         ("grpc.http2.bdp_probe", 0),
         ("grpc.http2.lookahead_bytes", 1 << 20),
-        # The streams of a client that has vanished are found out, and clients may check on the server likewise.
+        # Keepalive pings end the streams of a client that has vanished. Clients may ping the server too.
         ("grpc.keepalive_time_ms", 120_000),
         ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
         ("grpc.http2.max_pings_without_data", 0),
@@ -68,21 +68,21 @@ async def listening(api: Api, private: str | None, public: str | None) -> AsyncI
     ]
     logging.getLogger("grpc._cython.cygrpc").addFilter(is_worth_logging)
     server = grpc.aio.server(options=options)
-    probes = Probes(list(dict.fromkeys(method.service for method in api.methods)), api.readiness)
-    probes.add_to(server)
+    standard = StandardServices(list(dict.fromkeys(method.service for method in api.methods)), api.readiness)
+    standard.add_to(server)
     for service, methods in groupby(api.methods, lambda method: method.service):
         handlers = {method.name: grpc_handler(api.gate, method) for method in methods}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
     if private:
         server.add_insecure_port(private)
     port = _bind(server, public, settings) if public else 0
-    await probes.start()
+    await standard.start()
     await server.start()
     try:
         yield port
     finally:
         api.stop()
-        await probes.stop()
+        await standard.stop()
         await server.stop(settings.grace_seconds)
 
 
@@ -93,5 +93,4 @@ def _bind(server: grpc.aio.Server, address: str, settings: Settings) -> int:
             return server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
         return server.add_insecure_port(address)
     except RuntimeError:
-        message = f"Cannot listen on {address}. Stop what is using it, or choose another --port."
-        raise RefusalError(Reason.INVALID_ARGUMENT, message) from None
+        raise invalid(f"Cannot listen on {address}. Stop what is using it, or choose another --port.") from None

@@ -1,4 +1,4 @@
-"""Keeps pages of other sites away from the server, in the browser of someone who can reach it."""
+"""Stops other sites' pages from using the server through a visitor's browser: CSP, CSRF and DNS rebinding."""
 
 import ipaddress
 
@@ -9,7 +9,7 @@ from lookalike_server.api import Reason, RefusalError
 from lookalike_server.settings import Settings
 
 HEADERS = {
-    # Trusted Types make the browser refuse any text that a script would have it read as markup.
+    # Trusted Types stop scripts from inserting text as HTML.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -22,10 +22,10 @@ HEADERS = {
 
 
 def check_host(request: web.Request, settings: Settings) -> None:
-    """By DNS rebinding a site points its own name at this server, and so is of the same origin.
+    """Refuses an unknown Host. In DNS rebinding, a site points its own name at this server to become same-origin.
 
-    It cannot do that with an address or with `localhost`. Nor does it have a key, so a server with keys answers to
-    any name unless it is given a list.
+    An IP address or `localhost` cannot be rebound. Such a site has no API key either, so a server with keys accepts
+    any name unless `http_hosts` is set.
     """
     if settings.keys and not settings.http_hosts:
         return
@@ -38,7 +38,7 @@ def check_host(request: web.Request, settings: Settings) -> None:
 
 
 def check_site(request: web.Request, settings: Settings) -> None:
-    """Browsers say where a request comes from: by Sec-Fetch-Site over TLS or on loopback, and otherwise by Origin."""
+    """Refuses cross-site requests. Browsers send Sec-Fetch-Site over TLS or on loopback, and otherwise only Origin."""
     site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
     if site is not None:
         own = site in ("same-origin", "none")

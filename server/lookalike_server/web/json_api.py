@@ -26,12 +26,12 @@ from lookalike_server.rpc.status import status_of
 T = TypeVar("T")
 
 _INLINE_BYTES = 4096
-# The mapping runs in Python and cannot be interrupted, so its work is bounded apart from the body's size.
-_MOST_COMMAS = 1_000_000
+# Protobuf parses JSON in Python and cannot be interrupted, so the number of values is bounded as well as the bytes.
+_MAX_COMMAS = 1_000_000
 
-_CACHING = {"Cache-Control": "private, max-age=60", "Vary": "Authorization"}
+_THUMBNAIL_CACHING = {"Cache-Control": "private, max-age=60", "Vary": "Authorization"}
 
-_STATUSES = {
+_STATUS_BY_CODE = {
     StatusCode.INVALID_ARGUMENT: 400,
     StatusCode.UNAUTHENTICATED: 401,
     StatusCode.PERMISSION_DENIED: 403,
@@ -42,13 +42,13 @@ _STATUSES = {
     StatusCode.INTERNAL: 500,
     StatusCode.UNAVAILABLE: 503,
 }
-_OWN_STATUSES: dict[str, int] = {Reason.LIMIT_EXCEEDED: 413, Reason.STORAGE_FULL: 507}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_STATUS_BY_REASON: dict[str, int] = {Reason.LIMIT_EXCEEDED: 413, Reason.STORAGE_FULL: 507}
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def json_handler(gate: Gate, method: Method, request_bytes: int) -> Handler:
     async def handle(request: web.Request) -> web.Response:
-        # A form on another site cannot send this type, and a script there must first ask, and is not answered.
+        # Against CSRF: a form cannot send this type, and another site's script needs a CORS preflight, which fails.
         if request.content_type != "application/json":
             return failure(415, Reason.INVALID_ARGUMENT, "Send the header 'Content-Type: application/json'.")
         replies: list[Message] = []
@@ -61,13 +61,13 @@ def json_handler(gate: Gate, method: Method, request_bytes: int) -> Handler:
         with closing(Call(gate, method)) as call:
             size = len(await call.answer(request.headers.get("Authorization", ""), receive, keep))
             body = await _off_loop_if_large(size, lambda: _to_json(replies.pop()))
-            return await sent(request, web.Response(body=body, content_type="application/json"), gate.stall_seconds)
+            return await _send(request, web.Response(body=body, content_type="application/json"), gate.stall_seconds)
 
     return handle
 
 
 async def _receive(request: web.Request, method: Method, load: Load, limit: int) -> bytes:
-    """The body as protobuf's bytes. Until it is those, it is charged to the load here."""
+    """Reads the JSON body, which meanwhile counts against `load`, and returns it as a serialised message."""
 
     def check(size: int) -> None:
         if size > limit:
@@ -78,7 +78,7 @@ async def _receive(request: web.Request, method: Method, load: Load, limit: int)
     body = bytearray()
     try:
         async for chunk in request.content.iter_any():
-            # A body must not be refused for the room that it takes itself.
+            # The body's own bytes are taken off during the check, or they would count twice.
             load.charge(-len(body))
             body += chunk
             try:
@@ -97,9 +97,9 @@ async def _off_loop_if_large(size: int, work: Callable[[], T]) -> T:
 
 
 def _from_json(body: bytearray, message: Message) -> bytes:
-    if body.count(b",") > _MOST_COMMAS:
+    if body.count(b",") > _MAX_COMMAS:
         raise RefusalError(
-            Reason.LIMIT_EXCEEDED, f"A JSON request may have {_MOST_COMMAS:,} commas. Split it, or use gRPC."
+            Reason.LIMIT_EXCEEDED, f"A JSON request may have {_MAX_COMMAS:,} commas. Split it, or use gRPC."
         )
     try:
         return json_format.Parse(body.decode("utf-8-sig") or "{}", message).SerializeToString()
@@ -113,6 +113,7 @@ def _to_json(message: Message) -> bytes:
 
 
 def thumbnail_handler(gate: Gate, get_items: Method) -> Handler:
+    """Serves a working copy. It is a `GetItems` call, so it has the same keys and limits."""
     method = replace(get_items, name="Thumbnail")
 
     async def handle(request: web.Request) -> web.Response:
@@ -133,26 +134,28 @@ def thumbnail_handler(gate: Gate, get_items: Method) -> Handler:
             jpeg = await call.answer(request.headers.get("Authorization", ""), receive, render)
             tag = hashlib.sha256(jpeg).hexdigest()[:32]
             if any(held.value == tag for held in request.if_none_match or ()):
-                response = web.Response(status=304, headers=_CACHING)
+                response = web.Response(status=304, headers=_THUMBNAIL_CACHING)
             else:
-                response = web.Response(body=jpeg, content_type="image/jpeg", headers=_CACHING)
+                response = web.Response(body=jpeg, content_type="image/jpeg", headers=_THUMBNAIL_CACHING)
             response.etag = tag
-            return await sent(request, response, gate.stall_seconds)
+            return await _send(request, response, gate.stall_seconds)
 
     return handle
 
 
 def failure(status: int, reason: str, message: str) -> web.Response:
-    return web.json_response({"reason": reason, "message": message}, status=status, headers=_HEADERS.get(status))
+    return web.json_response(
+        {"reason": reason, "message": message}, status=status, headers=_HEADERS_BY_STATUS.get(status)
+    )
 
 
 def failure_for(error: Exception) -> web.Response:
     code, reason, message = status_of(error)
-    return failure(_OWN_STATUSES.get(reason) or _STATUSES[code], reason, message)
+    return failure(_STATUS_BY_REASON.get(reason) or _STATUS_BY_CODE[code], reason, message)
 
 
-async def sent(request: web.Request, response: web.Response, stall_seconds: float) -> web.Response:
-    """Writes it now, so that its call can count against the limits for as long as it is in memory."""
+async def _send(request: web.Request, response: web.Response, stall_seconds: float) -> web.Response:
+    """Writes the response before its call closes, so that it counts against the limits while it is in memory."""
     try:
         with suppress(ConnectionError):
             async with asyncio.timeout(stall_seconds):

@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.api.cancellation import server_stopping
+from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.server import Api
 from lookalike_server.settings import Settings
 from lookalike_server.web.guards import HEADERS, check_host, check_site
@@ -66,7 +67,7 @@ def application(api: Api) -> web.Application:
 
     app = web.Application(middlewares=[guarded])
     app.on_response_prepare.append(add_headers)
-    app.add_routes([web.get("/healthz", health), web.get("/metrics", metrics), *page_routes()])
+    app.add_routes([web.get("/healthz", health), web.get("/metrics", metrics), *_page_routes()])
     app.router.add_get("/v1/thumbnail", thumbnail_handler(api.gate, unary["GetItems"]))
     for name, method in unary.items():
         app.router.add_post(f"/v1/{name}", json_handler(api.gate, method, settings.limits.request_bytes))
@@ -75,7 +76,7 @@ def application(api: Api) -> web.Application:
 
 @asynccontextmanager
 async def serving_http(api: Api, settings: Settings) -> AsyncIterator[int]:
-    """Gives the port that was bound. Unless one was asked for by name, a taken port gives way to a free one."""
+    """Gives the port that was bound. If `http_port` is not set and the default is taken, a free one is used."""
     tls = None
     if settings.tls_cert and settings.tls_key:
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -87,7 +88,7 @@ async def serving_http(api: Api, settings: Settings) -> AsyncIterator[int]:
         access_log=None,
         handler_cancellation=True,
         shutdown_timeout=settings.grace_seconds,
-        # A thumbnail's URL holds an id and a collection's name, at three characters to a byte.
+        # A thumbnail's URL holds an id and a collection's name, percent-encoded at three characters a byte.
         max_line_size=3 * settings.limits.id_bytes + 2048,
     )
     await runner.setup()
@@ -98,14 +99,15 @@ async def serving_http(api: Api, settings: Settings) -> AsyncIterator[int]:
                 break
             except OSError as error:
                 if port == ports[-1] or error.errno != errno.EADDRINUSE:
-                    message = f"Cannot listen on {settings.host}:{port}. Free it, or choose another --http-port."
-                    raise RefusalError(Reason.INVALID_ARGUMENT, message) from None
+                    address = f"{settings.host}:{port}"
+                    raise invalid(f"Cannot listen on {address}. Free it, or choose another --http-port.") from None
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
 
 
-def page_routes() -> list[web.RouteDef]:
+def _page_routes() -> list[web.RouteDef]:
+    """The web page's files. They hold no data, so they need no key."""
     files = {f"/{file.relative_to(_PAGE).as_posix()}": file for file in _PAGE.rglob("*") if file.suffix in _TYPES}
     files["/"] = files.pop("/index.html")
 

@@ -135,7 +135,7 @@ GABOR_DIRECTIONS = 8
 GABOR_SIGMA = 0.6
 GABOR_MARGIN = 16
 GABOR_BANDS = 4
-# In grey levels: the energy of rounding to 8 bits, roughly. It gives a flat picture a direction.
+# In grey levels: the energy of rounding to 8 bits, roughly. Added so that a flat picture's vector is not zero.
 ENERGY_FLOOR = 0.05
 
 

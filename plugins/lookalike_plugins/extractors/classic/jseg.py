@@ -24,7 +24,7 @@ PALETTE = Palette(hues=12, shades=2, greys=6)
 MOMENTS = 9
 # Brings LUV moments to the range of the histograms' square roots.
 MOMENT_SCALE = 1 / 50
-# In blocks.
+# A floor on a region's mean distance from the centre, in blocks.
 LEAST_DISTANCE = 0.5
 
 CLASSES = 10
@@ -37,9 +37,10 @@ SEED_LEVELS = (-0.6, -0.3, 0.0, 0.3)
 LEAST_SEED_AREA = 32
 NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
+# The sides of the squares that `coarseness` compares.
 SIZES = (1, 2, 4, 8, 16)
 DIRECTIONS = 8
-# Gradients are weak or strong on either side of the second, and have no direction below the first. Grey levels a pixel.
+# In grey levels a pixel: a gradient has no direction below the first, and is strong from the second.
 LEAST_GRADIENT, STRONG_GRADIENT = 2, 12
 DIRECTION_BINS = 2 * DIRECTIONS + 1
 

@@ -17,7 +17,7 @@ BLOCK_SIDE = 16
 BLOCKS = 96
 MOST_ELONGATED = 6
 
-# The server already runs one picture to a core.
+# The server already has a thread for each core.
 cv2.setNumThreads(1)
 
 # Below either, out of 256, a pixel's hue is mostly noise and it counts as a grey.

@@ -50,7 +50,7 @@ def _build_model() -> bytes:
 
 
 def _region_count(picture: Image, patches: NDArray[np.uint8]) -> int:
-    """Position alone makes tokens differ, so only pixels show that a picture is too flat or too small."""
+    """Fewer regions for a flat or tiny picture. That is judged by pixels, since tokens differ by position alone."""
     different = len({patch.tobytes() for row in patches for patch in row})
     at_own_size = math.ceil(picture.width / PATCH_SIDE) * math.ceil(picture.height / PATCH_SIDE)
     return min(REGION_COUNT, different, at_own_size)

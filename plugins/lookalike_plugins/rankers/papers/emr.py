@@ -29,7 +29,7 @@ _NEGLIGIBLE = 1e-100
 
 _ALPHA = 0.99
 _LINKS = 5
-# With few more anchors than links, every item is linked to every other, and scores follow degree, not likeness.
+# With few more anchors than links, every item is linked to every other, and scores follow degree, not similarity.
 _FEWEST_ANCHORS = 32
 _BLOCK = 512
 
@@ -61,7 +61,7 @@ class Emr(Ranker):
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
         encoded = query.fitted[self.models()[0].name].encode(candidates)
-        scores = item_scores(self._anchor_scores(query), encoded).astype(np.float32).astype(np.float64)
+        scores = _item_scores(self._anchor_scores(query), encoded).astype(np.float32).astype(np.float64)
         if not scores.all():
             # No path leads to some items: the graph is in pieces.
             scores += _NEGLIGIBLE * query.measure.pairwise(query.examples, candidates).astype(np.float64)
@@ -78,7 +78,7 @@ class Emr(Ranker):
         examples = len(query.examples)
         judged = np.repeat([1, -self.options.negative_weight], [len(query.relevant), len(query.negatives)])
         y = np.hstack([np.eye(examples), np.tile(judged / examples, (examples, 1))])
-        return anchor_scores(fitted.arrays, fitted.encode(FeatureBatch.join(query.positives, query.negatives)), y)
+        return _solve_for_anchors(fitted.arrays, fitted.encode(FeatureBatch.join(query.positives, query.negatives)), y)
 
 
 class Pareto(Emr):
@@ -87,7 +87,7 @@ class Pareto(Emr):
     name = "pareto"
 
     def combine(self, scores: Floats) -> Floats:
-        """Minus the front, less up to a half for the way from its middle."""
+        """Minus the front's number, less up to a half for the distance from that front's middle."""
         fronts = pareto_fronts(scores)
         ranks = np.array([_ranks(row) for row in scores])
         if len(scores) == 2:
@@ -125,11 +125,11 @@ class AnchorGraph(Model):
 
         checkpoint()
         vectors = self._vectors(sample)
-        anchors, copies = np.unique(vectors, axis=0, return_counts=True)
+        anchors, counts = np.unique(vectors, axis=0, return_counts=True)
         if (wanted := min(max(count // 10, _FEWEST_ANCHORS), 2000)) < len(anchors):
             means = KMeans(wanted, init="random", n_init=1, max_iter=12, random_state=0)
             with interruptible():
-                anchors = means.fit(anchors, sample_weight=copies).cluster_centers_
+                anchors = means.fit(anchors, sample_weight=counts).cluster_centers_
         linked, z = _links(vectors, anchors)
         totals = np.bincount(linked.ravel(), z.ravel(), len(anchors))
         items = np.arange(len(z)).repeat(z.shape[1])
@@ -146,14 +146,14 @@ class AnchorGraph(Model):
         return unit(items.vectors) if self._unit_length else items.vectors
 
 
-def anchor_scores(arrays: Arrays, seeds: Floats, y: Floats) -> Floats:
+def _solve_for_anchors(arrays: Arrays, seeds: Floats, y: Floats) -> Floats:
     """−(HHᵀ − I/α)⁻¹ H y, as (queries, anchors). seeds: encoded items. y: (queries, seeds)."""
     linked, h = seeds[:, 0].astype(np.intp), seeds[:, 1].astype(np.float64)
     scores: Floats = -y @ np.einsum("sl,sla->sa", h, arrays["inverse"][linked])
     return scores
 
 
-def item_scores(of_anchors: Floats, items: Floats) -> Floats:
+def _item_scores(of_anchors: Floats, items: Floats) -> Floats:
     """r = y − Hᵀ (HHᵀ − I/α)⁻¹ H y for encoded items whose y is 0, as (queries, items)."""
     scores: Floats = (of_anchors[:, items[:, 0].astype(np.intp)] * items[:, 1]).sum(axis=2)
     return scores

@@ -50,7 +50,7 @@ class Cplp(Iplp):
 
 
 class RegionLabels(Model):
-    """PCA, then a mixture with diagonal covariances."""
+    """A picture's labels: its share in each component of a Gaussian mixture (diagonal, after PCA) over regions."""
 
     name = "region-labels-1"
     sample_size = 2500

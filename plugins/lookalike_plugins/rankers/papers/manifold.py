@@ -10,9 +10,9 @@ from lookalike_server.api import FeatureBatch, Floats, Measure, Probe, Query, Ra
 from lookalike_server.api.graph import Graph, kth_best, neighbour_graph, normalised, propagate
 
 _POOL = 400
-# Of the positives, and of the negatives, that become vertices.
+# At most this many positives, and as many negatives, become vertices.
 _MOST_JUDGED = 250
-# Of the pool's other items, that stand for them all.
+# The pool's items outside the candidate set are represented by a sample of this size.
 _OUTSIDERS = 48
 
 

@@ -1,4 +1,4 @@
-"""Finds, among signatures, the few that may be close to another, without looking at them all."""
+"""k-d trees that find the signatures near a given one, by their sketches: 16 low DCT coefficients."""
 
 from typing import TYPE_CHECKING
 
@@ -6,24 +6,24 @@ import numpy as np
 
 from lookalike_server.api import Floats, Indices, checkpoint
 from lookalike_server.api.signatures import LUMA_BYTES, LUMA_SIDE
+from lookalike_server.extraction.inspection import dct_basis
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
 _FREQUENCIES = 4
 SKETCH_LENGTH = _FREQUENCIES**2
-# A copy's sketch is about 0.3 from its original's, and under 1.5 even for a thumbnail. Searches slow quickly beyond.
+# A copy's sketch is about 0.3 from its original's, and under 1.5 even for a thumbnail. A larger radius is much slower.
 RADIUS = 1.5
 # Recompression shifts the mean brightness more than the other frequencies.
 _MEAN_WEIGHT = 0.4
-# Fewer sketches than this are scanned faster than a tree is asked.
+# Up to this many sketches, a scan is faster than a tree.
 _BLOCK = 4096
-# In a crowd of near-equal sketches, a search may settle for neighbours up to twice as far as the nearest.
-_SLACK = 1.0
+# The tree's `eps`: neighbours may be twice as far as the nearest, which keeps a cluster of near-equal sketches quick.
+_EPS = 1.0
 
-_waves = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(LUMA_SIDE) + 0.5) * np.pi / LUMA_SIDE)
-_waves /= np.linalg.norm(_waves, axis=1, keepdims=True)
-_BASIS = (np.kron(_waves, _waves).T / LUMA_SIDE).astype(np.float32)
+_waves = dct_basis(LUMA_SIDE)[:_FREQUENCIES]
+_BASIS = np.kron(_waves, _waves).T / np.float32(LUMA_SIDE)
 _BASIS[:, 0] *= _MEAN_WEIGHT
 
 
@@ -42,14 +42,14 @@ def have_neighbours(sketches: Floats, radius: float) -> Indices:
     _, first, inverse, counts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
     tree = _tree(sketches[first])
     found = counts > 1
-    # In the tree's own order, one search leaves in the cache what the next one needs.
+    # Querying in the tree's own order makes good use of the CPU cache.
     for start in range(0, len(first), _BLOCK):
         checkpoint()
         block = tree.indices[start : start + _BLOCK]
-        # Any neighbour will do, so a rough search comes first: it is quick even in a crowd.
-        for slack in (10, 0):
+        # Any neighbour will do, so an approximate search comes first: it is quick even in a dense cluster.
+        for eps in (10, 0):
             block = block[~found[block]]
-            distances, _ = tree.query(tree.data[block], [2], slack, distance_upper_bound=radius)
+            distances, _ = tree.query(tree.data[block], [2], eps, distance_upper_bound=radius)
             found[block] = np.isfinite(distances).ravel()
     return np.flatnonzero(found[inverse])
 
@@ -74,10 +74,10 @@ class GrowingIndex:
             self._filled = 0
 
     def near(self, point: Floats, radius: float, count: int) -> list[int]:
-        """The places, in order of arrival, of sketches within `radius`: the nearest `count` of each part."""
+        """The positions, in order of arrival, of the `count` nearest sketches within `radius` in each tree."""
         places, start = [], 0
         for tree in self._trees:
-            _, rows = tree.query(point, count, _SLACK, distance_upper_bound=radius * (1 + _SLACK))
+            _, rows = tree.query(point, count, _EPS, distance_upper_bound=radius * (1 + _EPS))
             places += [start + row for row in np.ravel(rows).tolist() if row < tree.n]
             start += tree.n
         squares = self._squares[: self._filled] - self._recent[: self._filled] @ (2 * point) + point @ point

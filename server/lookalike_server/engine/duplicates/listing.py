@@ -13,8 +13,8 @@ from lookalike_server.api import Backend, Filter, Indices, Item, PictureInfo, Vi
 from lookalike_server.api.signatures import signatures
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.duplicates.index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
-from lookalike_server.engine.duplicates.matching import CopyCollapser, working_picture
-from lookalike_server.engine.duplicates.originals import Name, merit, one_for_each_file, original_among
+from lookalike_server.engine.duplicates.matching import CopyCollapser, read_working_copy
+from lookalike_server.engine.duplicates.originals import Name, one_for_each_file, original_among, quality
 from lookalike_server.engine.items import chunks, key_array
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
@@ -35,9 +35,9 @@ class Group:
 
 @dataclass(frozen=True)
 class Entry:
-    """An item of the listing's group number `group`. A page that starts with it has the token `token`.
+    """One item of a listing. `group` is its group's number, and `token` resumes the listing at this item.
 
-    It `continues` its group if an earlier item of that has been given, on this page or before.
+    `continues` says that an earlier item of its group has been given, on this page or before.
     """
 
     item: Item
@@ -57,28 +57,28 @@ class _Content:
 
 def find_groups(view: View, where: Filter | None) -> list[Group]:
     """The groups of two or more files, in order of their best items' ids."""
-    keys = _suspects_best_first(view, view.matching(where))
+    keys = _candidates_best_first(view, view.matching(where))
     collapser = CopyCollapser(view)
-    contents_by_first: dict[int, dict[bytes, _Content]] = {}
+    contents_by_leader: dict[int, dict[bytes, _Content]] = {}
     for chunk, items in _read(view, keys):
         for key, item in zip(chunk.tolist(), items, strict=True):
-            contents = contents_by_first.setdefault(collapser.first_of(item, key), {})
+            contents = contents_by_leader.setdefault(collapser.leader_of(item, key), {})
             contents.setdefault(item.digest, _Content(item.picture, [])).names.append(Name(item.id, key, item.version))
-    groups = (_group(view, list(contents.values())) for contents in contents_by_first.values())
+    groups = (_group(view, list(contents.values())) for contents in contents_by_leader.values())
     return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
 
 
 def _group(view: View, contents: list[_Content]) -> Group:
     checkpoint()
     pictures = [content.picture for content in contents if content.picture]
-    best = original_among(pictures, lambda place: working_picture(view, contents[place].names[0].key))
+    best = original_among(pictures, lambda place: read_working_copy(view, contents[place].names[0].key))
     contents.insert(0, contents.pop(best))
     members = [(name.id, name.key) for content in contents for name in one_for_each_file(content.names)]
     return Group(members, identical=len(contents) == 1)
 
 
-def _suspects_best_first(view: View, keys: Indices) -> Indices:
-    """Those that share a digest or nearly a sketch with another. It keeps about 100 bytes an item, not the items."""
+def _candidates_best_first(view: View, keys: Indices) -> Indices:
+    """The keys of items with the same digest as another, or a close sketch. Holds about 100 bytes an item."""
     hashes = np.empty(len(keys), np.int64)
     sketches, signed = np.empty((len(keys), SKETCH_LENGTH), np.float32), np.zeros(len(keys), bool)
     start = 0
@@ -89,12 +89,12 @@ def _suspects_best_first(view: View, keys: Indices) -> Indices:
         sketches[start + places], signed[start + places] = sketch(rows), True
         start = end
     _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    suspect = counts[inverse] > 1
+    is_candidate = counts[inverse] > 1
     if signed.any() and view.info.spec.keep_copies:
-        suspect[np.flatnonzero(signed)[have_neighbours(sketches[signed], RADIUS)]] = True
-    keys = keys[suspect]
-    merits = np.fromiter((merit(item.picture) for _, items in _read(view, keys) for item in items), (np.int64, 3))
-    return keys[np.lexsort(-merits.T[::-1])]
+        is_candidate[np.flatnonzero(signed)[have_neighbours(sketches[signed], RADIUS)]] = True
+    keys = keys[is_candidate]
+    qualities = np.fromiter((quality(item.picture) for _, items in _read(view, keys) for item in items), (np.int64, 3))
+    return keys[np.lexsort(-qualities.T[::-1])]
 
 
 def _read(view: View, keys: Indices) -> Iterator[tuple[Indices, list[Item]]]:
@@ -103,7 +103,7 @@ def _read(view: View, keys: Indices) -> Iterator[tuple[Indices, list[Item]]]:
 
 
 class Duplicates:
-    """Keeps the last few listings, so that their pages join up even while the collection changes."""
+    """Lists duplicates. The last few listings are cached, so that their pages join up while the collection changes."""
 
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self._backend = backend
@@ -131,13 +131,14 @@ class Duplicates:
             for number in range(first, len(groups)):
                 start = skipped if number == first else 0
                 continues = start > 0
-                for place, item in _surviving(view, groups[number], start):
+                for place, item in _still_stored(view, groups[number], start):
                     resume = f"{name}-{number}-{place if continues else 0}"
                     yield Entry(item, number, groups[number].identical, continues, resume)
                     continues = True
 
 
-def _surviving(view: View, group: Group, start: int) -> Iterator[tuple[int, Item]]:
+def _still_stored(view: View, group: Group, start: int) -> Iterator[tuple[int, Item]]:
+    """The members from `start` on that were not deleted or replaced, each with its position in the group."""
     for offset in range(start, len(group.members), _IDS_AT_ONCE):
         members = group.members[offset : offset + _IDS_AT_ONCE]
         found = view.find([item_id for item_id, _ in members])

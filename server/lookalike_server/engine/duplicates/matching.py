@@ -8,21 +8,22 @@ from PIL.Image import Image, Resampling
 
 from lookalike_server.api import Floats, Item, PictureInfo, View, checkpoint
 from lookalike_server.api.signatures import copies_of, signatures
-from lookalike_server.engine.duplicates.coverage import (
-    can_stand_in,
+from lookalike_server.engine.duplicates.index import RADIUS, GrowingIndex, sketch
+from lookalike_server.engine.duplicates.safeguards import (
+    can_replace,
     keeps_content,
-    may_be_siblings,
+    may_be_separate_shots,
     may_differ_in_frames,
     may_have_copies,
 )
-from lookalike_server.engine.duplicates.index import RADIUS, GrowingIndex, sketch
 from lookalike_server.extraction.decoding import WORKING_SIZE, open_working_copy
 
-# These bound the work for one picture, however many others resemble it.
-_CANDIDATES, _CONFIRMATIONS, _WITNESSES = 32, 4, 8
+# These bound the work for one picture, however many others resemble it: the groups fetched from each tree, the groups
+# whose working copies are compared, and the members of a group whose signatures are.
+_CANDIDATES, _CONFIRMATIONS, _CHECKED_MEMBERS = 32, 4, 8
 _CACHED_PICTURES = 16
 
-# Differences are in levels of 255, after a blur of this many pixels has removed most of JPEG's noise.
+# For `detail_gap`. Differences are in levels of 255, after a blur of this many pixels has removed most JPEG noise.
 _LUMA_BLUR, _CHROMA_BLUR = 1, 3
 _SPOT_LEVELS, _CHROMA_LEVELS = 8, 16
 # Resampling filters disagree at edges, so there a spot may differ by a share of the range around it.
@@ -35,47 +36,48 @@ _PLAIN_LEVELS, _SPECK_LEVELS, _MANY_SPECKS = 4, 12, 4
 
 @dataclass
 class _Group:
-    """The keys and pictures of a group's first few members."""
+    """The keys and pictures of a group's first few members. The first is its leader."""
 
     keys: list[int]
-    witnesses: list[PictureInfo]
+    pictures: list[PictureInfo]
 
     @property
-    def judges(self) -> set[int]:
-        """The places of those whose working copies a newcomer must match: the first, and the largest.
+    def references(self) -> set[int]:
+        """The positions of the members whose working copies a new member must match: the leader, and the largest.
 
-        In a search the first may be a thumbnail, which matches pictures that differ from each other.
+        In a search the leader may be a thumbnail, which matches pictures that differ from each other.
         """
-        sides = [min(max(picture.width, picture.height), WORKING_SIZE) for picture in self.witnesses]
+        sides = [min(max(picture.width, picture.height), WORKING_SIZE) for picture in self.pictures]
         return {0, sides.index(max(sides))}
 
 
 class CopyCollapser:
-    """Is shown a snapshot's items one by one, and knows those that are copies of earlier ones.
+    """Takes a snapshot's items one by one, and groups each with the earlier items that it is a copy of.
 
-    An item is compared with the first of a group, and with the signatures of the next few, so that a series of small
-    steps does not link pictures that differ. Working copies have the last word: without them, only digests count.
+    An item is compared with a group's leader, and with the signatures of its next few members, so that a series of
+    small steps does not link pictures that differ. Working copies must confirm a match, so in a collection without
+    them only identical files are grouped.
     """
 
     def __init__(self, view: View) -> None:
-        self._compares = view.info.spec.keep_copies
-        self._picture = lru_cache(_CACHED_PICTURES)(partial(working_picture, view))
+        self._has_working_copies = view.info.spec.keep_copies
+        self._working_copy = lru_cache(_CACHED_PICTURES)(partial(read_working_copy, view))
         self._keeps_content: dict[int, bool] = {}
-        self._first_by_digest: dict[bytes, int] = {}
-        # These two have an entry for each group that others could join.
+        self._leader_by_digest: dict[bytes, int] = {}
+        # `_index` and `_groups` have an entry for each group that later items could join, in the same order.
         self._index = GrowingIndex()
         self._groups: list[_Group] = []
 
     def is_new(self, item: Item, key: int) -> bool:
-        return item.digest not in self._first_by_digest and self.first_of(item, key) == key
+        return item.digest not in self._leader_by_digest and self.leader_of(item, key) == key
 
-    def first_of(self, item: Item, key: int) -> int:
+    def leader_of(self, item: Item, key: int) -> int:
         """The key of the earlier item that this is a copy of, or else its own."""
         checkpoint()
-        if item.digest not in self._first_by_digest:
-            compared = item.picture if self._compares else None
-            self._first_by_digest[item.digest] = self._join(compared, key) if compared else key
-        return self._first_by_digest[item.digest]
+        if item.digest not in self._leader_by_digest:
+            compared = item.picture if self._has_working_copies else None
+            self._leader_by_digest[item.digest] = self._join(compared, key) if compared else key
+        return self._leader_by_digest[item.digest]
 
     def _join(self, picture: PictureInfo, key: int) -> int:
         _, rows = signatures([picture])
@@ -89,34 +91,35 @@ class CopyCollapser:
                 self._index.add(point)
                 self._groups.append(_Group([key], [picture]))
             return key
-        if len(group.keys) < _WITNESSES:
+        if len(group.keys) < _CHECKED_MEMBERS:
             group.keys.append(key)
-            group.witnesses.append(picture)
+            group.pictures.append(picture)
         return group.keys[0]
 
     def _closest(self, groups: list[_Group], picture: PictureInfo, key: int) -> _Group | None:
         """Of the groups that the picture could join, the one that it fits best."""
         if not groups:
             return None
-        alike = copies_of(picture, [group.witnesses[0] for group in groups])[:_CONFIRMATIONS].tolist()
+        alike = copies_of(picture, [group.pictures[0] for group in groups])[:_CONFIRMATIONS].tolist()
         gaps = {place: gap for place in alike if (gap := self._gap(groups[place], picture, key)) is not None}
         return groups[min(gaps, key=gaps.__getitem__)] if gaps else None
 
     def _gap(self, group: _Group, picture: PictureInfo, key: int) -> float | None:
-        first, *later = group.witnesses
+        """The picture's largest `detail_gap` from the group's references; None if it may not join."""
+        first, *later = group.pictures
         if later and len(copies_of(picture, later)) < len(later):
             return None
         own = self._comparable(picture, key)
-        if own is None or not can_stand_in(first, picture, own):
+        if own is None or not can_replace(first, picture, own):
             return None
-        for witness, its_key in zip(group.witnesses, group.keys, strict=True):
-            if may_differ_in_frames(witness, picture):
+        for member, its_key in zip(group.pictures, group.keys, strict=True):
+            if may_differ_in_frames(member, picture):
                 return None
-            if may_be_siblings(witness, picture) and self._picture(its_key) != own:
+            if may_be_separate_shots(member, picture) and self._working_copy(its_key) != own:
                 return None
         widest = 0.0
-        for place in group.judges:
-            other = self._comparable(group.witnesses[place], group.keys[place])
+        for place in group.references:
+            other = self._comparable(group.pictures[place], group.keys[place])
             if other is None or (gap := detail_gap(other, own)) is None:
                 return None
             widest = max(widest, gap)
@@ -125,18 +128,21 @@ class CopyCollapser:
     def _comparable(self, picture: PictureInfo, key: int) -> Image | None:
         """The working copy, if there is one and it keeps the picture's content."""
         if key not in self._keeps_content:
-            working = self._picture(key)
+            working = self._working_copy(key)
             self._keeps_content[key] = working is not None and keeps_content(picture, working)
-        return self._picture(key) if self._keeps_content[key] else None
+        return self._working_copy(key) if self._keeps_content[key] else None
 
 
-def working_picture(view: View, key: int) -> Image | None:
+def read_working_copy(view: View, key: int) -> Image | None:
     stored = view.working_copy(key)
     return None if stored is None else open_working_copy(stored)
 
 
 def detail_gap(one: Image, other: Image) -> float | None:
-    """How far apart two RGB pictures are at the size of the smaller; None if anywhere it is too far for a copy."""
+    """How much two working copies differ at the size of the smaller; None if anywhere it is too much for a copy.
+
+    This finds what signatures are too coarse to show, such as a changed word or a small thing that moved.
+    """
     import cv2
 
     # Requests already have a thread each.

@@ -7,23 +7,23 @@ from PIL.Image import Image
 
 from lookalike_server.api import PictureInfo
 from lookalike_server.api.signatures import CELL_BYTES
-from lookalike_server.engine.duplicates.coverage import can_stand_in
-from lookalike_server.engine.file_versions import file_identity, is_file, is_link
+from lookalike_server.engine.duplicates.safeguards import can_replace
+from lookalike_server.engine.file_versions import file_identity, is_link, size_and_time
 from lookalike_server.extraction.formats import LOSSLESS_FORMATS
 from lookalike_server.extraction.signature import Has, Traits, traits_in
 
 # The sum of `Traits.steps` at JPEG quality 70. Anything coarser was made for sending, not by a camera.
 _COARSE_STEPS = 140
-_LEAST_TRACES, _PEERS = 3, 8
-# Without EXIF to go by, an original must be this sharp: a soft photo loses little by being reduced, either.
+_MIN_TRACES, _PEERS = 3, 8
+# Without EXIF, a smaller file must be this sharp to count as the original: a soft photo's reduction loses no detail.
 _SHARP = 72
-# Enlarging seems to add up to this much detail, since filters are not ideal.
+# Enlarging can raise the measured detail by this factor, since filters are not ideal.
 _APPARENT_GAIN = 1.25
-# Reduced copies are far commoner than enlarged ones, so sharpness is believed only between these factors.
-_LEAST_ENLARGEMENT, _MOST_ENLARGEMENT = 1.2, 4
+# Reduced copies are far commoner than enlarged ones, so sharpness is used only between these ratios of size.
+_MIN_ENLARGEMENT, _MAX_ENLARGEMENT = 1.2, 4
 
 
-def merit(picture: PictureInfo | None) -> tuple[int, int, int]:
+def quality(picture: PictureInfo | None) -> tuple[int, int, int]:
     """Higher is better: the pixels, then what else the file preserves, then its size."""
     if picture is None:
         return 0, 0, 0
@@ -41,12 +41,12 @@ def merit(picture: PictureInfo | None) -> tuple[int, int, int]:
 
 
 def original_among(pictures: Sequence[PictureInfo], working: Callable[[int], Image | None]) -> int:
-    """The place of the best of some copies that are in order of merit: the first, unless it was made from another."""
+    """The position of the best of copies that are sorted by `quality`: the first, unless it was made from another."""
     best = 0
     for place, picture in enumerate(pictures[1:], 1):
         leader = pictures[best]
         if picture.width * picture.height < leader.width * leader.height:
-            # Evidence from a poorer file of the same size counts too, or that one would take the lead instead.
+            # Evidence from worse files of this size counts too, or one of them would later be chosen over this one.
             peers = (peer for peer in pictures[place : place + _PEERS] if peer.width == picture.width)
             derived = any(_is_enlarged(leader, peer) for peer in peers)
         else:
@@ -57,7 +57,7 @@ def original_among(pictures: Sequence[PictureInfo], working: Callable[[int], Ima
                 # A lossy encoder changes pixels, so with equal ones the lossy file came first.
                 and working(best) == working(place)
             )
-        if derived and (shown := working(best)) and can_stand_in(picture, leader, shown):
+        if derived and (shown := working(best)) and can_replace(picture, leader, shown):
             best = place
     return best
 
@@ -85,7 +85,7 @@ def _is_resaved(picture: PictureInfo, source: PictureInfo) -> bool:
         for trace, step, finer in zip(own.traces, other.steps, own.steps, strict=True)
         if step > max(finer, 1)
     ]
-    return sum(found) >= max(_LEAST_TRACES, len(found) / 2)
+    return sum(found) >= max(_MIN_TRACES, len(found) / 2)
 
 
 def _is_enlarged(large: PictureInfo, small: PictureInfo) -> bool:
@@ -103,7 +103,7 @@ def _is_enlarged(large: PictureInfo, small: PictureInfo) -> bool:
     elif other.sharpness < _SHARP:
         return False
     most_detail = min(factor**0.25, _APPARENT_GAIN) * (other.sharpness or _SHARP)
-    return _LEAST_ENLARGEMENT <= factor <= _MOST_ENLARGEMENT and 0 < detail <= most_detail
+    return _MIN_ENLARGEMENT <= factor <= _MAX_ENLARGEMENT and 0 < detail <= most_detail
 
 
 class Name(NamedTuple):
@@ -113,19 +113,15 @@ class Name(NamedTuple):
 
 
 def one_for_each_file(names: Sequence[Name]) -> list[Name]:
-    """Of items with the same bytes, one for each file, by a name that is no symbolic link if it has one.
+    """Of items with the same bytes, one for each file on disk: hard and symbolic links are names of one file.
 
-    Links come last. A file with further names comes first, since deleting it would break them or free nothing.
+    Symbolic links come last. A file with several names comes first, since deleting it would break them or free nothing.
     """
     # Where a version lacks the inode, any item of the same size and time may be a link to it, or its target.
-    doubtful = {_size_and_time(name) for name in names if is_file(name.version) and not file_identity(name.version)}
+    without_inode = {size_and_time(name.version) for name in names if not file_identity(name.version)} - {None}
     files: dict[object, list[Name]] = {}
     for name in names:
-        stamp = _size_and_time(name)
-        files.setdefault(stamp if stamp in doubtful else file_identity(name.version) or name.key, []).append(name)
+        stamp = size_and_time(name.version)
+        files.setdefault(stamp if stamp in without_inode else file_identity(name.version) or name.key, []).append(name)
     chosen = [(min(same, key=lambda name: is_link(name.version)), len(same) == 1) for same in files.values()]
     return [name for name, _ in sorted(chosen, key=lambda pair: (is_link(pair[0].version), pair[1]))]
-
-
-def _size_and_time(name: Name) -> str:
-    return ":".join(name.version.split(":")[:3])

@@ -1,4 +1,4 @@
-"""Whether comparing working copies compares the pictures. Where it does not, only identical files are duplicates."""
+"""Finds the pictures whose working copies hide what may tell them apart. Only identical files are their duplicates."""
 
 import io
 
@@ -12,10 +12,10 @@ from lookalike_server.extraction.formats import LOSSLESS_FORMATS
 from lookalike_server.extraction.signature import Has, traits_in
 
 # Shrunk by more than this, nothing is left of a map or a slide scan.
-_MOST_SHRINK = 24
+_MAX_SHRINK = 24
 _STRIP_ASPECT = 4
-_UNSEEN = Has.MORE_FRAMES | Has.LOST_DETAIL
-# A working copy shows neither of these, so only a picture that has them can stand in for one that does.
+_HIDDEN_CONTENT = Has.MORE_FRAMES | Has.LOST_DETAIL
+# A working copy shows neither of these, so a picture that has them can be replaced only by another that does.
 _EXTRAS = Has.TRANSPARENCY | Has.DEEP_COLOUR
 _STILL_FORMATS, _PAGED_FORMATS = {"JPEG", "BMP"}, {"GIF", "TIFF"}
 # A file of one frame takes at most this multiple of what its working copy would, pixel for pixel.
@@ -25,11 +25,11 @@ _SAME_QUALITY = 1.15
 
 
 def may_have_copies(picture: PictureInfo) -> bool:
-    """As far as can be said without reading the working copy."""
+    """False for strips, huge pictures and those with hidden content. It reads no working copy."""
     short, long = sorted((picture.width, picture.height))
     traits = traits_in(picture.signature)
     is_strip = long > LEGIBLE_SHRINK * WORKING_SIZE and long > _STRIP_ASPECT * short
-    return not (is_strip or long > _MOST_SHRINK * WORKING_SIZE or (traits and traits.has & _UNSEEN))
+    return not (is_strip or long > _MAX_SHRINK * WORKING_SIZE or (traits and traits.has & _HIDDEN_CONTENT))
 
 
 def keeps_content(picture: PictureInfo, working: Image) -> bool:
@@ -38,12 +38,12 @@ def keeps_content(picture: PictureInfo, working: Image) -> bool:
     luma = np.asarray(working.convert("L"))
     if shrink > LEGIBLE_SHRINK and shows_print(luma):
         return False
-    # Inspection has settled the doubt, by looking at the full picture.
+    # An inspected file was searched for hidden marks at full size, and `may_have_copies` has ruled those out.
     return traits_in(picture.signature) is not None or not may_hide_marks(luma, shrink)
 
 
-def can_stand_in(kept: PictureInfo, other: PictureInfo, working: Image) -> bool:
-    """Whether `other`, whose working copy is given, holds nothing beyond that which `kept` lacks."""
+def can_replace(kept: PictureInfo, other: PictureInfo, working: Image) -> bool:
+    """Whether keeping only `kept` loses no transparency, depth or frame of `other`, whose working copy is given."""
     if traits := traits_in(other.signature):
         kept_traits = traits_in(kept.signature)
         return not traits.has & _EXTRAS & ~(kept_traits.has if kept_traits else Has.NOTHING)
@@ -60,11 +60,11 @@ def may_differ_in_frames(one: PictureInfo, other: PictureInfo) -> bool:
     return (one.width, one.height) == (other.width, other.height) and not all(map(_is_known_still, (one, other)))
 
 
-def may_be_siblings(one: PictureInfo, other: PictureInfo) -> bool:
+def may_be_separate_shots(one: PictureInfo, other: PictureInfo) -> bool:
     """Whether two large pictures look like two shots from one camera or screen, rather than a file and its copy.
 
-    A copy was resized or encoded anew, which explains small differences between working copies. Between siblings
-    nothing does, so those are what is left of other print or other stars.
+    Resizing or re-encoding explains small differences between the working copies of a file and its copy. Between two
+    shots, a small difference may be all that is left of other text or other stars.
     """
     if min(max(picture.width, picture.height) for picture in (one, other)) <= LEGIBLE_SHRINK * WORKING_SIZE:
         return False
@@ -86,7 +86,7 @@ def _are_encoded_alike(one: PictureInfo, other: PictureInfo) -> bool:
 
 
 def _is_known_still(picture: PictureInfo) -> bool:
-    """For a picture that `may_have_copies`."""
+    """Assumes `may_have_copies`, which rules out an inspected picture with more frames."""
     return picture.format in _STILL_FORMATS or traits_in(picture.signature) is not None
 
 
