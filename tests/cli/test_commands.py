@@ -1,13 +1,17 @@
 import json
 import socket
 import subprocess
+import threading
 import time
+from subprocess import PIPE
 
 import pytest
 
 from lookalike import Client, Id, Item
 from lookalike_server import embedded
 from lookalike_server.cli.main import run
+from lookalike_server.serving import running
+from lookalike_server.settings import Settings
 from tests.support.making import fill, ids, png
 from tests.support.processes import LOOKALIKE
 from tests.support.swatch import Swatch
@@ -32,20 +36,23 @@ def here(client, capsys):
     return command
 
 
-def test_commands_start_a_server_or_find_the_running_one(cli, folder):
+def test_commands_start_a_server_or_find_the_running_one(cli, folder, capsys):
     (folder / "broken.jpg").write_bytes(b"no")
     added = cli("add", "photos", folder, status=1)
     assert added.stdout == "6 added, 0 updated, 0 unchanged, 0 moved, 0 pruned, 0 skipped, 1 failed\n"
     assert "broken.jpg" in added.stderr
-    alone = cli("search", "photos", "--like", folder / "2.png", "--json").stdout
+    search = ["search", "photos", "--like", str(folder / "2.png"), "--json"]
+    alone = cli(*search).stdout
     assert json.loads(alone)[0]["id"] == str(folder / "2.png")
     with cli.serving() as server:
-        assert cli("search", "photos", "--like", folder / "2.png", "--json").stdout == alone
-        assert "another" in cli("serve", "--port", 0, status=1).stderr.lower()
+        assert run([*search, "--data", str(cli.data)]) == 0
+        assert capsys.readouterr().out == alone
+        assert run(["serve", "--port", "0", "--data", str(cli.data)]) == 1
+        assert "another" in capsys.readouterr().err.lower()
     assert server.returncode == 0
 
 
-def test_acknowledged_writes_survive_a_kill_and_the_client_carries_on(cli):
+def test_acknowledged_writes_survive_a_kill_and_the_client_carries_on(cli, capsys):
     with cli.serving() as first, Client(first.address) as client:
         collection = client.create_collection("c", "vectors")
         fill(collection, 2000)
@@ -53,15 +60,29 @@ def test_acknowledged_writes_survive_a_kill_and_the_client_carries_on(cli):
         before = collection.search(like=Id("00000"))
         first.kill()
         first.wait()
-        assert cli("items", "c", "--count").stdout == "1999\n"
+        assert run(["items", "c", "--count", "--data", str(cli.data)]) == 0
+        assert capsys.readouterr().out == "1999\n"
         with cli.serving(port=first.port):
             assert collection.search(like=Id("00000")) == before
 
 
-def test_serve_refuses_a_taken_port_and_an_open_address_without_a_key(cli):
+def test_serve_refuses_a_taken_port_and_an_open_address_without_a_key(tmp_path, capsys):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
-        assert "--port" in cli("serve", "--port", taken.getsockname()[1], status=1).stderr
-    assert "LOOKALIKE_API_KEY" in cli("serve", "--host", "0.0.0.0", "--port", 0, status=1).stderr
+        assert run(["serve", "--data", str(tmp_path), "--port", str(taken.getsockname()[1])]) == 1
+    assert "--port" in capsys.readouterr().err
+    assert run(["serve", "--data", str(tmp_path), "--host", "0.0.0.0", "--port", "0"]) == 1
+    assert "LOOKALIKE_API_KEY" in capsys.readouterr().err
+
+
+def test_an_ipv6_host_may_be_written_in_brackets(tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("there is no IPv6 loopback")
+    settings = Settings.load(data=tmp_path, host="[::1]", port=0)
+    with running(settings, private=False) as addresses, Client(addresses.grpc) as client:
+        assert client.collections() == []
+        assert addresses.http.startswith("http://[::1]:")
 
 
 def test_the_demo_indexes_sample_scenes_and_keeps_serving(cli):
@@ -126,15 +147,25 @@ def test_items_takes_the_path_that_add_took(here, photos, folder, monkeypatch):
 
 
 def test_a_command_takes_over_when_the_one_that_served_it_ends(cli, folder):
-    for n in range(6, 1500):
+    for n in range(6, 40):
         (folder / f"{n}.png").write_bytes(png(n))
-    with embedded(cli.data, plugins=[Swatch]) as owner:
-        photos = owner.create_collection("p", "swatch")
-        borrower = subprocess.Popen([LOOKALIKE, "add", "p", folder], env=cli.env)
-        while not photos.count() and borrower.poll() is None:
-            time.sleep(0.005)
-    assert borrower.wait(120) == 0
-    assert cli("items", "p", "--count").stdout == "1500\n"
+    started = threading.Event()
+
+    class Slow(Swatch):
+        def extract(self, picture):
+            started.set()
+            time.sleep(0.2)
+            return super().extract(picture)
+
+    with embedded(cli.data, plugins=[Slow], grace_seconds=0, workers=1) as owner:
+        owner.create_collection("p", "swatch")
+        borrower = subprocess.Popen([LOOKALIKE, "add", "p", folder], env=cli.env, stdout=PIPE, stderr=PIPE, text=True)
+        assert started.wait(120)
+    _, err = borrower.communicate(timeout=120)
+    assert "Starting again" in err
+    assert borrower.returncode == 0, err
+    with embedded(cli.data, plugins=[Swatch]) as client:
+        assert client.collection("p").count() == 40
 
 
 def test_a_server_with_an_idle_session_stops_quietly(cli):

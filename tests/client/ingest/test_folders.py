@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lookalike import NotFoundError, id_of, path_of
+from lookalike._types.files import FileVersion
+from lookalike_server.engine import file_versions
 from tests.support.making import counts, ids, png
 from tests.support.swatch import Swatch
 
@@ -85,3 +87,9 @@ def test_after_an_interruption_only_what_is_left_is_done(photos, tmp_path):
 def test_any_file_name_has_an_id_that_leads_back_to_it(pieces):
     name = b"/" + b"".join(pieces)
     assert os.fsencode(path_of(id_of(os.fsdecode(name)).encode().decode())) == name
+
+
+def test_the_engine_reads_the_versions_that_the_sdk_writes(tmp_path):
+    written = FileVersion.of(tmp_path.stat(), is_link=True)
+    assert file_versions.is_link(str(written))
+    assert file_versions.file_identity(str(written)) == (str(written.size), str(written.modified), str(written.inode))
