@@ -63,6 +63,10 @@ class Reader(ABC):
     @abstractmethod
     def working_copy(self, key: int) -> bytes | None: ...
 
+    def working_copies(self, keys: Indices) -> list[bytes | None]:
+        """Define it where one read for many is faster."""
+        return [self.working_copy(key) for key in keys.tolist()]
+
     @abstractmethod
     def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
         """What `put_pruned` stored, for those of the ids that have any."""
@@ -88,6 +92,7 @@ class View(Reader):
 
         They come closest first, by `scoring.exact_scores`, and ties break by id. The choice may be approximate unless
         `exact`, but it does not depend on the other probes, and there are fewer than k only if fewer items pass.
+        `scoring.best` makes such a reply. It leaves out the vectors of a very long one, which are then read on demand.
         """
 
     @abstractmethod

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from lookalike_server.api.errors import damaged
 from lookalike_server.api.features import Array, Arrays, Floats, RegionBatch, Regions
-from lookalike_server.api.records import Item, Metadata, PictureInfo, Pruned, Record
+from lookalike_server.api.records import Item, Metadata, PictureInfo, Pruned
 
 Packed = bytes | memoryview
 
@@ -27,6 +27,11 @@ def text_key(text: str) -> bytes:
     if len(encoded) <= ORDERED_BYTES:
         return encoded
     return encoded[:ORDERED_BYTES] + hashlib.sha256(encoded).digest()
+
+
+def key_after(text: str | None) -> bytes:
+    """The least key that sorts after this text's, or the least of all."""
+    return b"" if text is None else text_key(text) + b"\0"
 
 
 def _as_map(value: object) -> dict[str, Any]:
@@ -130,16 +135,3 @@ def unpack_regions(pictures: Sequence[Packed], dimensions: int) -> RegionBatch:
 
 def unpack_vectors(vectors: Sequence[bytes], dimensions: int) -> Floats:
     return np.frombuffer(bytearray().join(vectors), FLOAT).reshape(len(vectors), dimensions)
-
-
-def lengths_of(records: Sequence[Record], dimensions: int, region_dimensions: int) -> tuple[int, int]:
-    """A collection's lengths of vectors and of regions once it has these records. 0 is a length not yet fixed.
-
-    Packed vectors do not carry their length, so one of another length would spoil those read with it.
-    """
-    features = [record.features for record in records]
-    vectors = {len(each.vector) for each in features} | {dimensions} - {0}
-    regions = {each.regions.vectors.shape[1] for each in features if each.regions} | {region_dimensions} - {0}
-    if len(vectors) > 1 or len(regions) > 1:
-        raise ValueError("The vectors of a collection must have one length, as must its regions'.")
-    return max(vectors, default=0), max(regions, default=0)

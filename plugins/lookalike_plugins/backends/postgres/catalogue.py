@@ -1,4 +1,4 @@
-"""The list of collections. A collection's row is also the lock that its writers take turns on.
+"""The list of collections, and their change logs. A collection's row is also the lock that its writers take turns on.
 
 A database that fails over to a standby that lagged, or is restored, gives out keys and revisions a second time, and
 nothing in it tells that from a plain restart. So a uid starts with the database's epoch, which all of these change,
@@ -6,14 +6,15 @@ and what was cached or promised under the old uid is never looked up again.
 """
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
 from lookalike_plugins.backends.postgres import schema
 from lookalike_plugins.backends.postgres.session import Row, Session
-from lookalike_server.api import CollectionInfo, CollectionSpec, Reason, RefusalError
-from lookalike_server.api.storage import BaseHeader
+from lookalike_server.api import CollectionInfo, CollectionSpec
+from lookalike_server.api.codec import pack
+from lookalike_server.api.storage import LOG_BYTES, BaseHeader, LogEntry, name_taken, no_such_collection
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,11 @@ class Header(BaseHeader):
     index: IndexStamp | None = None
     first_uid: str = ""
 
-    def info(self, name: str) -> CollectionInfo:
-        # A rebuild outlasts a restart, since it compares its twin again. An import could not tell what was lost.
-        uid = self.first_uid if name.endswith("/rebuild") and self.first_uid else self.uid
-        return CollectionInfo(
-            name, uid, self.spec, self.dimensions, self.count, self.revision, self.turnover, dict(self.models)
-        )
+    @property
+    def info(self) -> CollectionInfo:
+        # A rebuild outlasts a restart, since it compares both collections again. An import cannot tell what was lost.
+        is_rebuild = self.name.endswith("/rebuild") and self.first_uid
+        return replace(super().info, uid=self.first_uid) if is_rebuild else super().info
 
 
 _HEADER = TypeAdapter(Header)
@@ -57,9 +57,9 @@ _EPOCH = """
         timestamptz_send(pg_postmaster_start_time()) || textsend(pg_relation_filepath('collections'))
     ), 'hex'), 16)
 """
-_CURRENT = f"jsonb_set(header, '{{uid}}', to_jsonb({_EPOCH} || right(header ->> 'uid', 32)))::text"
+_CURRENT = f"jsonb_set(header, '{{uid}}', to_jsonb({_EPOCH} || right(header ->> 'uid', 32)))::text, name"
 
-LIST = f"SELECT {_CURRENT}, name FROM collections ORDER BY name"
+LIST = f"SELECT {_CURRENT} FROM collections ORDER BY name"
 
 
 def _named(name: str) -> str:
@@ -79,18 +79,23 @@ def locking(name: str) -> str:
 
 
 def locking_number(number: int) -> str:
-    """As `locking`, for a collection whose name may have changed. Its rows are those of `LIST`."""
-    return f"SELECT {_CURRENT}, name FROM collections WHERE header -> 'number' = '{number}' FOR UPDATE"
+    """As `locking`, for a collection whose name may have changed."""
+    return f"SELECT {_CURRENT} FROM collections WHERE header -> 'number' = '{number}' FOR UPDATE"
+
+
+def headers_in(rows: list[Row]) -> list[Header]:
+    return [replace(_HEADER.validate_json(header), name=name.decode()) for header, name, *_ in rows]
 
 
 def header_in(rows: list[Row], name: str) -> Header:
     if not rows:
-        raise RefusalError(Reason.COLLECTION_NOT_FOUND, f"There is no collection {name[:200]!r}. Create it first.")
-    return _HEADER.validate_json(rows[0][0])
+        raise no_such_collection(name)
+    return headers_in(rows)[0]
 
 
-def listed(rows: list[Row]) -> dict[str, Header]:
-    return {name.decode(): _HEADER.validate_json(header) for header, name in rows}
+def _json(header: Header) -> str:
+    """The name has a column of bytes, since the database's encoding may not hold it."""
+    return _HEADER.dump_json(header, exclude={"name"}).decode()
 
 
 def new_number(session: Session) -> int:
@@ -99,7 +104,7 @@ def new_number(session: Session) -> int:
 
 def create(session: Session, name: str, spec: CollectionSpec) -> Header:
     uid = session.run(f"SELECT {_EPOCH}")[0][0] + uuid.uuid4().hex
-    header = Header(number=new_number(session), uid=uid, spec=spec, first_uid=uid)
+    header = Header(name=name, number=new_number(session), uid=uid, spec=spec, first_uid=uid)
     claim(session, name, header)
     schema.create_collection(session, header.number)
     return header
@@ -107,14 +112,12 @@ def create(session: Session, name: str, spec: CollectionSpec) -> Header:
 
 def claim(session: Session, name: str, header: Header) -> None:
     statement = "INSERT INTO collections VALUES (%s, %s::jsonb) ON CONFLICT DO NOTHING RETURNING true"
-    if not session.run(statement, name.encode(), _HEADER.dump_json(header).decode()):
-        raise RefusalError(Reason.COLLECTION_EXISTS, f"The collection {name!r} exists. Choose another name.")
+    if not session.run(statement, name.encode(), _json(header)):
+        raise name_taken(name)
 
 
-def save(session: Session, name: str, header: Header) -> None:
-    session.run(
-        "UPDATE collections SET header = %s::jsonb WHERE name = %s", _HEADER.dump_json(header).decode(), name.encode()
-    )
+def save(session: Session, header: Header) -> None:
+    session.run("UPDATE collections SET header = %s::jsonb WHERE name = %s", _json(header), header.name.encode())
 
 
 def remove(session: Session, name: str) -> None:
@@ -124,3 +127,23 @@ def remove(session: Session, name: str) -> None:
 def retire(session: Session, *owners: Header | IndexStamp | None) -> None:
     """Their tables are freed later, once no view reads them."""
     session.run("INSERT INTO retired SELECT unnest(%s::int[])", [owner.number for owner in owners if owner])
+
+
+def read_log(session: Session, header: Header, since: int) -> list[bytes]:
+    query = "SELECT entries FROM changes WHERE owner = %s AND revision > %s ORDER BY revision"
+    return [packed for (packed,) in session.run(query, header.number, since)]
+
+
+def append_to_log(session: Session, header: Header, entries: list[LogEntry]) -> None:
+    """Logs keys and ids under the header's revision. Once the log is twice its size, the older half goes."""
+    packed = pack([entry[:2] for entry in entries])
+    if len(packed) > LOG_BYTES:
+        header.log_start = header.revision
+        return
+    session.run("INSERT INTO changes VALUES (%s, %s, %s, %b)", header.number, header.revision, header.log_end, packed)
+    header.log_end += len(packed)
+    if header.log_end - header.log_first > 2 * LOG_BYTES:
+        header.log_first = header.log_end - LOG_BYTES
+        statement = "DELETE FROM changes WHERE owner = %s AND position < %s RETURNING revision"
+        forgotten = session.run(statement, header.number, header.log_first)
+        header.log_start = max([header.log_start, *(revision for (revision,) in forgotten)])

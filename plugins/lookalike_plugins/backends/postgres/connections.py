@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,8 +16,7 @@ from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from lookalike_plugins.backends.postgres import schema
-from lookalike_plugins.backends.postgres.session import Row, Session, refusing, unavailable
-from lookalike_plugins.backends.postgres.watchdog import Watchdog
+from lookalike_plugins.backends.postgres.session import Row, Session, Watchdog, refusing, unavailable
 from lookalike_server.api import Reason, RefusalError, checkpoint
 
 # The caller's own deadline bounds a read.
@@ -79,6 +79,7 @@ class Connections:
         with self._untimed() as session:
             schema.prepare(session)
         self._watchdog = Watchdog()
+        self._ending = ThreadPoolExecutor(turns + _SPARE_READS, "lookalike-rollback")
         self._pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
             kwargs=self._arguments,
             min_size=1,
@@ -92,6 +93,7 @@ class Connections:
 
     def close(self) -> None:
         self._pool.close()
+        self._ending.shutdown()
         self._watchdog.stop()
 
     @contextmanager
@@ -99,17 +101,18 @@ class Connections:
         self, begin: str, first: str = "", collection: str | None = None
     ) -> Iterator[tuple[Session, list[Row]]]:
         """Commits unless it raises. Also gives the rows of `first`, which shares a round trip with `begin`."""
-        with self._turn(self._turns_for(begin, collection)):
+        with self._turn(self._turns_for(begin, collection)) as held:
             session, rows = self._begin(f"{begin}; {first}")
-            try:
-                yield session, rows
-                if begin == BEGIN_WRITE:
-                    # COMMIT would roll back without a word.
-                    if session.connection.info.transaction_status != TransactionStatus.INTRANS:
-                        raise unavailable("the write was interrupted")
-                    session.commit()
-            finally:
-                self._give_back(session)
+            held.callback(self._give_back, session)
+            yield session, rows
+            if begin == BEGIN_WRITE:
+                # COMMIT would roll back without a word.
+                if session.connection.info.transaction_status != TransactionStatus.INTRANS:
+                    raise unavailable("the write was interrupted")
+                session.commit()
+            elif self._held[threading.get_ident()] == 1 and not self._pool.closed:
+                # The caller need not wait for the rollback. The turn is given back with the connection.
+                self._ending.submit(held.pop_all().close)
 
     @contextmanager
     def apart(self) -> Iterator[Session]:
@@ -140,7 +143,7 @@ class Connections:
             return [self._shares.setdefault(collection, threading.Semaphore(self._share)), self._reads]
 
     @contextmanager
-    def _turn(self, needed: list[threading.Semaphore]) -> Iterator[None]:
+    def _turn(self, needed: list[threading.Semaphore]) -> Iterator[ExitStack]:
         thread = threading.get_ident()
         with ExitStack() as taken:
             for turns in () if thread in self._held else needed:
@@ -150,7 +153,7 @@ class Connections:
             with self._lock:
                 self._held[thread] += 1
             try:
-                yield
+                yield taken
             finally:
                 with self._lock:
                     self._held -= Counter([thread])

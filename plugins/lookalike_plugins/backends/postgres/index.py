@@ -13,7 +13,7 @@ from pgvector import HalfVector
 
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.session import Session, Statement, key_list
+from lookalike_plugins.backends.postgres.session import Row, Session, Statement, key_list
 from lookalike_server.api import Floats, Indices, Metric, unit
 from lookalike_server.api.codec import pack_arrays
 
@@ -76,11 +76,13 @@ class Index:
     @classmethod
     def of(cls, session: Session, header: Header, cache: Cache) -> Self:
         assert header.index is not None
-        number, namespace = header.index.number, (header.uid, "projection")
-        if (projection := cache.get(namespace, [number]).get(number)) is None:
+        number = header.index.number
+
+        def read() -> Projection:
             ((content,),) = session.run("SELECT content FROM arrays WHERE owner = %s", number)
-            projection = Projection(**safetensors.numpy.load(content))
-            cache.put(namespace, {number: projection})
+            return Projection(**safetensors.numpy.load(content))
+
+        projection = cache.memo((header.uid, "projection"), number, read)
         return cls(session, number, header.index.lists, header.spec.metric, projection)
 
     def create_table(self) -> None:
@@ -107,27 +109,36 @@ class Index:
         """Enough to hold the k closest, though half precision and folding misplace some."""
         return (k + k // 16 + 16) * (_FOLDED_FACTOR if self.projection.folds > 1 else 1)
 
-    def sort(self, probes: Floats, size: int, keys: Indices) -> list[Indices]:
-        """For each probe, the closest `size` of these keys, in no set order."""
-        among = "key = ANY(%s::bigint[])", [key_list(keys.tolist())]
+    def sort(self, probes: Floats, size: int, keys: Indices, select: str) -> list[list[Row]]:
+        """For each probe, the closest `size` of these keys. `select` makes rows of the query that it has as {}."""
         # Adding 0 keeps the planner from the lists.
-        return self.session.keys_of_each(self._queries(probes, size, among, " + 0"))
+        query = f"SELECT key FROM index_{self.number} WHERE key = ANY(%s::bigint[]) ORDER BY ({self._distance}) + 0"
+        statement, among = select.format(f"{query} LIMIT {size}"), key_list(keys.tolist())
+        return self.session.pipeline(
+            [(statement, [among, each]) for each in self.projection.apply(self.metric, probes)]
+        )
 
-    def scan(self, probes: Floats, size: int, passing: Statement, count: int, effort: float) -> list[Indices]:
-        """For each probe, at least `size` keys that pass, from the nearest lists of an index of `count` items."""
+    def scan(
+        self, probes: Floats, size: int, passing: Statement, select: str, count: int, effort: float
+    ) -> list[list[Row]]:
+        """As `sort`, for the keys that pass, from the nearest lists of an index of `count` items."""
         read = max(_READ_PER_WANTED * size, _LEAST_READ)
         lists = min(self.lists, math.ceil(effort * (2 * math.sqrt(self.lists) + read * self.lists / count)))
-        size = filtered_size(size, effort) if passing[1] else size
+        condition, values = passing
+        found = f"""
+            SELECT key, {self._distance} AS distance FROM index_{self.number} item WHERE {condition}
+            ORDER BY distance LIMIT {filtered_size(size, effort) if values else size}
+        """
+        # A scan that goes on to further lists gives its rows out of order. Adding 0 has them sorted again.
+        statement = select.format(f"SELECT key FROM ({found}) AS found ORDER BY distance + 0 LIMIT {size}")
+        queries = [(statement, [point, *values]) for point in self.projection.apply(self.metric, probes)]
         # The planner thinks distances cheap, and would sort the whole table.
         setup = "SELECT set_config('ivfflat.probes', %s, true), set_config('enable_sort', 'off', true)", [str(lists)]
-        queries = self._queries(probes, size, passing)
-        return self.session.keys_of_each(queries, before=[setup], after=[("SET LOCAL enable_sort = on", [])])
+        return self.session.pipeline([setup, *queries, ("SET LOCAL enable_sort = on", [])])[1:-1]
 
-    def _queries(self, probes: Floats, size: int, passing: Statement, suffix: str = "") -> list[Statement]:
-        condition, values = passing
-        distance = f"(point {'<#>' if self.metric == 'cosine' else '<->'} %b){suffix}"
-        query = f"SELECT key FROM index_{self.number} item WHERE {condition} ORDER BY {distance} LIMIT {size}"
-        return [(query, [*values, point]) for point in self.projection.apply(self.metric, probes)]
+    @property
+    def _distance(self) -> str:
+        return f"point {'<#>' if self.metric == 'cosine' else '<->'} %b"
 
 
 def filtered_size(size: int, effort: float) -> int:

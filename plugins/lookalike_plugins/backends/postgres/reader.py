@@ -1,49 +1,54 @@
 """What views and transactions both read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lookalike_plugins.backends.postgres import wide_filters
+from lookalike_plugins.backends.postgres import filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.session import Session, key_list
-from lookalike_server.api import CollectionInfo, Filter, Floats, Indices, Item, Pruned, Reader, RegionBatch, StoredArray
+from lookalike_plugins.backends.postgres.session import Row, Session, key_list
+from lookalike_server.api import Filter, Floats, Indices, Item, Pruned, RegionBatch
 from lookalike_server.api.codec import (
+    FLOAT,
     ORDERED_BYTES,
+    key_after,
     text_key,
-    unpack_array,
     unpack_item,
     unpack_pruned,
     unpack_regions,
     unpack_vectors,
 )
+from lookalike_server.api.storage import ArrayRow, BaseReader
 
-# A search asks for the same few items several times.
-_RECENT_ITEMS = 2048
+# A query for keys prefetches the items and vectors of its first rows, since those are asked for next.
+# For more rows than this, the round trip that is saved costs less than reading what may be cached or never used.
+_PREFETCHED_ROWS = 128
+_PREFETCHED_BYTES = 2**23
+_LONGEST_PREFETCHED_ITEM = 4096
 
 
-class PostgresReader(Reader):
-    def __init__(self, session: Session, name: str, header: Header, cache: Cache) -> None:
+class PostgresReader(BaseReader):
+    header: Header
+
+    def __init__(self, session: Session, header: Header, cache: Cache) -> None:
         self._session = session
-        self._name = name
         self.header = header
         self._number = header.number
         self._cache = cache
         # Keys from here on belong to a write that may be undone, and then they are given out again.
         self._first_uncommitted = header.next_key
-        self._recent: dict[int, Item] = {}
-
-    @property
-    def info(self) -> CollectionInfo:
-        return self.header.info(self._name)
+        # What was read last, packed and by key.
+        self._held: dict[str, dict[int, bytes]] = {"item": {}, "vector": {}, "regions": {}}
 
     def find(self, ids: Sequence[str]) -> dict[str, int]:
         if not ids:
             return {}
         places = {text_key(item_id): item_id for item_id in ids}
-        query = f"SELECT place, key FROM items_{self._number} WHERE place = ANY(%b::bytea[])"
-        keys: dict[bytes, int] = dict(self._session.run(query, list(places)))
+        ahead = self._prefetching(str(len(ids) <= self._prefetched_rows(1)))
+        query = f"SELECT key, {ahead}, place FROM items_{self._number} found WHERE place = ANY(%b::bytea[])"
+        self._hold_prefetched(rows := self._session.run(query, list(places)))
+        keys = {place: key for key, _, _, place in rows}
         return {item_id: keys[place] for place, item_id in places.items() if place in keys}
 
     def find_digest(self, digest: bytes, limit: int) -> Indices:
@@ -51,18 +56,16 @@ class PostgresReader(Reader):
         return np.sort(self._session.keys(query, digest, limit))
 
     def matching(self, where: Filter | None) -> Indices:
-        condition, values = wide_filters.condition(self._session, where, self.header)
+        condition, values = filters.condition(self._session, where, self.header)
         return np.sort(self._session.keys(f"SELECT key FROM items_{self._number} item WHERE {condition}", *values))
 
     def items(self, keys: Indices) -> list[Item]:
         wanted = keys.tolist()
-        found = {key: self._recent[key] for key in wanted if key in self._recent}
+        found = self._among_held("item", wanted)
         if missing := set(wanted).difference(found):
-            found |= {key: unpack_item(item) for key, item in self._column("items", "item", missing).items()}
-            if len(self._recent) + len(found) > _RECENT_ITEMS:
-                self._recent = {}
-            self._recent |= found
-        return [found[key] for key in wanted]
+            found |= self._column("items", "item", missing)
+            self._hold("item", found)
+        return [unpack_item(found[key]) for key in wanted]
 
     def vectors(self, keys: Indices) -> Floats:
         return unpack_vectors(self._features("vector", keys), self.header.dimensions)
@@ -73,19 +76,12 @@ class PostgresReader(Reader):
         pictures = self._features("regions", keys)
         return unpack_regions(pictures, self.header.region_dimensions) if all(pictures) else None
 
-    def arrays(self, keys: Indices, names: Sequence[str] | None = None) -> list[dict[str, StoredArray]]:
-        wanted = keys.tolist()
-        found: dict[int, dict[str, StoredArray]] = {key: {} for key in wanted}
-        if wanted and (tags := self.header.array_tags(names)):
-            query = f"SELECT * FROM arrays_{self._number} WHERE key = ANY(%s::bigint[]) AND tag = ANY(%b::bytea[])"
-            for key, tag, packed in self._session.run(query, key_list(found), list(tags)):
-                name, version = tags[tag]
-                found[key][name] = StoredArray(version, unpack_array(packed))
-        return [found[key] for key in wanted]
-
     def working_copy(self, key: int) -> bytes | None:
-        ((copy,),) = self._session.run(f"SELECT copy FROM features_{self._number} WHERE key = %s", int(key))
-        return None if copy is None else bytes(copy)
+        return self.working_copies(np.array([key]))[0]
+
+    def working_copies(self, keys: Indices) -> list[bytes | None]:
+        wanted = keys.tolist()
+        return list(map(self._column("features", "copy", set(wanted)).get, wanted))
 
     def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
         query = "SELECT entries FROM pruned WHERE collection = %s AND id = ANY(%b::bytea[])"
@@ -96,7 +92,7 @@ class PostgresReader(Reader):
         return set(self._pruned_ids("digests && %b::bytea[]", list(digests))) if digests else set()
 
     def scan_pruned(self, after: str | None, limit: int) -> list[str]:
-        return self._pruned_ids("id > %b ORDER BY id LIMIT %s", text_key(after or ""), limit)
+        return self._pruned_ids("id >= %b ORDER BY id LIMIT %s", key_after(after), limit)
 
     def _pruned_ids(self, condition: str, *values: object) -> list[str]:
         """Only an id that is too long for its column is read from the entries."""
@@ -106,8 +102,10 @@ class PostgresReader(Reader):
         return [unpack_pruned(entries)[0].item.id if entries else place.decode() for place, entries in rows]
 
     def _features(self, column: str, keys: Indices, *, keep: bool = True) -> list[bytes]:
+        """A key never holds other features, so they are cached whatever is written."""
         namespace, wanted = f"{self.header.uid} {column}", keys.tolist()
-        found = self._cache.get(namespace, wanted)
+        found = self._among_held(column, wanted)
+        found |= self._cache.get(namespace, set(wanted).difference(found))
         if missing := set(wanted).difference(found):
             fresh = self._column("features", f"coalesce({column}, '')", missing)
             if keep:
@@ -118,3 +116,37 @@ class PostgresReader(Reader):
     def _column(self, table: str, column: str, keys: set[int]) -> dict[int, bytes]:
         query = f"SELECT key, {column} FROM {table}_{self._number} WHERE key = ANY(%s::bigint[])"
         return dict(self._session.run(query, key_list(keys)))
+
+    def _read_arrays(self, keys: list[int], tags: list[bytes]) -> list[ArrayRow]:
+        query = f"SELECT * FROM arrays_{self._number} WHERE key = ANY(%s::bigint[]) AND tag = ANY(%b::bytea[])"
+        return self._session.run(query, key_list(keys), tags)
+
+    @property
+    def _rows_in_budget(self) -> int:
+        return _PREFETCHED_BYTES // (self.header.dimensions * FLOAT.itemsize + _LONGEST_PREFETCHED_ITEM)
+
+    def _prefetched_rows(self, queries: int) -> int:
+        """How many rows each of so many queries may prefetch."""
+        return min(_PREFETCHED_ROWS, self._rows_in_budget // queries)
+
+    def _prefetching(self, condition: str) -> str:
+        """Two columns of SQL: the item and the vector of `found.key`, or nulls unless the condition holds."""
+        is_short = f"length(item) <= {_LONGEST_PREFETCHED_ITEM}"
+        item = f"SELECT item FROM items_{self._number} WHERE key = found.key AND {is_short}"
+        vector = f"SELECT vector FROM features_{self._number} WHERE key = found.key"
+        return ", ".join(f"CASE WHEN {condition} THEN ({query}) END" for query in (item, vector))
+
+    def _hold_prefetched(self, rows: Sequence[Row]) -> None:
+        """Each row starts with a key and the columns of `_prefetching`."""
+        for place, column in enumerate(("item", "vector"), 1):
+            self._hold(column, {row[0]: row[place] for row in rows if row[place] is not None})
+
+    def _hold(self, column: str, packed: Mapping[int, bytes]) -> None:
+        held = self._held[column]
+        if len(held) + len(packed) > 2 * self._rows_in_budget:
+            held.clear()
+        held |= packed
+
+    def _among_held(self, column: str, keys: list[int]) -> dict[int, bytes]:
+        held = self._held[column]
+        return {key: held[key] for key in keys if key in held}

@@ -1,18 +1,22 @@
 """Statements on one connection, with the database's failures as refusals."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import psycopg
 from psycopg import errors
 
-from lookalike_plugins.backends.postgres.watchdog import Watchdog
-from lookalike_server.api import Indices, Reason, RefusalError
+from lookalike_server.api import Indices, Reason, RefusalError, checkpoint
+from lookalike_server.api.cancellation import caller_gone
 
 Row = tuple[Any, ...]
 Statement = tuple[str, Sequence[object]]
+
+_POLL_SECONDS = 0.1
 
 
 def unavailable(cause: str) -> RefusalError:
@@ -52,12 +56,56 @@ def key_list(keys: Iterable[int]) -> str:
     return "{" + ",".join(map(str, keys)) + "}"
 
 
-def _packed(query: str) -> str:
-    return f"SELECT string_agg(int8send(key), '') FROM ({query}) AS found"
+def _rows(cursor: psycopg.Cursor[Row]) -> list[Row]:
+    return cursor.fetchall() if cursor.rownumber is not None else []
 
 
 def unpack_keys(packed: bytes | None) -> Indices:
     return np.frombuffer(packed or b"", ">i8").astype(np.int64)
+
+
+@dataclass(eq=False)
+class _Running:
+    """`lock` keeps the statement from ending during a cancel request, which would then hit the connection's next."""
+
+    connection: psycopg.Connection[Any]
+    gone: threading.Event
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Watchdog:
+    """Cancels the statements whose callers have gone. A thread that waits for the database reaches no checkpoint."""
+
+    def __init__(self) -> None:
+        self._running: set[_Running] = set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="lookalike-watchdog", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    @contextmanager
+    def watching(self, connection: psycopg.Connection[Any]) -> Iterator[None]:
+        if (gone := caller_gone.get()) is None:
+            yield
+            return
+        checkpoint()
+        self._running.add(statement := _Running(connection, gone))
+        try:
+            yield
+        finally:
+            with statement.lock:
+                self._running.remove(statement)
+
+    def _serve(self) -> None:
+        # PostgreSQL ignores a cancel request that comes before its statement, so it is repeated until that ends.
+        while not self._stopping.wait(_POLL_SECONDS):
+            for statement in self._running.copy():
+                with statement.lock, suppress(psycopg.Error):
+                    if statement.gone.is_set() and statement in self._running:
+                        statement.connection.cancel_safe(timeout=1)
 
 
 class Session:
@@ -69,8 +117,7 @@ class Session:
 
     def run(self, statement: str, *values: object) -> list[Row]:
         with self._running():
-            cursor = self.connection.execute(statement, values, binary=True)
-            return cursor.fetchall() if cursor.rownumber is not None else []
+            return _rows(self.connection.execute(statement, values, binary=True))
 
     def script(self, statements: str) -> list[Row]:
         """Several statements in one round trip. Gives the rows of the last."""
@@ -78,22 +125,18 @@ class Session:
             cursor = self.connection.execute(statements)
             while cursor.nextset():
                 pass
-            return cursor.fetchall() if cursor.rownumber is not None else []
+            return _rows(cursor)
 
     def keys(self, query: str, *values: object) -> Indices:
         """The query's column `key`, in no set order."""
-        return unpack_keys(self.run(_packed(query), *values)[0][0])
+        return unpack_keys(self.run(f"SELECT string_agg(int8send(key), '') FROM ({query}) AS found", *values)[0][0])
 
-    def keys_of_each(
-        self, queries: Sequence[Statement], before: Sequence[Statement] = (), after: Sequence[Statement] = ()
-    ) -> list[Indices]:
-        """As `keys`, for several queries between other statements, all in one round trip."""
-        statements = [*before, *((_packed(query), values) for query, values in queries), *after]
+    def pipeline(self, statements: Sequence[Statement]) -> list[list[Row]]:
+        """The rows of each of several statements with parameters, in one round trip."""
         with self._running():
             with self.connection.pipeline():
                 cursors = [self.connection.execute(*statement, binary=True) for statement in statements]
-            answers = cursors[len(before) : len(before) + len(queries)]
-            return [unpack_keys(cursor.fetchall()[0][0]) for cursor in answers]
+            return list(map(_rows, cursors))
 
     def copy(self, table: str, types: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         with self._running(), self.connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from lookalike_plugins.backends.postgres import catalogue
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.connections import BEGIN_READ, BEGIN_WRITE, Connections
+from lookalike_plugins.backends.postgres.maintenance import Maintenance
 from lookalike_plugins.backends.postgres.transaction import PostgresTransaction
-from lookalike_plugins.backends.postgres.upkeep import Upkeep
 from lookalike_plugins.backends.postgres.view import PostgresView
 from lookalike_server.api import CollectionInfo, CollectionSpec, Reason, RefusalError, Transaction
 
@@ -21,65 +21,65 @@ class Store:
         self._effort = options.effort
         self._cache = Cache(options.cache_bytes)
         self._connections = Connections(url, options.connections, options.wait_seconds)
-        self._upkeep = Upkeep(self._connections, options.index_threshold, options.build_bytes)
+        self._maintenance = Maintenance(self._connections, options.index_threshold, options.build_bytes)
 
     def close(self) -> None:
-        self._upkeep.stop()
+        self._maintenance.stop()
         self._connections.close()
 
     def collections(self) -> list[CollectionInfo]:
         with self._connections.transaction(BEGIN_READ, catalogue.LIST) as (_, rows):
-            return [header.info(name) for name, header in catalogue.listed(rows).items()]
+            return [header.info for header in catalogue.headers_in(rows)]
 
     def create(self, name: str, spec: CollectionSpec) -> CollectionInfo:
         with self._connections.transaction(BEGIN_WRITE) as (session, _):
-            return catalogue.create(session, name, spec).info(name)
+            return catalogue.create(session, name, spec).info
 
     def drop(self, name: str) -> None:
         with self._connections.transaction(BEGIN_WRITE, catalogue.locking(name)) as (session, rows):
             header = catalogue.header_in(rows, name)
             catalogue.remove(session, name)
             catalogue.retire(session, header, header.index)
-        self._upkeep.wake()
+        self._maintenance.wake()
 
     def switch(self, name: str, staged: str, finish: Callable[[Transaction], None] | None, new: bool) -> None:
         with self._connections.transaction(BEGIN_WRITE, catalogue.locking(staged)) as (session, rows):
-            header = catalogue.header_in(rows, staged)
+            header, old_revision = catalogue.header_in(rows, staged), 0
             if new:
                 catalogue.claim(session, name, header)
             else:
                 old = catalogue.header_in(session.script(catalogue.locking(name)), name)
                 catalogue.retire(session, old, old.index)
-                header.revision = max(header.revision, old.revision)
+                old_revision = old.revision
             if finish:
-                transaction = PostgresTransaction(session, staged, header, self._cache)
+                transaction = PostgresTransaction(session, header, self._cache)
                 finish(transaction)
                 transaction.finish()
-            header.revision = header.log_start = header.revision + 1
+            header.take_name(name, old_revision)
             # The row of `name` stays, so that the writers who wait for it find the new contents there.
-            catalogue.save(session, name, header)
+            catalogue.save(session, header)
             catalogue.remove(session, staged)
-        self._upkeep.wake()
+        self._maintenance.wake()
 
     def refresh(self, name: str) -> bool:
         try:
             with self.view(name) as view:
-                return self._upkeep.tend(view.header)
+                return self._maintenance.refresh(view.header)
         except RefusalError as refusal:
             return refusal.reason == Reason.COLLECTION_NOT_FOUND
 
     def failure(self, uid: str) -> str:
-        return self._upkeep.failure(uid)
+        return self._maintenance.failure(uid)
 
     @contextmanager
     def view(self, name: str) -> Iterator[PostgresView]:
         with self._connections.transaction(BEGIN_READ, catalogue.viewing(name), name) as (session, rows):
-            yield PostgresView(session, name, catalogue.header_in(rows, name), self._cache, self._effort)
+            yield PostgresView(session, catalogue.header_in(rows, name), self._cache, self._effort)
 
     @contextmanager
     def write(self, name: str) -> Iterator[Transaction]:
         with self._connections.transaction(BEGIN_WRITE, catalogue.locking(name)) as (session, rows):
-            transaction = PostgresTransaction(session, name, catalogue.header_in(rows, name), self._cache)
+            transaction = PostgresTransaction(session, catalogue.header_in(rows, name), self._cache)
             yield transaction
             transaction.finish()
-        self._upkeep.tend(transaction.header)
+        self._maintenance.refresh(transaction.header)

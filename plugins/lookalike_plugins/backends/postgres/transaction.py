@@ -1,49 +1,36 @@
 """Writes to one collection, whose row is locked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from lookalike_plugins.backends.postgres import catalogue, change_log, terms
+from lookalike_plugins.backends.postgres import catalogue, filters
 from lookalike_plugins.backends.postgres.cache import Cache
 from lookalike_plugins.backends.postgres.catalogue import Header
 from lookalike_plugins.backends.postgres.index import Index
 from lookalike_plugins.backends.postgres.reader import PostgresReader
 from lookalike_plugins.backends.postgres.session import Session, key_list
-from lookalike_server.api import (
-    NO_KEY,
-    Arrays,
-    Filter,
-    Indices,
-    Item,
-    ModelStamp,
-    Pruned,
-    Record,
-    StoredArray,
-    Transaction,
-)
-from lookalike_server.api.codec import FLOAT, lengths_of, pack, pack_arrays, pack_regions, text_key
+from lookalike_server.api import Filter, Floats, Indices, Item, Pruned, Record
+from lookalike_server.api.codec import pack, pack_regions, text_key
+from lookalike_server.api.storage import ArrayRow, BaseTransaction
 
-_AT_ONCE = 1024
+_UPDATES_AT_ONCE = 1024
 
 
-class PostgresTransaction(PostgresReader, Transaction):
+class PostgresTransaction(PostgresReader, BaseTransaction):
     """Updates come one by one, so they are gathered and sent together. Its owner calls `finish` before committing."""
 
-    def __init__(self, session: Session, name: str, header: Header, cache: Cache) -> None:
-        super().__init__(session, name, header, cache)
-        self._first_revision = header.revision
-        self._entries: list[tuple[int, str]] = []
+    def __init__(self, session: Session, header: Header, cache: Cache) -> None:
+        PostgresReader.__init__(self, session, header, cache)
+        BaseTransaction.__init__(self)
         self._updated: dict[int, Item] = {}
-        self._has_model = False
 
     def finish(self) -> None:
         self._send_updates()
-        if self._entries:
-            change_log.append(self._session, self.header, self._entries)
-        if self._has_model or self.header.revision != self._first_revision:
-            catalogue.save(self._session, self._name, self.header)
+        if self.entries:
+            catalogue.append_to_log(self._session, self.header, self.entries)
+        if self.has_changed:
+            catalogue.save(self._session, self.header)
 
     def matching(self, where: Filter | None) -> Indices:
         self._send_updates()
@@ -52,76 +39,43 @@ class PostgresTransaction(PostgresReader, Transaction):
     def items(self, keys: Indices) -> list[Item]:
         return [self._updated.get(key, item) for key, item in zip(keys.tolist(), super().items(keys), strict=True)]
 
-    def put(self, records: Sequence[Record]) -> None:
-        if not records:
-            return
-        header, number = self.header, self._number
-        vectors = np.array([record.features.vector for record in records], FLOAT)
-        header.dimensions, header.region_dimensions = lengths_of(records, header.dimensions, header.region_dimensions)
-        self.delete(np.fromiter(self.find([record.item.id for record in records]).values(), np.int64))
-
-        keys = range(header.next_key, header.next_key + len(records))
-        items = {key: record.item for key, record in zip(keys, records, strict=True)}
+    def _insert(self, records: Mapping[int, Record], vectors: Floats) -> None:
+        items = {key: record.item for key, record in records.items()}
         rows = ((key, text_key(item.id), item.digest, pack(item)) for key, item in items.items())
-        self._session.copy(f"items_{number}", ["int8", "bytea", "bytea", "bytea"], rows)
+        self._session.copy(f"items_{self._number}", ["int8", "bytea", "bytea", "bytea"], rows)
         features = (
-            (
-                key,
-                vector.tobytes(),
-                record.features.regions and pack_regions(record.features.regions),
-                record.working_copy,
-            )
-            for key, vector, record in zip(keys, vectors, records, strict=True)
+            (key, vector.tobytes(), each.features.regions and pack_regions(each.features.regions), each.working_copy)
+            for (key, each), vector in zip(records.items(), vectors, strict=True)
         )
-        self._session.copy(f"features_{number}", ["int8", "bytea", "bytea", "bytea"], features)
+        self._session.copy(f"features_{self._number}", ["int8", "bytea", "bytea", "bytea"], features)
         self._add_terms(items)
-        self._add_arrays({key: record.arrays for key, record in zip(keys, records, strict=True)})
-        if header.index:
-            Index.of(self._session, header, self._cache).add(np.array(keys), vectors)
+        if self.header.index:
+            Index.of(self._session, self.header, self._cache).add(np.fromiter(records, np.int64), vectors)
 
-        header.next_key = keys.stop
-        header.count += len(records)
-        header.turnover += len(records)
-        self._note([(key, item.id) for key, item in items.items()])
-
-    def update(self, key: int, item: Item) -> None:
-        (old,) = self.items(np.array([key]))
-        self._updated[int(key)] = replace(old, metadata=item.metadata, version=item.version)
-        self._note([(int(key), old.id)])
-        if len(self._updated) >= _AT_ONCE:
+    def _update(self, key: int, item: Item) -> None:
+        self._updated[key] = item
+        if len(self._updated) >= _UPDATES_AT_ONCE:
             self._send_updates()
 
-    def put_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
-        for name in {name for named in arrays.values() for name in named}:
-            self._remove_arrays([name], [key for key, named in arrays.items() if name in named])
-            self._note([])
-        self._add_arrays(arrays)
-
-    def rename(self, ids: Mapping[int, str]) -> None:
+    def _rename(self, items: Mapping[int, Item], old_ids: Sequence[str]) -> None:
         self._send_updates()
-        renamed = {}
-        for key, item in zip(map(int, ids), self.items(np.fromiter(ids, np.int64)), strict=True):
-            renamed[key] = replace(item, id=ids[key])
-            self._note([(key, item.id), (key, ids[key])])
-        self._rewrite(renamed)
+        self._rewrite(items)
 
-    def delete(self, keys: Indices) -> None:
-        header = self.header
+    def _remove(self, items: Mapping[int, Item]) -> None:
+        self._send_updates()
         tables = [f"{table}_{self._number}" for table in ("items", "features", "terms")]
-        tables += [f"index_{header.index.number}"] if header.index else []
-        for start in range(0, len(keys), _AT_ONCE):
-            self._send_updates()
-            part = keys[start : start + _AT_ONCE]
-            self._note([(key, item.id) for key, item in zip(part.tolist(), self.items(part), strict=True)])
-            for table in tables:
-                self._session.run(f"DELETE FROM {table} WHERE key = ANY(%s::bigint[])", key_list(part.tolist()))
-            self._remove_arrays(None, part.tolist())
-        header.count -= len(keys)
-        header.turnover += len(keys)
+        tables += [f"index_{self.header.index.number}"] if self.header.index else []
+        keys = [key_list(items)]
+        self._session.pipeline([(f"DELETE FROM {table} WHERE key = ANY(%s::bigint[])", keys) for table in tables])
 
-    def put_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:
-        if not pruned:
-            return
+    def _insert_arrays(self, rows: Sequence[ArrayRow]) -> None:
+        self._session.copy(f"arrays_{self._number}", ["int8", "bytea", "bytea"], rows)
+
+    def _delete_arrays(self, keys: list[int], tags: list[bytes]) -> list[bytes]:
+        statement = f"DELETE FROM arrays_{self._number} WHERE key = ANY(%s::bigint[]) AND tag = ANY(%b::bytea[])"
+        return [tag for (tag,) in self._session.run(f"{statement} RETURNING tag", key_list(keys), tags)]
+
+    def _replace_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:
         statement = "DELETE FROM pruned WHERE collection = %s AND id = ANY(%b::bytea[])"
         self._session.run(statement, self._number, list(map(text_key, pruned)))
         rows = (
@@ -130,23 +84,14 @@ class PostgresTransaction(PostgresReader, Transaction):
             if items
         )
         self._session.copy("pruned", ["int4", "bytea", "bytea[]", "bytea"], rows)
-        self._note([(NO_KEY, item_id) for item_id in pruned])
 
-    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp, *, revise: bool = True) -> None:
+    def _store_model(self, name: str, packed: bytes) -> None:
         self._session.run(
             "INSERT INTO arrays VALUES (%s, %b, %b) ON CONFLICT (owner, name) DO UPDATE SET content = excluded.content",
             self._number,
             text_key(name),
-            pack_arrays(arrays),
+            packed,
         )
-        self.header.models[name] = stamp
-        self._has_model = True
-        if revise:
-            self._note([])
-
-    def set_fingerprint(self, fingerprint: str) -> None:
-        self.header.spec = replace(self.header.spec, fingerprint=fingerprint)
-        self._note([])
 
     def _send_updates(self) -> None:
         updated, self._updated = self._updated, {}
@@ -156,33 +101,19 @@ class PostgresTransaction(PostgresReader, Transaction):
             self._add_terms(updated)
 
     def _rewrite(self, items: Mapping[int, Item]) -> None:
+        packed = {key: pack(item) for key, item in items.items()}
         self._session.run(
             f"UPDATE items_{self._number} stored SET place = fresh.place, item = fresh.item "
             "FROM unnest(%s::bigint[], %b::bytea[], %b::bytea[]) AS fresh (key, place, item) "
             "WHERE stored.key = fresh.key",
             key_list(items),
             [text_key(item.id) for item in items.values()],
-            [pack(item) for item in items.values()],
+            list(packed.values()),
         )
-        self._recent |= {key: item for key, item in items.items() if key in self._recent}
+        self._held["item"] |= {key: packed[key] for key in packed.keys() & self._held["item"].keys()}
 
     def _add_terms(self, items: Mapping[int, Item]) -> None:
         for item in items.values():
-            self.header.list_bits |= terms.list_bits(item.metadata)
-        rows = (row for key, item in items.items() for row in terms.rows_of(key, item.fields))
+            self.header.list_bits |= filters.list_bits(item.metadata)
+        rows = (row for key, item in items.items() for row in filters.rows_of(key, item.fields))
         self._session.copy(f"terms_{self._number}", ["int8", "bytea", "bytea"], rows)
-
-    def _add_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
-        if packed := self.header.add_arrays(arrays):
-            rows = ((key, tag, content) for tag, contents in packed.items() for key, content in contents.items())
-            self._session.copy(f"arrays_{self._number}", ["int8", "bytea", "bytea"], rows)
-
-    def _remove_arrays(self, names: Sequence[str] | None, keys: Sequence[int]) -> None:
-        if tags := self.header.array_tags(names):
-            statement = f"DELETE FROM arrays_{self._number} WHERE key = ANY(%s::bigint[]) AND tag = ANY(%b::bytea[])"
-            for (tag,) in self._session.run(f"{statement} RETURNING tag", key_list(keys), list(tags)):
-                self.header.count_arrays(*tags[tag], -1)
-
-    def _note(self, entries: list[tuple[int, str]]) -> None:
-        self._entries += entries
-        self.header.revision = self._first_revision + 1

@@ -146,6 +146,12 @@ class CatalogueContract:
                 backend.switch(name, "staged", finish, new=name == "free")
         assert backend.collections() == before
 
+    def test_a_collection_cannot_replace_itself(self, backend: Backend) -> None:
+        before = backend.collections()
+        with refused(Reason.INVALID_ARGUMENT):
+            backend.switch(NAME, NAME)
+        assert backend.collections() == before
+
     def test_a_switch_to_a_new_name_needs_it_free(self, backend: Backend) -> None:
         uid = backend.create("staged", SPEC).uid
         put(backend, [record("a")], "staged")

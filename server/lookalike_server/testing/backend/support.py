@@ -149,6 +149,7 @@ def assert_holds(reader: Reader, records: Sequence[Record]) -> None:
     assert reader.vectors(keys).dtype == np.float32
     assert reader.vectors(keys).tolist() == [each.features.vector.tolist() for each in records]
     assert [reader.working_copy(key) for key in keys.tolist()] == [each.working_copy for each in records]
+    assert reader.working_copies(keys) == [each.working_copy for each in records]
     assert list(map(described, reader.arrays(keys))) == [described(each.arrays) for each in records]
     batch = reader.regions(keys)
     for position, each in enumerate(records):

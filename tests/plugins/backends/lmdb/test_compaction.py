@@ -8,8 +8,18 @@ import pytest
 
 from lookalike_plugins.backends.lmdb import LmdbBackend, compaction
 from lookalike_plugins.backends.lmdb.store.catalogue import Catalogue
-from lookalike_server.api import Features, ModelStamp, Pruned, Reason, RefusalError, Regions
-from lookalike_server.testing.backend.support import NAME, SPEC, delete, ids_of, put, record, refused, wait_until_ready
+from lookalike_server.api import Features, ModelStamp, Pruned, Reason, RefusalError, Regions, StoredArray
+from lookalike_server.testing.backend.support import (
+    NAME,
+    SPEC,
+    delete,
+    described,
+    ids_of,
+    put,
+    record,
+    refused,
+    wait_until_ready,
+)
 from tests.support.processes import ROOT
 
 
@@ -24,7 +34,8 @@ def whole(name):
     vector, region = random.normal(size=(2, 12)).astype(np.float32)
     features = Features(vector, Regions(region[None], np.ones(1, np.float32), np.float32([[0, 0, 1, 1]])))
     copy = random.bytes(int(random.choice([100, 5000])))
-    return replace(record(f"<{name}>", caption=f"[{name}]"), features=features, working_copy=copy)
+    arrays = {"codes": StoredArray("1", random.integers(256, size=random.choice([100, 5000]), dtype=np.uint8))}
+    return replace(record(f"<{name}>", caption=f"[{name}]"), features=features, working_copy=copy, arrays=arrays)
 
 
 def traces(folder, records):
@@ -40,6 +51,8 @@ def traces(folder, records):
             "vector": each.features.vector.tobytes(),
             "regions": each.features.regions.vectors.tobytes(),
             "picture": each.working_copy[-32:],
+            "array's start": each.arrays["codes"].values[:32].tobytes(),
+            "array's end": each.arrays["codes"].values[-32:].tobytes(),
         }.items()
         if part in stored
     }
@@ -50,7 +63,11 @@ def contents(backend, name=NAME):
         keys = view.scan(None, 10_000, None)
         items = view.items(keys)
         assert all(key in view.find_digest(item.digest, 9) for key, item in zip(keys, items, strict=True))
-        features = view.vectors(keys).tobytes(), view.regions(keys).vectors.tobytes()
+        features = (
+            view.vectors(keys).tobytes(),
+            view.regions(keys).vectors.tobytes(),
+            list(map(described, view.arrays(keys))),
+        )
         return keys.tolist(), items, features, [view.working_copy(key) for key in keys], view.info.uid, view.info.count
 
 
@@ -66,7 +83,7 @@ def test_no_file_holds_what_was_deleted_and_the_rest_is_whole(backend, open_back
     delete(backend, [each.item.id for each in gone])
     before = contents(backend)
     backend.close()
-    assert len(traces(folder, gone)) == 6
+    assert len(traces(folder, gone)) == 8
     size = (folder / "data.mdb").stat().st_size
     assert compact() == (size, (folder / "data.mdb").stat().st_size)
     assert traces(folder, gone) == set()
@@ -84,7 +101,7 @@ def test_no_file_holds_what_was_replaced_or_renamed(backend, folder, compact):
     backend.close()
     compact()
     assert traces(folder, [old]) == {"id"}
-    assert traces(folder, [moved]) == {"digest", "vector", "regions", "picture"}
+    assert traces(folder, [moved]) == {"digest", "vector", "regions", "picture", "array's start", "array's end"}
 
 
 def test_dropped_collections_and_unfinished_work_go(backend, open_backend, folder, compact, monkeypatch, caplog):

@@ -92,7 +92,7 @@ def test_index_scans_and_copies_stop_and_their_connections_serve_again(opened, u
         for work in search, lambda: put(backend, [record("new", [1, 1])]):
             abandon(work, lambda: sql(WAITING))
             assert not sql(WAITING)
-    assert [keys.tolist() for keys in search()] == [[1]] * 8
+    assert [found.keys.tolist() for found in search()] == [[1]] * 8
     assert backend.collections()[0].count == 50
 
 

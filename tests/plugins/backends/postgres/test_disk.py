@@ -13,8 +13,8 @@ import pytest
 
 from lookalike import Id, Item, Vector
 from lookalike_server import embedded
-from lookalike_server.api import Pruned
-from lookalike_server.testing.backend.support import SPEC, put, record
+from lookalike_server.api import Pruned, StoredArray
+from lookalike_server.testing.backend.support import SPEC, delete, put, record
 from tests.support import swatch
 from tests.support.making import fill, ids, png, refused
 from tests.support.pages import blocks
@@ -68,13 +68,18 @@ def test_the_documented_script_erases_what_was_deleted_and_nothing_else(postgres
     for name, caption in ("secret-name", "secret-pruned"), ("emptied", "kept-pruned"):
         with backend.write(name) as transaction:
             transaction.put_pruned({"gone": [Pruned(replace(record("gone").item, metadata={"caption": caption}), "")]})
+    with backend.write("emptied") as transaction:
+        arrays = {"codes": StoredArray("1", np.frombuffer(b"secret-array" * 500, np.uint8))}
+        transaction.put([replace(record("a", np.ones(transaction.info.dimensions)), arrays=arrays)])
+    delete(backend, ["a"], "emptied")
+    secrets.insert(0, b"secret-array")
     # A view keeps the tables of the dropped collection from being freed before the server stops.
     with backend.view("secret-name"):
         backend.drop("secret-name")
-        backend._store._upkeep.stop()
+        backend._store._maintenance.stop()
     backend.close()
     before, columns = stored_bytes(), layout()
-    assert [secret for secret in secrets[:6] if secret not in before] == []
+    assert [secret for secret in secrets[:7] if secret not in before] == []
     assert sum(secret in before for secret in secrets) > 0.9 * len(secrets)
 
     printed = psql(url, ERASE)
@@ -107,7 +112,7 @@ def test_the_documented_script_leaves_a_database_without_collections_usable(open
 def test_on_a_full_disk_writes_and_builds_are_refused_and_then_resume(tmp_path, monkeypatch):
     if os.geteuid() or subprocess.run("unshare --mount mount -t tmpfs tmpfs /tmp", shell=True).returncode:
         pytest.skip("Needs root, to mount a small disk")
-    monkeypatch.setattr("lookalike_plugins.backends.postgres.upkeep._LEAST_RETRY_SECONDS", 1)
+    monkeypatch.setattr("lookalike_plugins.backends.postgres.maintenance._LEAST_RETRY_SECONDS", 1)
     with postgres_server(fsync="off") as database:
         # Only PostgreSQL sees the mount. Its WAL has room, since it stops altogether when that is full.
         disk = database.data.with_name("disk")

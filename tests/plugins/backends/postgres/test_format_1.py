@@ -43,3 +43,4 @@ def test_servers_that_start_together_migrate_it_once(opened, old_url, sql):
             assert view.header.index
             assert [bool(view.model(name)) for name in view.info.models] == [True]
             assert view.scan_pruned(None, 1) == []
+            assert view.lacking("codes", "1", 0, 2).tolist() == view.matching(None)[:2].tolist()

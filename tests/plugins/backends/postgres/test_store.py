@@ -46,7 +46,7 @@ def own_tables(sql):
 
 @pytest.mark.parametrize("most_subqueries", [32, 0])
 def test_random_filters_mean_what_matches_says(opened, monkeypatch, most_subqueries):
-    monkeypatch.setattr("lookalike_plugins.backends.postgres.wide_filters._MOST_SUBQUERIES", most_subqueries)
+    monkeypatch.setattr("lookalike_plugins.backends.postgres.filters._MOST_SUBQUERIES", most_subqueries)
     chance, backend = random.Random(0), opened()
 
     def value():
@@ -141,6 +141,22 @@ def test_the_index_is_never_short_and_takes_a_zero_probe(opened, sql):
         assert ids_of(view, view.nearest(probes, 50, None)[0].keys) == literal_nearest(records, probes[0], 50)
 
 
+def test_shortlists_are_scored_in_blocks_and_long_items_are_read_apart(opened, monkeypatch):
+    backend = opened(index_threshold=1, effort=100)
+    records = [
+        record(str(n), each.features.vector, text="x" * 9000 * (n % 2)) for n, each in enumerate(numbered(400, 4))
+    ]
+    backend.create(NAME, SPEC)
+    put(backend, records)
+    wait_until_ready(backend)
+    probes = np.array([each.features.vector for each in records[:5]])
+    for rows in 10, 100:
+        monkeypatch.setattr("lookalike_plugins.backends.postgres.view._BLOCK_BYTES", 512 * rows)
+        with backend.view(NAME) as view:
+            found = [ids_of(view, near.keys) for near in view.nearest(probes, 20, None)]
+        assert found == [literal_nearest(records, probe, 20) for probe in probes]
+
+
 def test_servers_build_one_index_that_takes_in_writes_made_meanwhile(opened, sql, monkeypatch):
     from lookalike_plugins.backends.postgres.index import Index
 
@@ -185,7 +201,7 @@ def test_a_rolled_back_key_is_not_remembered(opened):
 
 
 def test_the_log_forgets_old_changes_and_says_so(opened, sql, monkeypatch):
-    monkeypatch.setattr("lookalike_plugins.backends.postgres.change_log.LOG_BYTES", 50)
+    monkeypatch.setattr("lookalike_plugins.backends.postgres.catalogue.LOG_BYTES", 50)
     backend = opened()
     backend.create(NAME, SPEC)
     for n in range(60):

@@ -39,11 +39,11 @@ class ArrayColumn:
             tails[key] = packed[cut:]
         self._set_tails(tails)
 
-    def delete(self, keys: Iterable[int]) -> int:
-        """Says how many of the keys had an array."""
-        removed = {key: b"" for key in keys if self._heads.delete(number_key(key))}
-        self._set_tails(removed)
-        return len(removed)
+    def delete(self, keys: Iterable[int]) -> list[int]:
+        """Gives the keys that had an array."""
+        removed = [key for key in keys if self._heads.delete(number_key(key))]
+        self._set_tails(dict.fromkeys(removed, b""))
+        return removed
 
     def _block(self, number: int) -> list[bytes]:
         packed = self._tails.get(number_key(number))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from lookalike_plugins.backends.lmdb.store.tables import Tables, number_key
-from lookalike_server.api import CollectionInfo, CollectionSpec, ModelStamp, Reason, RefusalError
+from lookalike_server.api import CollectionSpec, ModelStamp
 from lookalike_server.api.codec import pack, text_key, unpack
 from lookalike_server.api.errors import damaged
-from lookalike_server.api.storage import BaseHeader
+from lookalike_server.api.storage import BaseHeader, name_taken, no_such_collection
 
 _LAST_NUMBER = b"last_collection_number"
 
@@ -17,21 +17,7 @@ _LAST_NUMBER = b"last_collection_number"
 class Header(BaseHeader):
     """The change log takes `log_bytes`."""
 
-    name: str
     log_bytes: int = 0
-
-    @property
-    def info(self) -> CollectionInfo:
-        return CollectionInfo(
-            name=self.name,
-            uid=self.uid,
-            spec=self.spec,
-            dimensions=self.dimensions,
-            count=self.count,
-            revision=self.revision,
-            turnover=self.turnover,
-            models=dict(self.models),
-        )
 
 
 def _unpack_header(packed: memoryview) -> Header:
@@ -57,9 +43,7 @@ class Catalogue:
     def __getitem__(self, name: str) -> Header:
         packed = self._headers.get(text_key(name))
         if packed is None:
-            raise RefusalError(
-                Reason.COLLECTION_NOT_FOUND, f"There is no collection {name!r}. Check the name, or create it."
-            )
+            raise no_such_collection(name)
         return _unpack_header(packed)
 
     def save(self, header: Header) -> None:
@@ -67,9 +51,7 @@ class Catalogue:
 
     def create(self, name: str, spec: CollectionSpec) -> Header:
         if self._headers.get(text_key(name)) is not None:
-            raise RefusalError(
-                Reason.COLLECTION_EXISTS, f"The collection {name!r} exists. Open it, or choose another name."
-            )
+            raise name_taken(name)
         meta = self._tables["meta"]
         number = int.from_bytes(meta.get(_LAST_NUMBER) or b"") + 1
         meta.put(_LAST_NUMBER, number_key(number))
@@ -86,13 +68,9 @@ class Catalogue:
 
     def switch(self, name: str, staged: str) -> Header:
         """Returns the header of the contents that were dropped."""
-        new = self[staged]
-        if name == staged:
-            raise RefusalError(Reason.INVALID_ARGUMENT, f"{name!r} cannot replace itself. Name another.")
-        old = self.drop(name)
+        new, old = self[staged], self.drop(name)
+        new.take_name(name, old.revision)
         self._headers.delete(text_key(staged))
-        new.name = name
-        new.revision = new.log_start = max(old.revision, new.revision) + 1
         self.save(new)
         return old
 

@@ -6,11 +6,7 @@ from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.tables import Table, number_key
 from lookalike_server.api import NO_KEY, Change
 from lookalike_server.api.codec import pack, unpack
-
-LOG_BYTES = 4 * 2**20
-
-# An item's key, its id, and whether it was removed.
-Entry = tuple[int, str, bool]
+from lookalike_server.api.storage import LOG_BYTES, LogEntry
 
 
 class ChangeLog:
@@ -21,7 +17,7 @@ class ChangeLog:
     def reaches(self, since: int) -> bool:
         return since >= self._header.log_start
 
-    def commits(self, since: int) -> Iterator[tuple[int, list[Entry]]]:
+    def commits(self, since: int) -> Iterator[tuple[int, list[LogEntry]]]:
         """The revisions after `since`, oldest first, with the stored items that each changed."""
         for revision, packed in self._table.entries(number_key(since + 1)):
             if entries := [entry for entry in unpack(packed) if entry[0] != NO_KEY]:
@@ -33,7 +29,7 @@ class ChangeLog:
         commits = self._table.entries(number_key(since + 1))
         return [Change(key, item_id) for _, packed in commits for key, item_id, _ in unpack(packed)]
 
-    def append(self, entries: list[Entry]) -> None:
+    def append(self, entries: list[LogEntry]) -> None:
         """Logs the header's revision, and forgets the oldest ones that no longer fit."""
         header = self._header
         packed = pack(entries)

@@ -1,6 +1,6 @@
 """The reads that views and transactions share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -10,30 +10,22 @@ from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.change_log import ChangeLog
 from lookalike_plugins.backends.lmdb.store.tables import Tables, digest_key, number_key
 from lookalike_plugins.backends.lmdb.store.vector_blocks import VectorBlocks
-from lookalike_server.api import (
-    CollectionInfo,
-    Filter,
-    Floats,
-    Indices,
-    Item,
-    Metadata,
-    Pruned,
-    Reader,
-    RegionBatch,
-    StoredArray,
-)
+from lookalike_server.api import Filter, Floats, Indices, Item, Metadata, Pruned, RegionBatch
 from lookalike_server.api.codec import (
     array_tag,
+    key_after,
     text_key,
-    unpack_array,
     unpack_fields,
     unpack_item,
     unpack_pruned,
     unpack_regions,
 )
+from lookalike_server.api.storage import ArrayRow, BaseReader
 
 
-class LmdbReader(Reader):
+class LmdbReader(BaseReader):
+    header: Header
+
     def __init__(self, tables: Tables, header: Header) -> None:
         self.header = header
         self._tables = tables.of_collection(header.number)
@@ -42,10 +34,6 @@ class LmdbReader(Reader):
     @property
     def blocks(self) -> VectorBlocks:
         return VectorBlocks(self._tables["vectors"], self.header.dimensions)
-
-    @property
-    def info(self) -> CollectionInfo:
-        return self.header.info
 
     def find(self, ids: Sequence[str]) -> dict[str, int]:
         table = self._tables["ids"]
@@ -91,16 +79,13 @@ class LmdbReader(Reader):
         found = self._tables["regions"].numbered(keys)
         return unpack_regions(found, self.header.region_dimensions) if len(found) == len(keys) else None
 
-    def arrays(self, keys: Indices, names: Sequence[str] | None = None) -> list[dict[str, StoredArray]]:
-        found: list[dict[str, StoredArray]] = [{} for _ in keys]
-        for tag, (name, version) in self.header.array_tags(names).items():
-            for arrays, packed in zip(found, map(self._array_column(tag).get, keys.tolist()), strict=True):
-                if packed is not None:
-                    arrays[name] = StoredArray(version, unpack_array(packed))
-        return found
+    def _read_arrays(self, keys: list[int], tags: list[bytes]) -> Iterator[ArrayRow]:
+        for tag in tags:
+            column = self._array_column(tag)
+            yield from ((key, tag, packed) for key in keys if (packed := column.get(key)) is not None)
 
     def count_lacking(self, name: str, version: str) -> int:
-        return self.header.count_lacking(name, version)
+        return self.header.count - self.header.array_counts.get(name, {}).get(version, 0)
 
     def lacking(self, name: str, version: str, start: int, limit: int) -> Indices:
         if not self.count_lacking(name, version):
@@ -119,8 +104,8 @@ class LmdbReader(Reader):
         return np.array(found, np.int64)
 
     def working_copy(self, key: int) -> bytes | None:
-        copy = self._tables["copies"].get(number_key(key))
-        return None if copy is None else bytes(copy)
+        jpeg = self._tables["copies"].get(number_key(key))
+        return None if jpeg is None else bytes(jpeg)
 
     def pruned(self, ids: Sequence[str]) -> dict[str, list[Pruned]]:
         table = self._tables["pruned"]
@@ -131,7 +116,7 @@ class LmdbReader(Reader):
         return {str(id_, "utf-8") for digest in digests for _, id_ in table.within(digest_key(digest)).entries()}
 
     def scan_pruned(self, after: str | None, limit: int) -> list[str]:
-        entries = self._tables["pruned"].entries(b"" if after is None else text_key(after) + b"\0")
+        entries = self._tables["pruned"].entries(key_after(after))
         return [unpack_pruned(packed)[0].item.id for _, packed in islice(entries, limit)]
 
     def _array_column(self, tag: bytes) -> ArrayColumn:

@@ -1,43 +1,23 @@
 """Writes to one collection."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from lookalike_plugins.backends.lmdb.store.catalogue import Header
-from lookalike_plugins.backends.lmdb.store.change_log import Entry
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_plugins.backends.lmdb.store.tables import Tables, digest_key, number_key
-from lookalike_server.api import (
-    NO_KEY,
-    Arrays,
-    Filter,
-    Indices,
-    Item,
-    ModelStamp,
-    Pruned,
-    Record,
-    StoredArray,
-    Transaction,
-)
-from lookalike_server.api.codec import lengths_of, pack, pack_arrays, pack_regions, text_key, unpack_item
+from lookalike_server.api import NO_KEY, Filter, Floats, Indices, Item, Pruned, Record
+from lookalike_server.api.codec import pack, pack_regions, text_key
+from lookalike_server.api.storage import ArrayRow, BaseTransaction
 
 
-class LmdbTransaction(LmdbReader, Transaction):
-    """Keeps `header` up to date. Its owner logs `entries` and saves the header before committing."""
-
+class LmdbTransaction(LmdbReader, BaseTransaction):
     def __init__(self, tables: Tables, header: Header, matching_before: Callable[[Filter | None], Indices]) -> None:
         """`matching_before` answers for the last commit, since shared caches must not see what may be undone."""
-        super().__init__(tables, header)
+        LmdbReader.__init__(self, tables, header)
+        BaseTransaction.__init__(self)
         self._matching_before = matching_before
-        self._first_revision = header.revision
-        self.entries: list[Entry] = []
-        self.has_stored = False
-
-    @property
-    def has_changed(self) -> bool:
-        return self.has_stored or self.header.revision != self._first_revision
 
     def matching(self, where: Filter | None) -> Indices:
         before = self._matching_before(where)
@@ -47,17 +27,9 @@ class LmdbTransaction(LmdbReader, Transaction):
         passing = [fields is not None and (where is None or where.matches(fields)) for fields in self.fields(touched)]
         return np.sort(np.concatenate([np.setdiff1d(before, touched, assume_unique=True), touched[passing]]))
 
-    def put(self, records: Sequence[Record]) -> None:
-        if not records:
-            return
-        header, tables = self.header, self._tables
-        items = [record.item for record in records]
-        vectors = np.array([record.features.vector for record in records], np.float32)
-        header.dimensions, header.region_dimensions = lengths_of(records, header.dimensions, header.region_dimensions)
-        self.delete(np.fromiter(self.find([item.id for item in items]).values(), np.int64))
-
-        keys = range(header.next_key, header.next_key + len(records))
-        keyed = list(zip(map(number_key, keys), records, strict=True))
+    def _insert(self, records: Mapping[int, Record], vectors: Floats) -> None:
+        tables = self._tables
+        keyed = [(number_key(key), record) for key, record in records.items()]
         tables["items"].put_all((key, pack(record.item)) for key, record in keyed)
         tables["ids"].put_all((text_key(record.item.id), key) for key, record in keyed)
         tables["digests"].put_all((digest_key(record.item.digest) + key, b"") for key, record in keyed)
@@ -66,54 +38,36 @@ class LmdbTransaction(LmdbReader, Transaction):
                 tables["regions"].put(key, pack_regions(record.features.regions))
             if record.working_copy is not None:
                 tables["copies"].put(key, record.working_copy)
-        self._add_arrays({key: record.arrays for key, record in zip(keys, records, strict=True)})
-        self.blocks.append(np.arange(keys.start, keys.stop), vectors)
+        self.blocks.append(np.fromiter(records, np.int64), vectors)
 
-        header.next_key = keys.stop
-        header.count += len(records)
-        header.turnover += len(records)
-        self._note([(key, item.id, False) for key, item in zip(keys, items, strict=True)], stored=True)
+    def _update(self, key: int, item: Item) -> None:
+        self._tables["items"].put(number_key(key), pack(item))
 
-    def update(self, key: int, item: Item) -> None:
-        table = self._tables["items"]
-        old = unpack_item(table[number_key(key)])
-        table.put(number_key(key), pack(replace(old, metadata=item.metadata, version=item.version)))
-        self._note([(int(key), old.id, False)], stored=True)
+    def _rename(self, items: Mapping[int, Item], old_ids: Sequence[str]) -> None:
+        for old_id in old_ids:
+            self._tables["ids"].delete(text_key(old_id))
+        for key, item in items.items():
+            self._tables["ids"].put(text_key(item.id), number_key(key))
+            self._update(key, item)
 
-    def put_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
-        for name in {name for named in arrays.values() for name in named}:
-            self._remove_arrays([name], [key for key, named in arrays.items() if name in named])
-            self._note([], stored=True)
-        self._add_arrays(arrays)
-
-    def rename(self, ids: Mapping[int, str]) -> None:
+    def _remove(self, items: Mapping[int, Item]) -> None:
         tables = self._tables
-        renamed = list(zip(map(int, ids), self.items(np.fromiter(ids, np.int64)), ids.values(), strict=True))
-        for _, item, _ in renamed:
-            tables["ids"].delete(text_key(item.id))
-        for key, item, new_id in renamed:
-            tables["ids"].put(text_key(new_id), number_key(key))
-            tables["items"].put(number_key(key), pack(replace(item, id=new_id)))
-            self._note([(key, item.id, False), (key, new_id, False)], stored=True)
-
-    def delete(self, keys: Indices) -> None:
-        if not len(keys):
-            return
-        tables = self._tables
-        removed = list(zip(map(int, keys), self.items(keys), strict=True))
-        for key, item in removed:
+        for key, item in items.items():
             packed_key = number_key(key)
             tables["ids"].delete(text_key(item.id))
             tables["digests"].delete(digest_key(item.digest) + packed_key)
             for name in ("items", "regions", "copies"):
                 tables[name].delete(packed_key)
-        self.blocks.delete(keys)
-        self._remove_arrays(None, keys.tolist())
-        self.header.count -= len(keys)
-        self.header.turnover += len(keys)
-        self._note([(key, item.id, True) for key, item in removed], stored=False)
+        self.blocks.delete(np.fromiter(items, np.int64))
 
-    def put_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:
+    def _insert_arrays(self, rows: Sequence[ArrayRow]) -> None:
+        for tag in {tag for _, tag, _ in rows}:
+            self._array_column(tag).put({key: packed for key, each, packed in rows if each == tag})
+
+    def _delete_arrays(self, keys: list[int], tags: list[bytes]) -> list[bytes]:
+        return [tag for tag in tags for _ in self._array_column(tag).delete(keys)]
+
+    def _replace_pruned(self, pruned: Mapping[str, Sequence[Pruned]]) -> None:
         table, by_digest = self._tables["pruned"], self._tables["pruned_digests"]
         for item_id, items in pruned.items():
             key = text_key(item_id)
@@ -124,29 +78,6 @@ class LmdbTransaction(LmdbReader, Transaction):
                 table.put(key, pack(items))
             else:
                 table.delete(key)
-            # Pruning frees more than it stores, so it may use the room that is kept for deleting.
-            self._note([(NO_KEY, item_id, False)], stored=False)
 
-    def put_model(self, name: str, arrays: Arrays, stamp: ModelStamp, *, revise: bool = True) -> None:
-        self._tables["models"].put(text_key(name), pack_arrays(arrays))
-        self.header.models[name] = stamp
-        self.has_stored = True
-        if revise:
-            self._note([], stored=True)
-
-    def set_fingerprint(self, fingerprint: str) -> None:
-        self.header.spec = replace(self.header.spec, fingerprint=fingerprint)
-        self._note([], stored=True)
-
-    def _add_arrays(self, arrays: Mapping[int, Mapping[str, StoredArray]]) -> None:
-        for tag, packed in self.header.add_arrays(arrays).items():
-            self._array_column(tag).put(packed)
-
-    def _remove_arrays(self, names: Sequence[str] | None, keys: Collection[int]) -> None:
-        for tag, (name, version) in self.header.array_tags(names).items():
-            self.header.count_arrays(name, version, -self._array_column(tag).delete(keys))
-
-    def _note(self, entries: list[Entry], *, stored: bool) -> None:
-        self.entries += entries
-        self.has_stored |= stored
-        self.header.revision = self._first_revision + 1
+    def _store_model(self, name: str, packed: bytes) -> None:
+        self._tables["models"].put(text_key(name), packed)

@@ -7,11 +7,16 @@ and one for itself. B-trees take only so many bytes, so a term is stored as a he
 
 import hashlib
 import struct
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lookalike_plugins.backends.postgres.catalogue import Header
-from lookalike_plugins.backends.postgres.session import Session, unpack_keys
-from lookalike_server.api import Filter, Indices, Metadata, Value
+from lookalike_plugins.backends.postgres.session import Session, Statement, key_list, unpack_keys
+from lookalike_server.api import Filter, Indices, Metadata, Value, checkpoint
 from lookalike_server.api.codec import pack
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
 
@@ -22,6 +27,7 @@ Range = tuple[bytes, bytes]
 _HEAD = 256
 # The planner tries every way to join the tests, which takes too long for more than a few.
 _MOST_JOINED = 6
+_MOST_SUBQUERIES = 32
 
 
 def rows_of(key: int, fields: Metadata) -> Iterator[tuple[int, bytes, bytes]]:
@@ -37,16 +43,22 @@ def list_bits(fields: Metadata) -> int:
     return sum({_bit(name) for name, value in fields.items() if isinstance(value, list) and len(value) > 1})
 
 
-def condition(where: Filter | None, header: Header) -> tuple[str, list[object]]:
+def is_wide(where: Filter) -> bool:
+    return sum(1 for _ in _tests(where)) > _MOST_SUBQUERIES
+
+
+def condition(session: Session, where: Filter | None, header: Header) -> Statement:
     """SQL that holds for the rows of a table `item` whose `key` passes, and its parameters."""
     if where is None:
         return "true", []
+    if is_wide(where):
+        return _Postings(session, where, header).condition(where)
     writer = _Writer(header)
     text = writer.clause(where)
     return (text if writer.tests <= _MOST_JOINED else f"({text}) IS TRUE"), writer.values
 
 
-def ranges_of(test: Test) -> list[Range]:
+def _ranges_of(test: Test) -> list[Range]:
     """The terms that pass. With a zero byte added, a term is the least that sorts after it."""
     prefix = _prefix(test.field)
     match test:
@@ -61,7 +73,7 @@ def ranges_of(test: Test) -> list[Range]:
             return [(edge, prefix + bytes([bound[0] + 1])) if is_lower else (prefix + bound[:1], edge)]
 
 
-def keys_within(session: Session, header: Header, ranges: Sequence[Range]) -> list[Indices]:
+def _keys_within(session: Session, header: Header, ranges: Sequence[Range]) -> list[Indices]:
     """For each range, the key of each term in it."""
     query = f"""
         SELECT (
@@ -111,16 +123,16 @@ class _Writer:
             case Not():
                 return f"(NOT {self.clause(where.clause)})"
             case In():
-                return self._among([term for term, _ in ranges_of(where)])
+                return self._among([term for term, _ in _ranges_of(where)])
             case Exists() | Compare():
-                return self._within(*ranges_of(where)[0])
+                return self._within(*_ranges_of(where)[0])
 
     def _each_of(self, clauses: Sequence[Filter]) -> Iterator[str]:
         """Bounds on one field make one narrow range, unless a list could meet each with another element."""
         ranges: dict[str, list[Range]] = {}
         for clause in clauses:
             if isinstance(clause, Compare) and not _bit(clause.field) & self._header.list_bits:
-                ranges.setdefault(clause.field, []).extend(ranges_of(clause))
+                ranges.setdefault(clause.field, []).extend(_ranges_of(clause))
             else:
                 yield self.clause(clause)
         for bounds in ranges.values():
@@ -142,3 +154,68 @@ class _Writer:
         self.values += values
         self.tests += 1
         return f"EXISTS (SELECT FROM terms_{self._header.number} term WHERE term.key = item.key AND {test})"
+
+
+def _tests(where: Filter) -> Iterator[Test]:
+    match where:
+        case And() | Or():
+            for clause in where.clauses:
+                yield from _tests(clause)
+        case Not():
+            yield from _tests(where.clause)
+        case _:
+            yield where
+
+
+class _Postings:
+    """Evaluates a wide filter in the server. In SQL each test is a subquery that every item is put through.
+
+    One statement reads the items under each term that any test asks for, and the tests are combined as masks.
+    `keys` has each of those items once.
+    """
+
+    def __init__(self, session: Session, where: Filter, header: Header) -> None:
+        self._ranges = {test: _ranges_of(test) for test in _tests(where)}
+        ranges = [each for ranges in self._ranges.values() for each in ranges]
+        edges = sorted({edge for each in ranges for edge in each})
+        # Cut at every edge, the ranges become pieces that do not overlap.
+        depth, pieces = 0, []
+        opened, closed = (Counter(each[side] for each in ranges) for side in (0, 1))
+        for start, stop in pairwise(edges):
+            if depth := depth + opened[start] - closed[start]:
+                pieces.append((start, stop))
+        found = _keys_within(session, header, pieces)
+        self._offsets, offset = dict.fromkeys(edges, 0), 0
+        for (start, stop), keys in zip(pieces, found, strict=True):
+            self._offsets[start] = offset
+            self._offsets[stop] = offset = offset + len(keys)
+        self.keys, self._rows = np.unique(np.concatenate([np.empty(0, np.int64), *found]), return_inverse=True)
+
+    def condition(self, where: Filter) -> Statement:
+        passing = self.mask(where)
+        others_pass = bool(passing[-1])
+        listed = self.keys[passing[:-1] != others_pass]
+        return f"item.key {'<> ALL' if others_pass else '= ANY'}(%s::bigint[])", [key_list(listed.tolist())]
+
+    def mask(self, where: Filter) -> NDArray[np.bool_]:
+        """Whether each of `keys` passes, and last whether the other items do, which meet no test."""
+        mask = np.zeros(len(self.keys) + 1, bool)
+        self._mark(where, mask)
+        return mask
+
+    def _mark(self, where: Filter, mask: NDArray[np.bool_]) -> None:
+        checkpoint()
+        match where:
+            case Or():
+                for clause in where.clauses:
+                    self._mark(clause, mask)
+            case And():
+                passing = np.ones_like(mask)
+                for clause in where.clauses:
+                    passing &= self.mask(clause)
+                mask |= passing
+            case Not():
+                mask |= ~self.mask(where.clause)
+            case _:
+                for start, stop in self._ranges[where]:
+                    mask[self._rows[self._offsets[start] : self._offsets[stop]]] = True
