@@ -9,7 +9,7 @@ from lookalike._rpc.blocking import each_of
 from lookalike._rpc.connection import Connection, Pipe
 from lookalike._types.items import Item
 from lookalike._types.pictures import picture_bytes
-from lookalike._types.reports import AddReport, Failure
+from lookalike._types.reports import AddReport, Failure, count_results
 from lookalike._types.values import checked_text, pack_vector, write_fields
 from lookalike.errors import LookalikeError, invalid, over_limit
 from lookalike.v1 import items_pb2 as pb
@@ -188,15 +188,7 @@ class _Upload:
     async def _receive(self) -> None:
         results = (await self.pipe.receive()).results
         self._window.popleft()
-        outcomes = Counter(result.outcome for result in results)
-        self._report.added += outcomes[pb.OUTCOME_ADDED]
-        self._report.updated += outcomes[pb.OUTCOME_UPDATED]
-        self._report.unchanged += outcomes[pb.OUTCOME_UNCHANGED]
-        self._report.failed += [
-            Failure(result.id, result.failure.message, result.failure.reason)
-            for result in results
-            if result.outcome == pb.OUTCOME_FAILED
-        ]
+        count_results(self._report, results)
         self._unanswered_ids -= Counter(result.id for result in results)
         self._progress(self._report)
 

@@ -1,16 +1,14 @@
 """Exports a collection's records in pages, and imports them into another."""
 
-from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from dataclasses import asdict
 
 from lookalike._rpc.blocking import blocking, each_of
 from lookalike._rpc.connection import Connection
 from lookalike._transfer.records import ExportPage, Record
-from lookalike._types.reports import AddReport, Failure
+from lookalike._types.reports import AddReport, count_results
 from lookalike._types.values import checked_text
 from lookalike.errors import FailedPreconditionError, invalid
-from lookalike.v1 import items_pb2
 from lookalike.v1 import transfer_pb2 as pb
 
 # The last page must hold all that was written since the one before, so pages are large.
@@ -79,12 +77,7 @@ async def import_records(connection: Connection, collection: str, records: Recor
     checked_text(fingerprint, "`fingerprint`")
     report, heading = AddReport(), pb.ImportRequest(collection=collection, fingerprint=fingerprint)
     async for request in _batches(connection, heading, (_checked(record) async for record in each_of(records))):
-        results = (await connection.call(request, pb.ImportResponse)).results
-        outcomes = Counter(result.outcome for result in results)
-        report.added += outcomes[items_pb2.OUTCOME_ADDED]
-        report.updated += outcomes[items_pb2.OUTCOME_UPDATED]
-        report.unchanged += outcomes[items_pb2.OUTCOME_UNCHANGED]
-        report.failed += [Failure(r.id, r.failure.message, r.failure.reason) for r in results if r.HasField("failure")]
+        count_results(report, (await connection.call(request, pb.ImportResponse)).results)
     report.total = report.done
     return report
 

@@ -1,9 +1,11 @@
 """The reports of adding items and of applying a table."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lookalike.errors import ItemsFailedError
+from lookalike.v1 import items_pb2 as pb
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,11 @@ class TableReport:
 
     def raise_for_failures(self) -> None:
         AddReport(updated=self.updated, unchanged=self.unchanged, failed=self.failed).raise_for_failures()
+
+
+def count_results(report: AddReport, results: Sequence[pb.AddResult]) -> None:
+    outcomes = Counter(result.outcome for result in results)
+    report.added += outcomes[pb.OUTCOME_ADDED]
+    report.updated += outcomes[pb.OUTCOME_UPDATED]
+    report.unchanged += outcomes[pb.OUTCOME_UNCHANGED]
+    report.failed += [Failure(r.id, r.failure.message, r.failure.reason) for r in results if r.HasField("failure")]
