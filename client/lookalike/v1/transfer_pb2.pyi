@@ -247,7 +247,9 @@ class ExportResponse(google.protobuf.message.Message):
     token: builtins.str
     """Asks for the next page. After a complete page, it asks for what has changed since."""
     complete: builtins.bool
-    """If true, the pages so far hold the collection exactly as it was when this one was read."""
+    """If true, the pages so far hold the collection exactly as it was when this one was read, except for arrays that
+    were made in the background since their item's page.
+    """
     count: builtins.int
     """How many items the collection had when this page was read."""
     @property

@@ -2,11 +2,12 @@
 
 import re
 from contextlib import suppress
+from typing import get_args
 
 from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry
-from lookalike_server.engine.transfer.staging import drop_if_there, is_staged, staged_name, staged_names
+from lookalike_server.engine.transfer.staging import Purpose, drop_if_there, is_staged, staged_name
 from lookalike_server.engine.wording import invalid, quoted
 
 _NAME = re.compile(r"[^\W_][\w .-]{0,127}")
@@ -75,16 +76,14 @@ class Catalogue:
         return [collection for collection in self._backend.collections() if not is_staged(collection.name)]
 
     def delete(self, name: str) -> None:
-        """Also drops what is staged for the name, even an import that never got so far as to have it."""
-        # Before, so that a kill leaves none behind; and after, for a rebuild that began in between.
-        if self._drop_staged(checked_name(name)):
+        """Also drops any unfinished rebuild or import of that name, even if no collection has the name yet."""
+        # Staged ones go first, so that a kill leaves none behind, and again last, for a rebuild that began meanwhile.
+        dropped = [drop_if_there(self._backend, staged_name(checked_name(name), each)) for each in get_args(Purpose)]
+        if any(dropped):
             drop_if_there(self._backend, name)
         else:
             self._backend.drop(name)
         drop_if_there(self._backend, staged_name(name, "rebuild"))
-
-    def _drop_staged(self, name: str) -> bool:
-        return sum(drop_if_there(self._backend, staged) for staged in staged_names(name)) > 0
 
     def problem(self, collection: CollectionInfo) -> str:
         """Why no features can be extracted for it, if that is so."""

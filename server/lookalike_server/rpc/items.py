@@ -15,11 +15,7 @@ from lookalike_server.rpc.messages import failure_message, fields_from, item_mes
 from lookalike_server.rpc.service import Service
 from lookalike_server.rpc.streams import read_ahead
 
-_OUTCOMES = {
-    Outcome.ADDED: pb.OUTCOME_ADDED,
-    Outcome.UPDATED: pb.OUTCOME_UPDATED,
-    Outcome.UNCHANGED: pb.OUTCOME_UNCHANGED,
-}
+_OUTCOMES = {outcome: pb.Outcome.Value(f"OUTCOME_{outcome.name}") for outcome in Outcome}
 
 
 class ItemService(Service, ItemServiceServicer):
@@ -45,12 +41,7 @@ class ItemService(Service, ItemServiceServicer):
         # Waiting here leaves the request threads free for searches.
         await asyncio.gather(*map(asyncio.wrap_future, batch.extractions), return_exceptions=True)
         outcomes = await self._run(ingest.commit, batch)
-        return [
-            pb.AddResult(id=new.id, outcome=pb.OUTCOME_FAILED, failure=failure_message(outcome))
-            if isinstance(outcome, RefusalError)
-            else pb.AddResult(id=new.id, outcome=_OUTCOMES[outcome])
-            for (new, _), outcome in zip(batch.items, outcomes, strict=True)
-        ]
+        return [result_message(new.id, outcome) for (new, _), outcome in zip(batch.items, outcomes, strict=True)]
 
     async def GetItems(self, request: pb.GetItemsRequest, context: object) -> pb.GetItemsResponse:
         def read() -> pb.GetItemsResponse:
@@ -107,6 +98,12 @@ class ItemService(Service, ItemServiceServicer):
     async def DeleteItems(self, request: pb.DeleteItemsRequest, context: object) -> pb.DeleteItemsResponse:
         count = await self._run(self._engine.items.delete, request.collection, _selection(request.selection))
         return pb.DeleteItemsResponse(count=count)
+
+
+def result_message(item_id: str, outcome: Outcome | RefusalError) -> pb.AddResult:
+    if isinstance(outcome, RefusalError):
+        return pb.AddResult(id=item_id, outcome=pb.OUTCOME_FAILED, failure=failure_message(outcome))
+    return pb.AddResult(id=item_id, outcome=_OUTCOMES[outcome])
 
 
 def _begin(ingest: Ingest, collection: str, items: Iterable[pb.NewItem]) -> PendingBatch:

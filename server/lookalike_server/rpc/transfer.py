@@ -1,13 +1,11 @@
 """TransferService."""
 
-from lookalike.v1 import items_pb2
 from lookalike.v1 import transfer_pb2 as pb
 from lookalike.v1.transfer_pb2_grpc import TransferServiceServicer
-from lookalike_server.api import Pruned, Record, RefusalError
-from lookalike_server.engine.ingest.upsert import Outcome
-from lookalike_server.engine.transfer.importing import Arrival
+from lookalike_server.api import Pruned, Record
 from lookalike_server.engine.wording import invalid
-from lookalike_server.rpc.messages import failure_message
+from lookalike_server.extraction.pipeline import attempt
+from lookalike_server.rpc.items import result_message
 from lookalike_server.rpc.records import (
     pruned_from,
     pruned_message,
@@ -61,15 +59,16 @@ class TransferService(Service, TransferServiceServicer):
     def _import(self, request: pb.ImportRequest) -> pb.ImportResponse:
         if max(len(request.records) + len(request.removed), len(request.pruned)) > _PAGE_IDS:
             raise invalid(f"One call takes at most {_PAGE_IDS:,} records and removals. Send them in several.")
-        imports, arrivals = self._engine.imports, list(map(_arrival, request.records))
+        imports = self._engine.imports
+        incoming = [(message.item.id, attempt(record_from, message)) for message in request.records]
         if request.import_id:
             removed, pruned = list(request.removed), list(map(pruned_from, request.pruned))
-            imports.write(request.collection, request.import_id, request.fingerprint, arrivals, removed, pruned)
+            imports.write(request.collection, request.import_id, request.fingerprint, incoming, removed, pruned)
             return pb.ImportResponse()
         if request.removed or request.pruned:
             raise invalid("`removed` and `pruned` need an `import_id`. On a collection, use DeleteItems or PruneItems.")
-        outcomes = imports.add(request.collection, request.fingerprint, arrivals)
-        return pb.ImportResponse(results=map(_result_message, (item_id for item_id, _ in arrivals), outcomes))
+        outcomes = imports.add(request.collection, request.fingerprint, incoming)
+        return pb.ImportResponse(results=map(result_message, (item_id for item_id, _ in incoming), outcomes))
 
     async def FinishImport(self, request: pb.FinishImportRequest, context: object) -> pb.FinishImportResponse:
         await self._run(self._engine.imports.finish, request.collection, request.import_id, request.count)
@@ -78,16 +77,3 @@ class TransferService(Service, TransferServiceServicer):
     async def DiscardImport(self, request: pb.DiscardImportRequest, context: object) -> pb.DiscardImportResponse:
         found = await self._run(self._engine.imports.discard, request.collection, request.import_id)
         return pb.DiscardImportResponse(found=found)
-
-
-def _arrival(message: pb.Record) -> Arrival:
-    try:
-        return message.item.id, record_from(message)
-    except RefusalError as refusal:
-        return message.item.id, refusal
-
-
-def _result_message(item_id: str, outcome: Outcome | RefusalError) -> items_pb2.AddResult:
-    if isinstance(outcome, RefusalError):
-        return items_pb2.AddResult(id=item_id, outcome=items_pb2.OUTCOME_FAILED, failure=failure_message(outcome))
-    return items_pb2.AddResult(id=item_id, outcome=items_pb2.Outcome.Value(f"OUTCOME_{outcome.name}"))

@@ -29,7 +29,7 @@ from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
 from lookalike_server.engine.validation import check_id, check_metadata, check_version, unpack_vector
 from lookalike_server.engine.wording import invalid, replaced_meanwhile
 from lookalike_server.extraction.decoding import Decoder
-from lookalike_server.extraction.pipeline import Pipeline
+from lookalike_server.extraction.pipeline import Pipeline, attempt
 from lookalike_server.extraction.records import Draft, draft_of_file, up_to_date, with_missing_arrays
 from lookalike_server.settings import Limits
 
@@ -63,7 +63,7 @@ class PendingBatch:
 
 
 class Ingest:
-    """One caller's run of batches. Commit them in the order they were begun."""
+    """The batches of one call or stream. Commit them in the order they were begun."""
 
     def __init__(
         self, backend: Backend, presets: Presets, decoder: Decoder, extractions: Extractions, limits: Limits
@@ -160,23 +160,16 @@ class Ingest:
 
 
 def _finished(content: _Content) -> Record | RefusalError | None:
-    try:
-        return content.result() if isinstance(content, Future) else content
-    except RefusalError as refusal:
-        # That is no fault of the item's, so the whole batch is left for the caller to send again.
-        if refusal.reason == Reason.UNAVAILABLE:
-            raise
-        # Its frames hold the file, and a cycle would keep them until the next full collection of garbage.
-        return refusal.with_traceback(None)
+    finished = attempt(Future.result, content) if isinstance(content, Future) else content
+    # That is no fault of the item's, so the whole batch is left for the caller to send again.
+    if isinstance(finished, RefusalError) and finished.reason == Reason.UNAVAILABLE:
+        raise finished
+    return finished
 
 
 def _of_fitting_length(new: Prepared, lengths: Lengths) -> Prepared:
-    try:
-        if isinstance(new.content, Record):
-            lengths.check(new.content.features)
-    except RefusalError as refusal:
-        return replace(new, content=refusal)
-    return new
+    refusal = attempt(lengths.check, new.content.features) if isinstance(new.content, Record) else None
+    return replace(new, content=refusal) if refusal else new
 
 
 def _check_same_contents(before: CollectionInfo, now: CollectionInfo) -> None:

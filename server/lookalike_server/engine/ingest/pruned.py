@@ -20,7 +20,7 @@ from lookalike_server.settings import Limits
 
 # A file that is replaced again and again, as a webcam's is, must not grow without end.
 _MOST_PER_ID = 32
-_MOST_TWINS = 64
+_MOST_DUPLICATES = 64
 _NEIGHBOURS = 4
 _SCANNED_AT_ONCE = 1024
 
@@ -37,7 +37,7 @@ class PrunedItems:
         self._by_stamp: dict[tuple[bytes, object], Pruned] = {}
         self._read_digests: set[bytes] = set()
         self._changed: set[str] = set()
-        self._orphans: list[Item] = []
+        self._unclaimed: list[Item] = []
         self._misplaced: list[tuple[Item, str]] = []
 
     def read(self, items: Sequence[Item]) -> None:
@@ -60,14 +60,14 @@ class PrunedItems:
     def prune(self, item: Item) -> None:
         self._keep(item, heir="")
         if item.metadata:
-            self._orphans.append(item)
+            self._unclaimed.append(item)
 
     def move(self, item: Item, target: str, version: str) -> Metadata:
         """Gives the fields that the item has under its new id and version."""
         returned = self._by_id[target].get(item.digest)
         if returned is None and file_stamp(version) and not is_untouched(item.version, version):
             returned = self._by_stamp.pop((item.digest, file_stamp(version)), None)
-        # A twin may stand in for a file that had other fields, and then that file's own come back.
+        # An identical file may take the place of one that had other fields. That one's fields then come back.
         own: Metadata = {}
         if returned and item.id not in (each.heir for each in self._lineage(returned)):
             source = self._latest(returned)
@@ -79,7 +79,7 @@ class PrunedItems:
         return own or item.metadata
 
     def arrive(self, new: Item, old: Item | None) -> Metadata:
-        """Gives the fields of new content, which brings some of its own, under an id that holds `old`."""
+        """The fields for `new`, its own and any that it inherits. `old` is the item that it replaces."""
         returned = self._returning(new, old)
         if old is not None and returned is None and not (is_file(new.version) and is_another_shot(old, new)):
             if is_file(old.version):
@@ -135,18 +135,18 @@ class PrunedItems:
     def flush(self) -> None:
         for item, moved_to in self._misplaced:
             self._take_back(item, moved_to)
-        for item in self._orphans:
-            self._pass_to_twin(item)
+        for item in self._unclaimed:
+            self._pass_to_duplicate(item)
         self._transaction.put_pruned({item_id: list(self._by_id[item_id].values()) for item_id in self._changed})
 
     def _returning(self, new: Item, old: Item | None) -> Pruned | None:
-        """The pruned item that `new` is. A plain copy of a stored item is none."""
+        """The pruned item whose file has come back as `new`. None if `new` is only a copy of a stored item."""
         kept = self._by_digest[new.digest]
         if old is None and new.id in kept:
             return kept[new.id]
         if not is_file(new.version):
             return None
-        # A file that is replaced in place keeps its fields, unless there is more than the bytes to go by.
+        # A file that is replaced in place keeps its fields, unless its stamp shows that it came from elsewhere.
         is_free = old is None or is_another_shot(old, new)
         candidates = [
             each
@@ -162,33 +162,33 @@ class PrunedItems:
             replaced = [each for each in kept.values() if each.heir == each.item.id]
             candidates = replaced if replaced and not len(self._transaction.find_digest(new.digest, 1)) else []
 
-        def closeness(each: Pruned) -> tuple[bool, bool, int]:
+        def likelihood(each: Pruned) -> tuple[bool, bool, int]:
             item = each.item
             ending = os.path.commonprefix([item.id[::-1], new.id[::-1]])  # noqa: RUF071
             return item.id == new.id, is_untouched(item.version, new.version), len(ending)
 
-        return max(candidates, key=closeness, default=None)
+        return max(candidates, key=likelihood, default=None)
 
     def _original_of(self, new: Item) -> Pruned | None:
         """An edit has the fields of its original, also where the editor kept that under another name."""
         earlier = reversed(self._by_id[new.id].values()) if is_file(new.version) else ()
         return next((each for each in earlier if is_edit(each.item, each.heir, new)), None)
 
-    def _pass_to_twin(self, item: Item) -> None:
+    def _pass_to_duplicate(self, item: Item) -> None:
         """A file that was copied, and removed only after the copy was added, leaves the copy the fields it lacks."""
-        keys = self._transaction.find_digest(item.digest, _MOST_TWINS)
-        twins = zip(keys.tolist(), self._transaction.items(keys), strict=True)
-        key, twin = next(((key, twin) for key, twin in twins if is_file(twin.version)), (0, None))
+        keys = self._transaction.find_digest(item.digest, _MOST_DUPLICATES)
+        duplicates = zip(keys.tolist(), self._transaction.items(keys), strict=True)
+        key, duplicate = next(((key, each) for key, each in duplicates if is_file(each.version)), (0, None))
         kept = self._by_id[item.id].get(item.digest)
-        if twin is None or kept is None or kept.heir:
+        if duplicate is None or kept is None or kept.heir:
             return
-        metadata = {**item.metadata, **twin.metadata}
+        metadata = {**item.metadata, **duplicate.metadata}
         with suppress(RefusalError):
             check_metadata(metadata, self._limits)
-            if len(metadata) > len(twin.metadata):
-                self._transaction.update(key, replace(twin, metadata=metadata))
+            if len(metadata) > len(duplicate.metadata):
+                self._transaction.update(key, replace(duplicate, metadata=metadata))
             if all(metadata[name] == value for name, value in item.metadata.items()):
-                self._keep(item, heir=twin.id)
+                self._keep(item, heir=duplicate.id)
 
     def _take_back(self, item: Item, moved_to: str) -> None:
         """A photo that seemed replaced had only moved, so its fields do not describe the one that has its old name."""
@@ -230,13 +230,13 @@ class PrunedItems:
     def _keep(self, item: Item, heir: str) -> None:
         self._forget(item.id, item.digest)
         kept = self._by_id[item.id]
-        # One without fields is kept only as the link by which deleting finds the earlier ones.
+        # An item without fields is kept only so that a delete can follow it to its earlier names and contents.
         if item.metadata or kept or self._by_digest[item.digest]:
             picture = item.picture and replace(item.picture, signature=b"")
             kept[item.digest] = self._by_digest[item.digest][item.id] = Pruned(replace(item, picture=picture), heir)
             self._changed.add(item.id)
         if len(kept) > _MOST_PER_ID:
-            # The oldest goes, of those whose fields live on if there are any.
+            # Forgets the oldest, preferring one whose fields another item has taken over.
             self._forget(item.id, min(kept, key=lambda digest: not kept[digest].heir))
 
     def _forget(self, item_id: str, digest: bytes) -> None:

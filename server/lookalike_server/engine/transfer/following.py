@@ -1,4 +1,4 @@
-"""Leads a copy of a live collection to an exact state of it, a step at a time, with no snapshot held between."""
+"""Brings a replica of a live collection up to date, a step at a time, with no snapshot held between steps."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +19,7 @@ _SCANNED_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Cursor:
-    """The copy holds the ids up to `after`, or all if `scanned`, as they were at revision `since` or later.
+    """The replica holds the ids up to `after`, or all if `scanned`, as they were at revision `since` or later.
 
     Once the stored ids are through, `pruned_after` is how far it holds those that have only pruned items.
     `partway` is set amid the changes since then: the revision they lead to, and the last key and id that were taken.
@@ -34,9 +34,9 @@ class Cursor:
 
 
 class Walk:
-    """The ids that a copy must take from this snapshot to equal it, each with the cursor that follows it.
+    """The ids that a replica must take from this snapshot to equal it, each with the cursor that follows it.
 
-    `restarted` says that nothing is known of what the copy holds. `end` is the cursor once all ids are taken.
+    `restarted` says that nothing is known of what the replica holds. `end` is the cursor once all ids are taken.
     """
 
     def __init__(self, view: View, cursor: Cursor) -> None:

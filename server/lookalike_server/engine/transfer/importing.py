@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from PIL import Image
 
@@ -24,10 +25,11 @@ from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
 from lookalike_server.engine.transfer.record_checks import Shape, check_pruned, check_spec, checked_record
 from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
 from lookalike_server.engine.wording import invalid, quoted, replaced_meanwhile
+from lookalike_server.extraction.pipeline import attempt
 from lookalike_server.settings import Limits
 
 # An id with its record, or with the reason that the record could not even be read.
-Arrival = tuple[str, Record | RefusalError]
+Incoming = tuple[str, Record | RefusalError]
 
 
 class Imports:
@@ -37,12 +39,12 @@ class Imports:
         self._backfill = backfill
         self._limits = limits
 
-    def add(self, collection: str, fingerprint: str, arrivals: Sequence[Arrival]) -> list[Outcome | RefusalError]:
+    def add(self, collection: str, fingerprint: str, incoming: Sequence[Incoming]) -> list[Outcome | RefusalError]:
         """Adds to an existing collection, as pictures and vectors are added."""
         with self._backend.view(checked_name(collection)) as view:
             info = view.info
         self._check_fingerprint(collection, info.spec, fingerprint)
-        checked = self._checked(arrivals, info.spec)
+        checked = self._checked(incoming, info.spec)
         expected = None if info.count else self._extracted_shape(info)
         versions: Mapping[str, str] = {}
         with suppress(RefusalError):
@@ -78,7 +80,7 @@ class Imports:
         collection: str,
         import_id: str,
         fingerprint: str,
-        arrivals: Sequence[Arrival],
+        incoming: Sequence[Incoming],
         removed: Sequence[str],
         pruned: Sequence[Sequence[Pruned]],
     ) -> None:
@@ -88,7 +90,7 @@ class Imports:
                 info = view.info
             _check_same_import(collection, info, import_id)
             self._check_fingerprint(collection, info.spec, fingerprint)
-            checked = self._checked(arrivals, info.spec)
+            checked = self._checked(incoming, info.spec)
             for items in pruned:
                 check_pruned(items, self._limits)
             with self._backend.write(staged) as transaction:
@@ -134,16 +136,9 @@ class Imports:
                 "compare. Use the same preset, plugins and settings on both sides, or import into a new collection.",
             )
 
-    def _checked(self, arrivals: Sequence[Arrival], spec: CollectionSpec) -> list[Arrival]:
-        checked: list[Arrival] = []
-        for item_id, record in arrivals:
-            try:
-                checked.append(
-                    (item_id, checked_record(record, spec, self._limits) if isinstance(record, Record) else record)
-                )
-            except RefusalError as refusal:
-                checked.append((item_id, refusal))
-        return checked
+    def _checked(self, incoming: Sequence[Incoming], spec: CollectionSpec) -> list[Incoming]:
+        check = partial(checked_record, spec=spec, limits=self._limits)
+        return [(item_id, attempt(check, each) if isinstance(each, Record) else each) for item_id, each in incoming]
 
     def _stored_shape(self, name: str) -> Shape | None:
         """Asked while writing, so that no other writer can fix another shape meanwhile. Emptying does not reset it."""
@@ -159,14 +154,11 @@ class Imports:
         return None
 
 
-def _of_one_shape(arrivals: Sequence[Arrival], shape: Shape | None) -> Iterator[Arrival]:
-    for item_id, record in arrivals:
+def _of_one_shape(incoming: Sequence[Incoming], shape: Shape | None) -> Iterator[Incoming]:
+    for item_id, record in incoming:
         if isinstance(record, Record):
             shape = shape or Shape.of(record.features)
-            try:
-                shape.check(record.features)
-            except RefusalError as refusal:
-                record = refusal
+            record = attempt(shape.check, record.features) or record
         yield item_id, record
 
 

@@ -1,7 +1,7 @@
-"""Extracts a collection's features again into a staged twin, a step at a time, and then switches to that.
+"""Extracts a collection's features again into a staged collection, a step at a time, and then switches to that.
 
 All that a step needs is in the store and in its token, so any server can take the next one. Without a token, the
-twin is compared with the live collection again, and only what it lacks is extracted.
+staged collection is compared with the live one again, and only what it lacks is extracted.
 """
 
 from collections.abc import Sequence
@@ -28,9 +28,9 @@ from lookalike_server.engine.catalogue import Catalogue
 from lookalike_server.engine.ingest.backfill import Backfill
 from lookalike_server.engine.ingest.extractions import Extractions, Job
 from lookalike_server.engine.items import items_by_id, key_array, record_by_digest, same_metadata
+from lookalike_server.engine.lengths import Lengths
 from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt, holds_own_vectors
 from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, write_token
-from lookalike_server.engine.transfer.record_checks import Shape
 from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.extraction.decoding import open_working_copy
@@ -39,31 +39,35 @@ from lookalike_server.extraction.records import Draft, StoredArrays, up_to_date,
 
 _IDS_PER_STEP = 1024
 _PICTURES_PER_WORKER = 16
-# Writers wait during the switch, so it takes in only so much, and is put off if extracting that takes longer.
+# Writers wait during the switch, so it is put off if more ids have changed, or extracting them takes longer.
 _IDS_AT_SWITCH = 16_384
 _SECONDS_AT_SWITCH = 5
 
 
 @dataclass(frozen=True)
-class _Place:
-    """How far the twin has been searched for stored and for pruned items that went unseen; None once it has none."""
+class _Position:
+    """How far a rebuild has got, in the staged collection that has this `uid`.
 
-    twin: str = ""
+    If a rebuild is resumed without a token, or the change log has moved on, deletions may have been missed. Two sweeps
+    then look for them: among the staged items, and among the pruned ones. Each is None once it is through.
+    """
+
+    uid: str = ""
     cursor: Cursor = field(default_factory=Cursor)
     sweep_after: str | None = ""
     sweep_pruned_after: str | None = ""
 
 
-_TOKEN = TypeAdapter(_Place)
+_TOKEN = TypeAdapter(_Position)
 
 
 @dataclass
 class Step:
-    """Ids to mirror, the records that takes by digest, and the place that it leads to."""
+    """The ids to bring up to date, the records that they need by digest, and the position after them."""
 
     collection: str
     pipeline: Pipeline
-    place: _Place
+    position: _Position
     ids: list[str] = field(default_factory=list)
     records: dict[bytes, Record] = field(default_factory=dict)
     extractions: dict[Future[Record], Item] = field(default_factory=dict)
@@ -86,8 +90,8 @@ class Progress:
 class _NotYetError(Exception):
     """The switch is put off, and nothing of it is written."""
 
-    def __init__(self, place: _Place) -> None:
-        self.place = place
+    def __init__(self, position: _Position) -> None:
+        self.position = position
 
 
 class Rebuilds:
@@ -109,31 +113,31 @@ class Rebuilds:
 
     def begin(self, collection: str, preset: str, token: str) -> Step | Progress:
         """Starts a step's extractions, or says that there is nothing left to do."""
-        place, live = read_token(_TOKEN, token), self._catalogue.get(collection)
+        position, live = read_token(_TOKEN, token), self._catalogue.get(collection)
         if not preset:
             raise invalid("Name the preset to rebuild with.")
-        spec, staged = self._catalogue.spec_for(preset, live.spec.keep_copies), staged_name(collection, "rebuild")
+        spec, name = self._catalogue.spec_for(preset, live.spec.keep_copies), staged_name(collection, "rebuild")
         if self._presets.fingerprints.compare(spec.fingerprint, live.spec.fingerprint):
             spec = replace(spec, fingerprint=live.spec.fingerprint)
         if spec == live.spec:
-            if (twin := look_up(self._backend, staged)) and (not token or twin.uid == place.twin):
-                drop_if_there(self._backend, staged)
+            if (staged := look_up(self._backend, name)) and (not token or staged.uid == position.uid):
+                drop_if_there(self._backend, name)
             return Progress(live.count, live.count)
         _check_possible(live, spec)
         pipeline, _ = self._presets.pipeline(preset)
         pipeline.load()
         try:
             if not token:
-                twin = self._twin(collection, spec)
-                place = _Place(twin.uid, sweep_after="" if twin.count else None)
-            with self._backend.view(collection) as view, self._backend.view(staged) as twin_view:
-                if (twin_view.info.uid, twin_view.info.spec) == (place.twin, spec):
-                    return self._plan(view, twin_view, Step(collection, pipeline, place))
+                staged = self._stage(collection, spec)
+                position = _Position(staged.uid, sweep_after="" if staged.count else None)
+            with self._backend.view(collection) as view, self._backend.view(name) as staged_view:
+                if (staged_view.info.uid, staged_view.info.spec) == (position.uid, spec):
+                    return self._plan(view, staged_view, Step(collection, pipeline, position))
         except RefusalError as refusal:
             if refusal.reason not in (Reason.COLLECTION_NOT_FOUND, Reason.COLLECTION_EXISTS):
                 raise
         if look_up(self._backend, collection) is None:
-            drop_if_there(self._backend, staged)
+            drop_if_there(self._backend, name)
         if (live := self._catalogue.get(collection)).spec == spec:
             return Progress(live.count, live.count)
         raise RefusalError(
@@ -142,76 +146,78 @@ class Rebuilds:
         )
 
     def commit(self, step: Step) -> Progress:
-        """Writes a step, and switches after the last. If the twin has gone, the next `begin` says why."""
-        staged, failure = staged_name(step.collection, "rebuild"), _collect(step)
+        """Writes a step, and switches after the last. If the staged collection has gone, the next `begin` says why."""
+        name, failure = staged_name(step.collection, "rebuild"), _collect(step)
         done = total = 0
         try:
-            # The live items are read only once it is this writer's turn, so a rival step never puts back older ones.
-            with self._backend.write(staged) as twin, self._backend.view(step.collection) as live:
-                _write(live, twin, step)
-                done, total = min(twin.info.count, live.info.count), live.info.count
+            # The live items are read with the writer held, so that a concurrent step never puts back older ones.
+            with self._backend.write(name) as staged, self._backend.view(step.collection) as live:
+                _write(live, staged, step)
+                done, total = min(staged.info.count, live.info.count), live.info.count
             if failure:
                 raise failure
             if step.is_last:
-                self._backend.switch(step.collection, staged, lambda twin: self._catch_up(twin, step))
+                self._backend.switch(step.collection, name, lambda staged: self._catch_up(staged, step))
                 switched = self._catalogue.get(step.collection)
                 self._backfill.refresh(switched)
                 return Progress(switched.count, switched.count)
         except _NotYetError as not_yet:
-            step.place = not_yet.place
+            step.position = not_yet.position
         except RefusalError as refusal:
             if not is_missing(refusal):
                 raise
-        return Progress(done, total, write_token(_TOKEN, step.place))
+        return Progress(done, total, write_token(_TOKEN, step.position))
 
-    def _twin(self, collection: str, spec: CollectionSpec) -> CollectionInfo:
-        staged = staged_name(collection, "rebuild")
-        if (twin := look_up(self._backend, staged)) and twin.spec == spec:
-            return twin
-        if twin:
-            drop_if_there(self._backend, staged)
+    def _stage(self, collection: str, spec: CollectionSpec) -> CollectionInfo:
+        name = staged_name(collection, "rebuild")
+        if (staged := look_up(self._backend, name)) and staged.spec == spec:
+            return staged
+        if staged:
+            drop_if_there(self._backend, name)
         try:
-            return self._backend.create(staged, spec)
+            return self._backend.create(name, spec)
         except RefusalError as refusal:
-            # Two rebuilds that start together share the twin, if they have one preset.
-            if refusal.reason == Reason.COLLECTION_EXISTS and (twin := look_up(self._backend, staged)):
-                return twin
+            # Two rebuilds that start together share the staged collection, if they have one preset.
+            if refusal.reason == Reason.COLLECTION_EXISTS and (staged := look_up(self._backend, name)):
+                return staged
             raise
 
-    def _plan(self, live: View, twin: View, step: Step) -> Step:
-        walk = Walk(live, step.place.cursor)
-        place = replace(step.place, sweep_after="", sweep_pruned_after="") if walk.restarted else step.place
+    def _plan(self, live: View, staged: View, step: Step) -> Step:
+        walk = Walk(live, step.position.cursor)
+        position = replace(step.position, sweep_after="", sweep_pruned_after="") if walk.restarted else step.position
         steps = dict(islice(walk, _IDS_PER_STEP))
-        self._take(live, twin, step, list(steps))
+        self._take(live, staged, step, list(steps))
         if len(step.ids) < len(steps) or len(steps) == _IDS_PER_STEP:
-            step.place = replace(place, cursor=steps[step.ids[-1]])
+            step.position = replace(position, cursor=steps[step.ids[-1]])
             return step
         # Swept last, since an item that has moved finds its features under its old id.
-        if place.sweep_after is not None:
-            held = [item.id for item in twin.items(twin.scan(place.sweep_after or None, _IDS_PER_STEP, None))]
+        if position.sweep_after is not None:
+            held = [item.id for item in staged.items(staged.scan(position.sweep_after or None, _IDS_PER_STEP, None))]
             step.ids += set(held).difference(live.find(held), step.ids)
-            place = replace(place, sweep_after=held[-1] if len(held) == _IDS_PER_STEP else None)
-        if place.sweep_pruned_after is not None:
-            held = twin.scan_pruned(place.sweep_pruned_after or None, _IDS_PER_STEP)
+            position = replace(position, sweep_after=held[-1] if len(held) == _IDS_PER_STEP else None)
+        if position.sweep_pruned_after is not None:
+            held = staged.scan_pruned(position.sweep_pruned_after or None, _IDS_PER_STEP)
             step.ids += set(held).difference(live.pruned(held), step.ids)
-            place = replace(place, sweep_pruned_after=held[-1] if len(held) == _IDS_PER_STEP else None)
-        step.place = replace(place, cursor=walk.end)
-        step.is_last = place.sweep_after is None and place.sweep_pruned_after is None
+            position = replace(position, sweep_pruned_after=held[-1] if len(held) == _IDS_PER_STEP else None)
+        step.position = replace(position, cursor=walk.end)
+        step.is_last = position.sweep_after is None and position.sweep_pruned_after is None
         return step
 
-    def _take(self, live: View, twin: Reader, step: Step, ids: Sequence[str]) -> None:
+    def _take(self, live: View, staged: Reader, step: Step, ids: Sequence[str]) -> None:
         """Takes the ids in order, until the step has its share of pictures to extract."""
-        wanted, held = items_by_id(live, ids), items_by_id(twin, ids)
+        wanted, held = items_by_id(live, ids), items_by_id(staged, ids)
         most = self._workers * max(_PICTURES_PER_WORKER, step.pipeline.batch_size)
+        # The rerankers' arrays do not depend on the extractors.
+        reusable = [name for maker in step.pipeline.rerankers for name in maker.versions]
         jobs: dict[bytes, Job] = {}
         for item_id in ids:
             key, item = wanted.get(item_id, (0, None))
-            is_needed = item and (item_id not in held or held[item_id][1].digest != item.digest)
-            if item and is_needed and item.digest not in step.records and item.digest not in jobs:
-                if record := record_by_digest(twin, item.digest):
+            _, old = held.get(item_id, (0, None))
+            if item and (old is None or old.digest != item.digest) and item.digest not in jobs:
+                if record := step.records.get(item.digest) or record_by_digest(staged, item.digest):
                     step.records[item.digest] = record
                 elif len(jobs) < most:
-                    (arrays,) = live.arrays(key_array([key]), _reranker_arrays(step.pipeline))
+                    (arrays,) = live.arrays(key_array([key]), reusable)
                     step.extractions[future := Future[Record]()] = item
                     jobs[item.digest] = future, partial(_draft, item, live.working_copy(key), arrays, step.pipeline)
                 else:
@@ -219,33 +225,28 @@ class Rebuilds:
             step.ids.append(item_id)
         self._extractions.start(step.pipeline, list(jobs.values()))
 
-    def _catch_up(self, twin: Transaction, before: Step) -> None:
+    def _catch_up(self, staged: Transaction, before: Step) -> None:
         """Takes in the last writes, while no others can be made."""
-        step = Step(before.collection, before.pipeline, before.place)
+        step = Step(before.collection, before.pipeline, before.position)
         with self._backend.view(step.collection) as live:
-            walk = Walk(live, step.place.cursor)
+            walk = Walk(live, step.position.cursor)
             ids = list(dict(islice(walk, _IDS_AT_SWITCH)))
             if walk.restarted or len(ids) == _IDS_AT_SWITCH:
-                raise _NotYetError(step.place)
+                raise _NotYetError(step.position)
             try:
-                self._take(live, twin, step, ids)
+                self._take(live, staged, step, ids)
                 if len(step.ids) < len(ids) or wait(step.extractions, _SECONDS_AT_SWITCH).not_done:
-                    raise _NotYetError(step.place)
+                    raise _NotYetError(step.position)
             finally:
                 step.cancel()
             if failure := _collect(step):
                 raise failure
-            _write(live, twin, step)
-            if twin.info.count != live.info.count:
-                raise _NotYetError(_Place(step.place.twin))
-
-
-def _reranker_arrays(pipeline: Pipeline) -> list[str]:
-    return [name for maker in pipeline.rerankers for name in maker.versions]
+            _write(live, staged, step)
+            if staged.info.count != live.info.count:
+                raise _NotYetError(_Position(step.position.uid))
 
 
 def _draft(item: Item, working_copy: bytes | None, arrays: StoredArrays, pipeline: Pipeline) -> Draft:
-    """Keeps the rerankers' arrays, which do not depend on the extractors."""
     picture, kept = open_working_copy(working_copy or b""), up_to_date(arrays, pipeline.array_versions)
     return Draft(picture, item, working_copy, with_missing_arrays(kept, picture, pipeline.rerankers))
 
@@ -266,28 +267,26 @@ def _collect(step: Step) -> RefusalError | None:
     return failure
 
 
-def _write(live: Reader, twin: Transaction, step: Step) -> None:
-    """Makes the step's items in the twin equal the live ones, but for their features and arrays."""
-    if twin.info.uid != step.place.twin:
-        raise _NotYetError(step.place)
-    shapes = {Shape.of(record.features) for record in step.records.values()}
-    if len(shapes) > 1 or any(twin.info.dimensions not in (0, shape.dimensions) for shape in shapes):
-        raise RefusalError(
-            Reason.PLUGIN_FAILED, f"The preset '{twin.info.spec.preset}' gave vectors of different lengths."
-        )
-    wanted, held = items_by_id(live, step.ids), items_by_id(twin, step.ids)
+def _write(live: Reader, staged: Transaction, step: Step) -> None:
+    """Makes the step's items in the staged collection equal the live ones, but for their features and arrays."""
+    if staged.info.uid != step.position.uid:
+        raise _NotYetError(step.position)
+    lengths = Lengths(staged)
+    for record in step.records.values():
+        lengths.check(record.features)
+    wanted, held = items_by_id(live, step.ids), items_by_id(staged, step.ids)
     records = []
     for item_id, (_, item) in wanted.items():
         key, old = held.get(item_id, (0, None))
         if old is not None and old.digest == item.digest:
             if old.version != item.version or not same_metadata(old.metadata, item.metadata):
-                twin.update(key, item)
+                staged.update(key, item)
         # An item without a record has changed since the step was planned, so a later step has it.
-        elif record := step.records.get(item.digest):
-            records.append(replace(record, item=item))
-    twin.delete(key_array([key for item_id, (key, _) in held.items() if item_id not in wanted]))
-    twin.put(records)
-    twin.put_pruned(dict.fromkeys(twin.pruned(step.ids), ()) | live.pruned(step.ids))
+        elif item.digest in step.records:
+            records.append(replace(step.records[item.digest], item=item))
+    staged.delete(key_array([key for item_id, (key, _) in held.items() if item_id not in wanted]))
+    staged.put(records)
+    staged.put_pruned(dict.fromkeys(staged.pruned(step.ids), ()) | live.pruned(step.ids))
 
 
 def _check_possible(live: CollectionInfo, spec: CollectionSpec) -> None:

@@ -1,6 +1,6 @@
 """Collections that are filled out of sight, under names that no client can give."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 from lookalike_server.api import Backend, CollectionInfo, Reason, RefusalError
 
@@ -9,10 +9,6 @@ Purpose = Literal["import", "rebuild"]
 
 def staged_name(collection: str, purpose: Purpose) -> str:
     return f"{collection}/{purpose}"
-
-
-def staged_names(collection: str) -> list[str]:
-    return [staged_name(collection, purpose) for purpose in get_args(Purpose)]
 
 
 def is_staged(name: str) -> bool:
