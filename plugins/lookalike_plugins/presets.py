@@ -45,5 +45,7 @@ def lookalike_presets() -> list[Preset]:
             parts=(Part(extractor="hsv_histogram", options={"calibrated": False}),),
             measure="l2",
         ),
-        Preset(name="vectors", description="Your own vectors, by cosine. The first item fixes their length."),
+        Preset(
+            name="vectors", description="Your own vectors, by cosine. The first item fixes their length.", rerankers=()
+        ),
     ]

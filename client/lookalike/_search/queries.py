@@ -94,7 +94,7 @@ async def search_request(connection: Connection, collection: str, query: Query) 
     return request
 
 
-_WINDOW_QUERIES, _WINDOW_BYTES = 16, 64 << 20
+_WINDOW_QUERIES, _WINDOW_BYTES = 32, 64 << 20
 
 
 async def search_many(

@@ -12,6 +12,8 @@ Scalar = str | bool | int | float
 Value = Scalar | Sequence[Scalar]
 Where = Mapping[str, Any]
 
+_KINDS: dict[type, str] = {str: "text", bool: "boolean", int: "integer", float: "number"}
+
 
 def checked_text(text: object, what: str) -> str:
     if not isinstance(text, str):
@@ -43,6 +45,13 @@ def write_fields(target: MutableMapping[str, common.Value], fields: Mapping[str,
     if not isinstance(fields, Mapping):
         raise invalid(f"Fields must be given as a dict, not {type(fields).__name__}.", "INVALID_METADATA")
     for name, value in fields.items():
+        if (kind := _KINDS.get(type(value))) and type(name) is str:
+            # The usual case, several times quicker. What protobuf refuses gets its message below.
+            try:
+                setattr(target[name], kind, value)
+                continue
+            except ValueError:
+                pass
         message = target[checked_text(name, "A field's name")]
         value = _plain(value)
         if isinstance(value, list | tuple):

@@ -23,8 +23,13 @@ class Cosine(_Pairwise):
     follows_metric = True
 
     def pairwise(self, queries: FeatureBatch, items: FeatureBatch) -> Floats:
-        cosines = unit(queries.vectors.astype(np.float64)) @ unit(items.vectors.astype(np.float64)).T
-        return cosines.astype(np.float32)
+        vectors = items.vectors.astype(np.float64)
+        lengths = np.sqrt(np.vecdot(vectors, vectors))
+        cosines = unit(queries.vectors.astype(np.float64)) @ vectors.T / np.where(lengths > 0, lengths, 1)
+        return self.from_index(cosines)
+
+    def from_index(self, scores: Floats) -> Floats:
+        return scores.astype(np.float32)
 
     def distances(self, similarities: Floats) -> Floats:
         """The straight-line distance between the unit vectors."""
@@ -58,3 +63,6 @@ class L2(_Distance):
     name = "l2"
     norm = "euclidean"
     follows_metric = True
+
+    def from_index(self, scores: Floats) -> Floats:
+        return (0 - np.sqrt(-scores)).astype(np.float32)

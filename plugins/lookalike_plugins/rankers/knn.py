@@ -23,11 +23,10 @@ class Knn(Ranker):
 
     options: Options
 
+    def keeps_index_order(self, query: Query) -> bool:
+        return len(query.examples) == 1 and not (query.unlike or query.relevant or query.irrelevant)
+
     def probes(self, query: Query) -> list[Probe]:
-        positives = query.positives
-        if len(positives) == 1 and not len(query.negatives):
-            # Past the pool the engine goes on by similarity, which is the same order.
-            return [Probe(positives[0], 32 if query.measure.follows_metric else 256)]
         pool = _POOL // 2 if query.measure.needs_regions else _POOL
         probes = [Probe(centre(query, self.options.negative_weight), pool)]
         if query.mode == "all_of":
@@ -35,7 +34,7 @@ class Knn(Ranker):
             probes += [Probe(blend, pool // len(blends)) for blend in blends]
         # Under cosine the score is the cosine to the centre; other measures peak near the positives too.
         if query.measure.name != "cosine":
-            probes += around(positives, 8, pool)
+            probes += around(query.positives, 8, pool)
         return probes
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:

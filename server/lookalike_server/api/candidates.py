@@ -1,16 +1,21 @@
 """The items that a search has found, as one value that goes from the index to the reply."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
 from PIL.Image import Image
 
-from lookalike_server.api.features import Array, FeatureBatch, Floats, Indices
+from lookalike_server.api.features import Array, FeatureBatch, Floats, Indices, RegionBatch
 from lookalike_server.api.records import Item
 
 
 class ItemSource(Protocol):
-    """Reads from a search's snapshot, each thing at most once."""
+    """Reads from a search's snapshot."""
+
+    def vectors(self, keys: Indices) -> Floats: ...
+
+    def regions(self, keys: Indices) -> RegionBatch | None: ...
 
     def items(self, keys: Indices) -> list[Item]: ...
 
@@ -19,18 +24,45 @@ class ItemSource(Protocol):
     def pictures(self, keys: Indices) -> list[Image | None]: ...
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Candidates(FeatureBatch):
     """Stored items with their features. keys, scores: (candidates,); a higher score is better.
 
-    The scores are those of the step before: the index's for a ranker, and the ranker's for a reranker.
-    Items, arrays and pictures are read only when asked for, so `take` the ones that matter first.
+    The scores are those of the step before: closeness to a probe for a ranker, and the ranker's for a reranker.
+    What it was not made with is read when first asked for, so `take` the ones that matter first.
     A backend leaves `source` to the engine.
     """
 
     keys: Indices
     scores: Floats
-    source: ItemSource | None = field(default=None, repr=False)
+    _vectors: Floats | None
+    _regions: RegionBatch | None
+    _source: ItemSource
+
+    def __init__(
+        self,
+        vectors: Floats | None = None,
+        regions: RegionBatch | None = None,
+        *,
+        keys: Indices,
+        scores: Floats,
+        source: ItemSource | None = None,
+    ) -> None:
+        vars(self).update(keys=keys, scores=scores, _vectors=vectors, _regions=regions, _source=source)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def vectors(self) -> Floats:
+        if self._vectors is None:
+            self._vectors = self._source.vectors(self.keys)
+        return self._vectors
+
+    @property
+    def regions(self) -> RegionBatch | None:
+        if self._regions is None and self._source:
+            self._regions = self._source.regions(self.keys)
+        return self._regions
 
     @property
     def items(self) -> list[Item]:
@@ -38,7 +70,7 @@ class Candidates(FeatureBatch):
         return self._source.items(self.keys)
 
     def arrays(self, name: str) -> list[Array | None]:
-        """Each one's array of this name, or None if it has none yet."""
+        """Each one's array of this name, or None if it has none."""
         return self._source.arrays(self.keys, name)
 
     def pictures(self) -> list[Image | None]:
@@ -46,11 +78,27 @@ class Candidates(FeatureBatch):
         return self._source.pictures(self.keys)
 
     def take(self, items: Indices) -> "Candidates":
-        regions = None if self.regions is None else self.regions.take(items)
-        vectors = self.vectors.take(items, axis=0)
-        return Candidates(vectors, regions, keys=self.keys[items], scores=self.scores[items], source=self.source)
+        vectors = None if self._vectors is None else self._vectors[items]
+        regions = None if self._regions is None else self._regions.take(items)
+        return Candidates(vectors, regions, keys=self.keys[items], scores=self.scores[items], source=self._source)
 
-    @property
-    def _source(self) -> ItemSource:
-        assert self.source is not None, "only the candidates of a search can be read from"
-        return self.source
+    def scored(self, scores: Floats) -> "Candidates":
+        return Candidates(self._vectors, self._regions, keys=self.keys, scores=scores, source=self._source)
+
+    def read_from(self, source: ItemSource) -> "Candidates":
+        return Candidates(self._vectors, self._regions, keys=self.keys, scores=self.scores, source=source)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Candidates"]) -> "Candidates":
+        """Puts one or more of the same search end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        vectors = [part._vectors for part in parts if part._vectors is not None]
+        regions = [part._regions for part in parts if part._regions is not None]
+        return Candidates(
+            np.concatenate(vectors) if len(vectors) == len(parts) else None,
+            RegionBatch.join(regions) if len(regions) == len(parts) else None,
+            keys=np.concatenate([part.keys for part in parts]),
+            scores=np.concatenate([part.scores for part in parts]),
+            source=parts[0]._source,
+        )

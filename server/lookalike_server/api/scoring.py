@@ -14,6 +14,7 @@ _UNDERFLOW = float(np.finfo(np.float32).smallest_normal)
 _DIGITS = 12
 TIE_SLACK = 1e-10
 _IDS_AT_ONCE = 1024
+MOST_VECTORS = 4096
 
 
 def exact_scores(metric: Metric, vectors: Floats, probe: Floats) -> Floats:
@@ -30,10 +31,13 @@ def exact_scores(metric: Metric, vectors: Floats, probe: Floats) -> Floats:
 
 
 def best(snapshot: Reader, keys: Indices, scores: Floats, k: int, vectors: Floats | None = None) -> Candidates:
-    """The k of highest score. Their vectors are read unless they are given."""
+    """The k of highest score. Their vectors are read unless they are given, or would take much memory."""
     order = best_first(snapshot, keys, scores, k)
     keys = keys[order]
-    vectors = snapshot.vectors(keys) if vectors is None else vectors.take(order, axis=0)
+    if vectors is not None:
+        vectors = vectors.take(order, axis=0)
+    elif len(keys) <= MOST_VECTORS:
+        vectors = snapshot.vectors(keys)
     return Candidates(vectors, keys=keys, scores=scores[order])
 
 

@@ -21,21 +21,16 @@ def fields_from(fields: Mapping[str, common.Value]) -> dict[str, Value]:
 
 
 def item_message(item: Item) -> common.Item:
-    message = common.Item(id=item.id, version=item.version, digest=item.digest, picture=picture_message(item.picture))
+    message = common.Item(id=item.id, version=item.version, digest=item.digest)
+    if item.picture:
+        write_picture(message.picture, item.picture)
     write_fields(message.metadata, item.metadata)
     return message
 
 
-def picture_message(picture: PictureInfo | None) -> common.PictureInfo | None:
-    if picture is None:
-        return None
-    return common.PictureInfo(
-        width=picture.width,
-        height=picture.height,
-        format=picture.format,
-        file_size=picture.file_size,
-        taken=picture.taken,
-    )
+def write_picture(message: common.PictureInfo, picture: PictureInfo) -> None:
+    message.width, message.height, message.format = picture.width, picture.height, picture.format
+    message.file_size, message.taken = picture.file_size, picture.taken
 
 
 def failure_message(refusal: RefusalError) -> common.Failure:

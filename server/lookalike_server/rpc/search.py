@@ -1,69 +1,85 @@
 """SearchService."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from lookalike._types.values import write_fields
 from lookalike.v1 import search_pb2 as pb
 from lookalike.v1.search_pb2_grpc import SearchServiceServicer
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.search import request as engine
-from lookalike_server.engine.search.searcher import Progress
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.load import SMALL_BYTES, keep
-from lookalike_server.rpc.messages import failure_message, fields_from, picture_message
+from lookalike_server.rpc.messages import failure_message, fields_from, write_picture
 from lookalike_server.rpc.service import Service
 from lookalike_server.rpc.streams import read_ahead
 from lookalike_server.settings import Limits
 
+# So many queries of a stream are answered together, unless that takes so long that their answers should go out.
+_BATCH_QUERIES, _BATCH_SECONDS = 16, 0.05
+# A reply that is too large is refused before much more of it is made.
+_HITS_PER_CHECK = 1024
+
+
+class _Arrival(NamedTuple):
+    """A stream's query, or why it is none. `extracting` is reading its pictures and texts."""
+
+    search: engine.Search | RefusalError
+    extracting: asyncio.Task[None] | None = None
+
 
 class SearchService(Service, SearchServiceServicer):
     async def Search(self, request: pb.SearchRequest, context: object) -> pb.SearchResponse:
-        response, _ = await self._run(self._answer, _search(request, self._engine.limits), Progress())
-        return response
+        return await self._run(self._answer, _search(request, self._engine.limits), pb.SearchResponse())
 
     async def SearchStream(
         self, request_iterator: AsyncIterator[pb.SearchStreamRequest], context: object
     ) -> AsyncIterator[pb.SearchStreamResponse]:
-        async def result(request: pb.SearchStreamRequest) -> pb.SearchStreamResponse:
+        """Pictures are read ahead, one to a core. Queries that have arrived are then answered together."""
+        cores = asyncio.Semaphore(self._engine.settings.workers + 1)
+        unanswered: deque[_Arrival] = deque()
+
+        async def arrive(request: pb.SearchStreamRequest) -> None:
             try:
-                return pb.SearchStreamResponse(answer=await self.Search(request.search, context))
+                search = _search(request.search, self._engine.limits)
             except RefusalError as refusal:
-                # These are no fault of the query's. Ending the stream has the SDK send it again.
-                if refusal.reason in (Reason.OVERLOADED, Reason.UNAVAILABLE):
-                    raise
-                return pb.SearchStreamResponse(failure=failure_message(refusal))
+                unanswered.append(_Arrival(refusal))
+                return
+            task = None
+            if search.needs_extraction:
+                await cores.acquire()
+                task = asyncio.create_task(self._run(self._engine.searcher.extract, search))
+            unanswered.append(_Arrival(search, task))
 
-        running: set[asyncio.Task[pb.SearchStreamResponse | None]] = set()
-        unanswered: deque[pb.SearchStreamRequest] = deque()
-        has_large_replies = False
-
-        async def early(request: pb.SearchStreamRequest) -> pb.SearchStreamResponse | None:
-            """A reply that waits for its turn counts against no limit, so large ones are made only in their turn."""
-            nonlocal has_large_replies
-            if not has_large_replies and (response := await result(request)).ByteSize() <= SMALL_BYTES:
-                return response
-            has_large_replies = True
-            return None
-
-        async def start(request: pb.SearchStreamRequest) -> asyncio.Task[pb.SearchStreamResponse | None]:
-            unanswered.append(request)
-            running.add(task := asyncio.create_task(early(request)))
-            return task
-
+        responses: deque[pb.SearchStreamResponse] = deque()
+        size = _BATCH_QUERIES
         try:
-            async with read_ahead(request_iterator, start, self._engine.settings.workers) as results:
-                async for task in results:
-                    response = await task or await result(unanswered[0])
-                    unanswered.popleft()
-                    running.discard(task)
-                    yield response
-                    del response
+            async with read_ahead(request_iterator, arrive, 2 * _BATCH_QUERIES) as arrivals:
+                async for _ in arrivals:
+                    while not responses:
+                        try:
+                            batch = await _ready(unanswered, size)
+                            responses += await self._run(self._answers, batch)
+                        except RefusalError as refusal:
+                            responses.append(_failure(refusal))
+                            break
+                        # After a batch that was cut short, a whole one would look up what it cannot answer.
+                        size = max(len(responses), 1) if len(responses) < len(batch) else min(2 * size, _BATCH_QUERIES)
+                        del batch
+                    if unanswered.popleft().extracting:
+                        cores.release()
+                    yield responses.popleft()
         finally:
-            for task in running:
-                if not task.cancel() and not task.cancelled():
+            for _, task in unanswered:
+                if task and not task.cancel() and not task.cancelled():
                     task.exception()  # or asyncio would log that nobody looked
 
     async def Session(
@@ -82,24 +98,71 @@ class SearchService(Service, SearchServiceServicer):
             else:
                 raise invalid("A session's first message must set `start`, and each later one `start` or `judge`.")
             del request
-            response, search = await self._run(self._answer, search, Progress())
+            response = pb.SessionResponse()
+            await self._run(self._answer, search, response.answer)
             # Each step brings all the judgements.
             search = replace(search, relevant=(), irrelevant=())
             keep.get()(search.size)
-            yield pb.SessionResponse(answer=response)
+            yield response
             del response
 
-    def _answer(self, search: engine.Search, progress: Progress) -> tuple[pb.SearchResponse, engine.Search]:
-        answer, search = self._engine.searcher.search(search, progress)
-        found = self._within_reply_limit(map(_hit_message, [*answer.hits, *answer.suggestions]))
-        response = pb.SearchResponse(
-            hits=found[: len(answer.hits)],
-            suggestions=found[len(answer.hits) :],
-            ranker=answer.ranker,
-            measure=answer.measure,
-            revision=answer.revision,
-        )
-        return response, search
+    def _answer(self, search: engine.Search, response: pb.SearchResponse) -> pb.SearchResponse:
+        self._write(self._engine.searcher.search(search), response)
+        return response
+
+    def _answers(self, searches: list[engine.Search]) -> list[pb.SearchStreamResponse]:
+        """For the first few, or for none if one of several fails: a database's snapshot is then of no more use.
+
+        Replies that wait for their turn count against no limit, so it also stops once they are large.
+        """
+        responses: list[pb.SearchStreamResponse] = []
+        size, deadline = 0, time.monotonic() + _BATCH_SECONDS
+        try:
+            with closing(self._engine.searcher.answers(searches)) as answers:
+                for answer in answers:
+                    size += self._write(answer, (response := pb.SearchStreamResponse()).answer)
+                    responses.append(response)
+                    if size > SMALL_BYTES or time.monotonic() > deadline:
+                        break
+        except RefusalError:
+            if len(searches) == 1:
+                raise
+        return responses
+
+    def _write(self, answer: engine.Answer, response: pb.SearchResponse) -> int:
+        """Returns the size of the reply."""
+        response.ranker, response.measure, response.revision = answer.ranker, answer.measure, answer.revision
+        response.rerankers.extend(answer.rerankers)
+        size = 0
+        for hits, messages in (answer.hits, response.hits), (answer.suggestions, response.suggestions):
+            for start in range(0, len(hits), _HITS_PER_CHECK):
+                _write_hits(hits[start : start + _HITS_PER_CHECK], messages)
+                self._check_reply_size(size := response.ByteSize())
+        return size
+
+
+async def _ready(unanswered: deque[_Arrival], most: int) -> list[engine.Search]:
+    """Waits for the first query, and gives it with those of its collection that follow it and are ready too."""
+    search, task = unanswered[0]
+    if isinstance(search, RefusalError):
+        raise search
+    if task:
+        await task
+    batch: list[engine.Search] = []
+    for search, task in islice(unanswered, most):
+        if isinstance(search, RefusalError) or (task and (not task.done() or task.exception())):
+            break
+        if batch and search.collection != batch[0].collection:
+            break
+        batch.append(search)
+    return batch
+
+
+def _failure(refusal: RefusalError) -> pb.SearchStreamResponse:
+    # These are no fault of the query's. Ending the stream has the SDK send it again.
+    if refusal.reason in (Reason.OVERLOADED, Reason.UNAVAILABLE):
+        raise refusal
+    return pb.SearchStreamResponse(failure=failure_message(refusal))
 
 
 def _search(request: pb.SearchRequest, limits: Limits) -> engine.Search:
@@ -114,9 +177,10 @@ def _search(request: pb.SearchRequest, limits: Limits) -> engine.Search:
         relevant=list(request.relevant),
         irrelevant=list(request.irrelevant),
         where=request.where,
-        limit=request.limit if request.HasField("limit") else engine.Search.limit,
+        limit=request.limit if request.HasField("limit") else engine.DEFAULT_LIMIT,
         offset=request.offset,
         ranker=request.ranker,
+        rerank=list(request.rerank.names) if request.HasField("rerank") else None,
         measure=request.measure,
         options=fields_from(request.options),
         exact=request.exact,
@@ -137,18 +201,21 @@ def _example(message: pb.Example) -> engine.Example:
     return engine.Example(**{source: getattr(message, source)}, crop=crop) if source else engine.Example()
 
 
-def _hit_message(hit: engine.Hit) -> pb.Hit:
-    message = pb.Hit(
-        id=hit.item.id,
-        score=hit.score,
-        similarity=hit.similarity,
-        example_scores=hit.example_scores,
-        front=hit.front,
-        picture=picture_message(hit.item.picture),
-    )
-    write_fields(message.metadata, hit.item.metadata)
-    for match in hit.matches:
-        added = message.matches.add(similarity=match.similarity)
-        if match.box:
-            added.box.left, added.box.top, added.box.right, added.box.bottom = match.box
-    return message
+def _write_hits(hits: list[engine.Hit], messages: RepeatedCompositeFieldContainer[pb.Hit]) -> None:
+    add = messages.add
+    for item, score, similarity, verified, example_scores, front, matches in hits:
+        message = add()
+        message.id, message.score, message.similarity = item.id, score, similarity
+        if item.metadata:
+            write_fields(message.metadata, item.metadata)
+        if item.picture:
+            write_picture(message.picture, item.picture)
+        if verified:
+            message.verified = True
+        if front is not None:
+            message.front = front
+            message.example_scores.extend(example_scores)
+        for match in matches:
+            added = message.matches.add(similarity=match.similarity)
+            if match.box:
+                added.box.left, added.box.top, added.box.right, added.box.bottom = match.box

@@ -35,10 +35,12 @@ class Service:
         return asked or 1000
 
     def _within_reply_limit(self, messages: Iterable[M]) -> list[M]:
-        limit, size, kept = self._engine.limits.reply_bytes, 0, []
+        size, kept = 0, []
         for message in messages:
-            size += message.ByteSize()
-            if size > limit:
-                raise over_limit("The reply would have too many bytes, so ask for fewer items", "reply_bytes", limit)
+            self._check_reply_size(size := size + message.ByteSize())
             kept.append(message)
         return kept
+
+    def _check_reply_size(self, size: int) -> None:
+        if size > (limit := self._engine.limits.reply_bytes):
+            raise over_limit("The reply would have too many bytes, so ask for fewer items", "reply_bytes", limit)

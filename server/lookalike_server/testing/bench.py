@@ -51,7 +51,7 @@ class Bench:
 
     def scores(self, collection: str, **query: Any) -> dict[int, float]:
         """Every hit's score by its number, best first."""
-        answer, _ = self.engine.searcher.search(Search(collection, limit=100, **query))
+        answer = self.engine.searcher.search(Search(collection, limit=100, **query))
         return {int(hit.item.id): hit.score for hit in answer.hits}
 
     def require_hits(self, collection: str, expected: int, **query: Any) -> None:

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
@@ -127,7 +126,7 @@ class Models:
         self._pools: dict[type[Model], ThreadPoolExecutor] = {}
         self._store_pool = ThreadPoolExecutor(_THREADS, "lookalike-store")
 
-    def fitted(self, view: View, model: Model, waits: Counter[str]) -> FittedModel:
+    def fitted(self, view: View, model: Model, waits: dict[str, int]) -> FittedModel:
         """Waits for a fit if there is none that suits the snapshot. `waits` counts the search's waits by model."""
         info, key = view.info, _key(view.info, model)
         self._known[_stored_name(model)] = model
@@ -136,7 +135,7 @@ class Models:
                 self._queue(info, model)
             return self._load(view, model, stamp)
         while (newest := self._newest_fit(key)) is None or not _is_usable(info, newest.stamp):
-            if waits[model.name] == _MOST_WAITS:
+            if waits.setdefault(model.name, 0) == _MOST_WAITS:
                 # The collection changes faster than it is fitted.
                 return self._keep(info, model, fit(model, sample_for(model, view), info.count))
             waits[model.name] += 1

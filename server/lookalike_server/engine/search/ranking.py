@@ -1,79 +1,73 @@
-"""Chooses the ranker and the measure, runs the ranker, and checks what it returns."""
+"""Runs the ranker and the rerankers, and checks what they return."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import numpy as np
 
 from lookalike_server.api import (
     Candidates,
-    CollectionInfo,
-    FeatureBatch,
     Floats,
     Indices,
-    Measure,
-    Preset,
+    Probe,
     Query,
     Ranker,
     Ranking,
-    Reason,
-    RefusalError,
-    View,
+    Reranker,
+    Reranking,
     checkpoint,
     pareto_fronts,
 )
-from lookalike_server.engine.items import key_array
-from lookalike_server.engine.plugins.registry import Registry, instantiate
-from lookalike_server.engine.search.checked_measure import CheckedMeasure
-from lookalike_server.engine.search.request import Search
+from lookalike_server.api.scoring import best_first
 from lookalike_server.engine.search.retrieval import Retriever
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scored:
-    """Items with their scores. For `all_of` also example_scores, (examples, items), and fronts."""
+    """Candidates with their scores, and with their similarities if those are known already: (candidates,).
 
-    keys: Indices
-    scores: Floats
+    For `all_of` also example_scores, (candidates, examples), and fronts, (candidates,).
+    """
+
+    candidates: Candidates
+    similarities: Floats | None = None
     example_scores: Floats | None = None
     fronts: Indices | None = None
-    suggested: Indices | None = None
 
+    def __len__(self) -> int:
+        return len(self.candidates.keys)
 
-def choose_ranker(search: Search, preset: Preset, registry: Registry) -> Ranker:
-    default = preset.all_of_ranker if search.all_of else preset.like_ranker
-    ranker = instantiate(registry.rankers, default if search.ranker in ("", "auto") else search.ranker, search.options)
-    if search.mode not in ranker.serves:
-        able = ", ".join(
-            sorted(name for name, other in registry.rankers.plugins.items() if search.mode in other.serves)
+    @property
+    def _columns(self) -> tuple[Floats | None, Floats | None, Indices | None]:
+        return self.similarities, self.example_scores, self.fronts
+
+    def take(self, places: Indices) -> "Scored":
+        columns = (None if column is None else column[places] for column in self._columns)
+        return Scored(self.candidates.take(places), *columns)  # type: ignore[arg-type]
+
+    def shifted(self, by: float) -> "Scored":
+        scores = self.candidates.scores.astype(np.float64) + by
+        return replace(self, candidates=self.candidates.scored(scores)) if by else self
+
+    @staticmethod
+    def concatenate(parts: Sequence["Scored"]) -> "Scored":
+        if len(parts) == 1:
+            return parts[0]
+        columns = (
+            None if any(part is None for part in column) else np.concatenate(column)
+            for column in zip(*(part._columns for part in parts), strict=True)
         )
-        raise RefusalError(
-            Reason.UNSUPPORTED_QUERY, f"The ranker '{ranker.name}' does not serve `{search.mode}`. These do: {able}."
-        )
-    return ranker
+        return Scored(Candidates.concatenate([part.candidates for part in parts]), *columns)
 
 
-def choose_measure(search: Search, preset: Preset, ranker: Ranker, registry: Registry, has_regions: bool) -> Measure:
-    if ranker.measure and ranker.measure not in registry.measures.plugins:
-        raise plugin_fault("ranker", ranker.name, f"needs the measure '{ranker.measure}', which is not installed")
-    preferred = ranker.measure and (has_regions or not registry.measures[ranker.measure].needs_regions)
-    name = search.measure or (preferred and ranker.measure) or preset.measure
-    return CheckedMeasure(instantiate(registry.measures, name, {}))
+def gap(upper: float, lower: float) -> float:
+    """How far two scores must be moved apart for `upper` to be the higher."""
+    return 0.0 if upper > lower else lower - upper + 1e-9 * max(1.0, abs(upper), abs(lower))
 
 
-def check_regions(ranker: Ranker, measure: Measure, collection: CollectionInfo) -> None:
-    """For a search with an example that has no regions."""
-    if ranker.needs_regions or measure.needs_regions:
-        who = f"ranker '{ranker.name}'" if ranker.needs_regions else f"measure '{measure.name}'"
-        raise RefusalError(
-            Reason.UNSUPPORTED_QUERY,
-            f"The {who} compares regions, and an example has none. Give pictures or ids, in a collection whose preset "
-            f"has regions, such as 'dino' or 'classic'. '{collection.name}' has the preset '{collection.spec.preset}'.",
-        )
-
-
-def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
+def probes_of(ranker: Ranker, query: Query) -> list[Probe]:
     with blaming("ranker", ranker.name):
         probes = list(ranker.probes(query))
         if not all(
@@ -86,46 +80,101 @@ def rank(ranker: Ranker, query: Query, retriever: Retriever) -> Scored:
             raise plugin_fault(
                 "ranker", ranker.name, "gave a probe without a whole count above 0 and a finite vector that fits"
             )
-    keys = np.unique(np.concatenate([key_array([]), *retriever.nearest(probes)]))
-    if not len(keys):
-        return Scored(keys, np.empty(0))
+    return probes
+
+
+def rank(ranker: Ranker, query: Query, candidates: Candidates, retriever: Retriever) -> tuple[Scored, Indices | None]:
+    """Also gives the places of the candidates that the ranker suggests, if it does."""
     checkpoint()
-    batch = retriever.features(keys)
-    candidates = Candidates(batch.vectors, batch.regions, keys=keys, scores=np.zeros(len(keys)))
     with blaming("ranker", ranker.name):
         ranking = ranker.rank(query, candidates)
         if not isinstance(ranking, Ranking):
             raise plugin_fault("ranker", ranker.name, "did not return a Ranking")
-        scores = _checked(ranker, ranking.scores, len(keys))
-        scores = _tied_for_equal_content(scores, candidates, retriever.view)
-        suggested = None if ranking.suggestions is None else keys[ranking.suggestions]
+        scored = candidates.scored(_tied_for_equal_files(_checked(ranker, ranking.scores, len(candidates)), candidates))
+        suggested = None if ranking.suggestions is None else np.arange(len(candidates))[ranking.suggestions]
         if suggested is not None and suggested.ndim != 1:
             raise plugin_fault("ranker", ranker.name, "gave suggestions that are not a list of candidates' places")
         if query.mode == "like":
-            return Scored(keys, scores, suggested=suggested)
+            return Scored(scored), suggested
         if ranking.example_scores is not None:
-            example_scores = _checked(ranker, ranking.example_scores, len(query.examples), len(keys))
+            example_scores = _checked(ranker, ranking.example_scores, len(query.examples), len(candidates))
     if ranking.example_scores is None:
-        example_scores = retriever.similarities(query.examples, keys)
-    return Scored(keys, scores, example_scores, pareto_fronts(example_scores), suggested)
+        example_scores = retriever.similarities(query.examples, candidates)
+    return Scored(scored, None, example_scores.T, pareto_fronts(example_scores)), suggested
 
 
-def _tied_for_equal_content(scores: Floats, candidates: FeatureBatch, view: View) -> Floats:
+def _tied_for_equal_files(scores: Floats, candidates: Candidates) -> Floats:
     """BLAS rounds differently at different places in a batch, which would keep ids from breaking these ties."""
-    assert candidates.keys is not None
-    checksums = candidates.vectors.view(np.uint32).sum(axis=1, dtype=np.uint64)
-    _, groups, sizes = np.unique(checksums, return_inverse=True, return_counts=True)
-    suspects = np.flatnonzero(sizes[groups] > 1)
-    suspects = suspects[np.argsort(-scores[suspects], kind="stable")]
-    best: dict[bytes, float] = {}
-    tied = scores.copy()
-    for place, item in zip(suspects, view.items(candidates.keys[suspects]), strict=True):
-        tied[place] = best.setdefault(item.digest, scores[place])
-    return tied
-
-
-def _checked(ranker: Ranker, scores: Floats, *shape: int) -> Floats:
-    scores = np.asarray(scores, np.float64)
-    if scores.shape != shape or not np.isfinite(scores).all():
-        raise plugin_fault("ranker", ranker.name, "did not return one finite score for each candidate")
+    checksums = candidates.vectors.view(np.uint32).sum(axis=1, dtype=np.uint32)
+    ordered = np.sort(checksums)
+    if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        suspects = np.flatnonzero(np.isin(checksums, repeated))
+        suspects = suspects[np.argsort(-scores[suspects], kind="stable")]
+        best: dict[bytes, float] = {}
+        for place, item in zip(suspects, candidates.take(suspects).items, strict=True):
+            scores[place] = best.setdefault(item.digest, scores[place])
     return scores
+
+
+@dataclass
+class Findings:
+    """What rerankers found, by key. boxes: (examples, 4), with NaN for an example that was not located."""
+
+    verified: set[int] = field(default_factory=set)
+    boxes: dict[int, Floats] = field(default_factory=dict)
+
+
+def depth_of(reranker: Reranker) -> int:
+    """0 stands for all that the ranker scored."""
+    if reranker.depth is not None and not (isinstance(reranker.depth, Integral) and reranker.depth > 0):
+        raise plugin_fault("reranker", reranker.name, "has a `depth` that is not None or a whole number above 0")
+    return int(reranker.depth or 0)
+
+
+def rerank(reranker: Reranker, query: Query, pool: Scored, retriever: Retriever, findings: Findings) -> Scored:
+    checkpoint()
+    candidates = pool.candidates
+    places = best_first(retriever.source, candidates.keys, candidates.scores, depth_of(reranker) or len(pool))
+    keys = candidates.keys[places]
+    with blaming("reranker", reranker.name):
+        answer = reranker.rerank(query, candidates.take(places))
+        if answer is None:
+            return pool
+        if not isinstance(answer, Reranking):
+            raise plugin_fault("reranker", reranker.name, "did not return a Reranking or None")
+        new_scores = _checked(reranker, answer.scores, len(keys))
+        if answer.verified is not None:
+            verified = np.asarray(answer.verified)
+            if verified.shape != keys.shape or verified.dtype != bool:
+                raise plugin_fault("reranker", reranker.name, "did not return one boolean verdict for each candidate")
+            findings.verified.difference_update(keys.tolist())
+            findings.verified.update(keys[verified].tolist())
+        if answer.boxes is not None:
+            boxes = _checked_boxes(reranker, answer.boxes, len(query.examples), len(keys))
+            for place in np.flatnonzero(~np.isnan(boxes).all(axis=(0, 2))):
+                findings.boxes[int(keys[place])] = boxes[:, place]
+    scores = candidates.scores.astype(np.float64)
+    scores[places] = -np.inf
+    scores -= gap(new_scores.min(), scores.max())
+    scores[places] = new_scores
+    return replace(pool, candidates=candidates.scored(scores))
+
+
+def _checked(plugin: Ranker | Reranker, values: Floats, *shape: int) -> Floats:
+    scores = np.array(values, np.float64)
+    if scores.shape != shape or not np.isfinite(scores).all():
+        kind = "ranker" if isinstance(plugin, Ranker) else "reranker"
+        raise plugin_fault(kind, plugin.name, "did not return one finite score for each candidate")
+    return scores
+
+
+def _checked_boxes(reranker: Reranker, values: Floats, examples: int, candidates: int) -> Floats:
+    """(examples, candidates, 4). A box that reaches past the picture is cut to it."""
+    boxes = np.array(values, np.float64)
+    if boxes.shape in ((candidates, 4), (examples, candidates, 4)):
+        boxes = boxes.clip(0, 1)
+        if ((boxes[..., :2] < boxes[..., 2:]).all(axis=-1) | np.isnan(boxes).all(axis=-1)).all():
+            return np.broadcast_to(boxes, (examples, candidates, 4))
+    raise plugin_fault(
+        "reranker", reranker.name, "did not return, for each candidate, a box in fractions of its picture or four NaN"
+    )

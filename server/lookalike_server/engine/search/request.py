@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from PIL.Image import Image
 
 from lookalike_server.api import Features, Item, Kind, Mode, Value, over_limit
 from lookalike_server.engine.wording import invalid, quoted
@@ -13,7 +16,10 @@ _MOST_ALL_OF = 8
 _MOST_SUGGESTIONS = 100
 
 
-@dataclass(frozen=True)
+DEFAULT_LIMIT = 20
+
+
+@dataclass(slots=True)
 class Example:
     """As a caller gives it: exactly one field is set, besides `crop`."""
 
@@ -24,7 +30,7 @@ class Example:
     crop: Box | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Upload:
     """An example that is not a whole stored item, once it has been read. `id` is the item that a crop was cut from."""
 
@@ -34,10 +40,21 @@ class Upload:
     id: str | None = None
     item: Item | None = None
     extracted: bool = True
+    text: str | None = None
+    picture: Image | None = None
+
+    @property
+    def size(self) -> int:
+        regions, picture = self.features.regions, self.picture
+        arrays = [self.features.vector, *self.features.arrays.values(), *([regions.vectors] if regions else [])]
+        pixels = picture.width * picture.height if picture else 0
+        return sum(array.nbytes for array in arrays) + 4 * pixels + len(self.text or "")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Search:
+    """Its examples become `Upload`s as they are read. `waits` counts its waits for each model's fit."""
+
     collection: str
     like: Sequence[Example | Upload] = ()
     all_of: Sequence[Example | Upload] = ()
@@ -45,9 +62,10 @@ class Search:
     relevant: Sequence[str] = ()
     irrelevant: Sequence[str] = ()
     where: str = ""
-    limit: int = 20
+    limit: int = DEFAULT_LIMIT
     offset: int = 0
     ranker: str = ""
+    rerank: Sequence[str] | None = None
     measure: str = ""
     options: Mapping[str, Value] = field(default_factory=dict)
     exact: bool = False
@@ -58,6 +76,7 @@ class Search:
     explain: bool = False
     collapse_copies: bool = False
     group_by: str = ""
+    waits: dict[str, int] = field(default_factory=dict, init=False)
 
     @property
     def mode(self) -> Mode:
@@ -73,6 +92,13 @@ class Search:
         return [example.id for example in given if example.id is not None]
 
     @property
+    def needs_extraction(self) -> bool:
+        return any(
+            isinstance(example, Example) and (example.image, example.text, example.crop) != (None, None, None)
+            for example in (*self.examples, *self.unlike)
+        )
+
+    @property
     def given_as(self) -> list[Kind]:
         return [
             example.kind if isinstance(example, Upload) else "picture" for example in (*self.examples, *self.unlike)
@@ -81,9 +107,8 @@ class Search:
     @property
     def size(self) -> int:
         """About how many bytes its texts and read uploads take."""
-        uploads = [example.features for example in (*self.examples, *self.unlike) if isinstance(example, Upload)]
-        features = sum(each.vector.nbytes + (each.regions.vectors.nbytes if each.regions else 0) for each in uploads)
-        return features + sum(map(len, [self.where, self.group_by, repr(self.options), *self.example_ids]))
+        uploads = sum(example.size for example in (*self.examples, *self.unlike) if isinstance(example, Upload))
+        return uploads + sum(map(len, [self.where, self.group_by, repr(self.options), *self.example_ids]))
 
     def check(self, limits: Limits) -> None:
         if bool(self.like) == bool(self.all_of):
@@ -116,21 +141,20 @@ class Match:
     box: Box | None
 
 
-@dataclass(frozen=True)
-class Hit:
-    key: int
+class Hit(NamedTuple):
     item: Item
     score: float
     similarity: float
-    example_scores: Sequence[float] = ()
-    front: int | None = None
-    matches: Sequence[Match] = ()
+    verified: bool
+    example_scores: Sequence[float]
+    front: int | None
+    matches: Sequence[Match]
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     hits: list[Hit]
     suggestions: list[Hit]
     ranker: str
+    rerankers: list[str]
     measure: str
     revision: int

@@ -1,14 +1,15 @@
 """Finds the items nearest to probes, by any measure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Filter, Floats, Indices, Item, Measure, Probe, View
-from lookalike_server.api.filters import And
+from lookalike_server.api import Candidates, FeatureBatch, Filter, Floats, Indices, Measure, Probe, View
+from lookalike_server.api.scoring import best_first
 from lookalike_server.engine.items import chunks
+from lookalike_server.engine.search.source import Source
 
 # A measure that is not the index's sees every item up to this many, and a shortlist beyond.
 SMALL_COLLECTION = 2500
@@ -16,78 +17,108 @@ _SHORTLIST = 1500
 _CHUNK = 2048
 
 
-@dataclass(frozen=True)
+class Lookup(NamedTuple):
+    """A question for the index."""
+
+    vector: Floats
+    size: int
+    where: Filter | None
+    exact: bool
+
+
+def look_up(view: View, lookups: Sequence[Lookup]) -> list[Candidates]:
+    """Those that differ only in their vectors share a call. Its cost and its choice depend on all the rest."""
+    groups: dict[tuple[int, Filter | None, bool], list[int]] = {}
+    for place, lookup in enumerate(lookups):
+        groups.setdefault(lookup[1:], []).append(place)
+    found: dict[int, Candidates] = {}
+    for (size, where, exact), places in groups.items():
+        vectors = np.array([lookups[place].vector for place in places], np.float32)
+        found.update(zip(places, view.nearest(vectors, size, where, exact=exact), strict=True))
+    return [found[place] for place in range(len(lookups))]
+
+
+@dataclass
 class Retriever:
     """Searches one snapshot for items that pass `where` and are not `set_aside`."""
 
-    view: View
+    source: Source
     measure: Measure
     where: Filter | None
     set_aside: Indices
     exact: bool
-    with_regions: bool
 
-    def narrowed(self, where: Filter) -> Self:
-        return replace(self, where=where if self.where is None else And((self.where, where)))
+    def __post_init__(self) -> None:
+        info = self.source.view.info
+        self.follows_index = self.measure.follows_metric and self.measure.metric == info.spec.metric
+        self._sees_all = self.exact or info.count <= SMALL_COLLECTION
 
-    def items(self, keys: Indices) -> list[Item]:
-        return [item for chunk in chunks(keys, _CHUNK) for item in self.view.items(chunk)]
+    def stored(self, keys: Indices) -> Candidates:
+        return Candidates(keys=keys, scores=np.zeros(len(keys)), source=self.source)
 
-    def features(self, keys: Indices) -> FeatureBatch:
-        regions = self.view.regions(keys) if self.with_regions and len(keys) else None
-        return FeatureBatch(self.view.vectors(keys), regions, keys)
-
-    def similarities(self, queries: FeatureBatch, keys: Indices) -> Floats:
-        """(queries, keys), by the measure."""
-        parts = (self.measure.pairwise(queries, self.features(chunk)) for chunk in chunks(keys, _CHUNK))
+    def similarities(self, queries: FeatureBatch, items: Candidates) -> Floats:
+        """(queries, items), by the measure."""
+        if 0 < len(items) <= _CHUNK:
+            return self.measure.pairwise(queries, items)
+        parts = (self.measure.pairwise(queries, items.take(rows)) for rows in chunks(np.arange(len(items)), _CHUNK))
         return np.concatenate([np.empty((len(queries), 0)), *parts], axis=1)
 
-    @property
-    def follows_index(self) -> bool:
-        return self.measure.follows_metric and self.measure.metric == self.view.info.spec.metric
+    def lookups(self, probes: Sequence[Probe]) -> list[Lookup]:
+        """What `nearest` needs from the index."""
+        lookups = []
+        for probe in probes:
+            size = probe.count + len(self.set_aside)
+            if self._is_measured(probe):
+                if self._sees_all:
+                    continue
+                size += max(_SHORTLIST // len(probes), probe.count // 2)
+            lookups.append(Lookup(probe.features.vector, int(size), self.where, self.exact))
+        return lookups
 
-    def nearest(self, probes: Sequence[Probe]) -> list[Indices]:
-        """The keys for each probe, closest first. There are fewer than its count only if there are no more."""
-        if not probes:
-            return []
-        measured = [
-            not self.follows_index and (probe.features.regions is not None or not self.measure.needs_regions)
-            for probe in probes
-        ]
-        if any(measured) and (self.exact or self.view.info.count <= SMALL_COLLECTION):
-            everything = self._eligible(self.view.matching(self.where))
-            return [
-                self._closest(probe, everything) if by_measure else self._from_index([probe], [probe.count])[0]
-                for probe, by_measure in zip(probes, measured, strict=True)
-            ]
-        counts = [
-            probe.count + max(_SHORTLIST // len(probes), probe.count // 2) * by_measure
-            for probe, by_measure in zip(probes, measured, strict=True)
-        ]
-        return [
-            self._closest(probe, keys) if by_measure else keys
-            for probe, by_measure, keys in zip(probes, measured, self._from_index(probes, counts), strict=True)
-        ]
+    def nearest(self, probes: Sequence[Probe], found: Sequence[Candidates] | None = None) -> list[Candidates]:
+        """For each probe, closest first. There are fewer than its count only if there are no more.
 
-    def _from_index(self, probes: Sequence[Probe], counts: Sequence[int]) -> list[Indices]:
-        vectors = np.stack([probe.features.vector for probe in probes]).astype(np.float32)
-        found: dict[int, Indices] = {}
-        # An approximate search costs by how many it must find, so probes go together only with their equals.
-        for count in set(counts):
-            places = [place for place, wanted in enumerate(counts) if wanted == count]
-            nearest = self.view.nearest(vectors[places], count + len(self.set_aside), self.where, exact=self.exact)
-            found |= {place: self._eligible(near.keys)[:count] for place, near in zip(places, nearest, strict=True)}
-        return [found[place] for place in range(len(probes))]
+        `found` answers `lookups(probes)`, if they were looked up with those of other searches.
+        """
+        view, lookups = self.source.view, self.lookups(probes)
+        answers = zip(lookups, look_up(view, lookups) if found is None else found, strict=True)
+        everything = None
+        nearest = []
+        for probe in probes:
+            if self._is_measured(probe) and self._sees_all:
+                near = everything = everything or self._eligible(self.stored(view.matching(self.where)), None)
+            else:
+                lookup, near = next(answers)
+                near = self._eligible(near.read_from(self.source), lookup.size - len(self.set_aside))
+            nearest.append(self._closest(probe, near) if self._is_measured(probe) else near)
+        return nearest
 
-    def _eligible(self, keys: Indices) -> Indices:
-        return keys[~np.isin(keys, self.set_aside)] if len(self.set_aside) else keys
+    def similarities_to_probe(self, probe: Probe, near: Candidates) -> Floats:
+        """Of what `nearest` gave for it, where possible without comparing again."""
+        if self._is_measured(probe):
+            return near.scores
+        known = self.measure.from_index(near.scores) if self.follows_index else None
+        return self.similarities(FeatureBatch.of([probe.features]), near)[0] if known is None else known
 
-    def _closest(self, probe: Probe, keys: Indices) -> Indices:
-        similarities = self.similarities(FeatureBatch.of([probe.features]), keys)[0]
-        order = np.argsort(-similarities, kind="stable")
-        if len(keys) > probe.count:
-            tied = np.flatnonzero(similarities[order] == similarities[order[probe.count - 1]])
-            if len(tied) > 1:
-                ids = [item.id for item in self.items(keys[order[tied]])]
-                order[tied] = order[tied[sorted(range(len(ids)), key=ids.__getitem__)]]
-        return keys[order[: probe.count]]
+    def _is_measured(self, probe: Probe) -> bool:
+        """Whether the measure, not the index, says what is closest to it."""
+        return not self.follows_index and (probe.features.regions is not None or not self.measure.needs_regions)
+
+    def _eligible(self, found: Candidates, most: int | None) -> Candidates:
+        if not len(self.set_aside):
+            return found
+        # Several times quicker than `isin` for a few.
+        nearest_aside = self.set_aside.take(self.set_aside.searchsorted(found.keys), mode="clip")
+        return found.take((nearest_aside != found.keys).nonzero()[0][:most])
+
+    def _closest(self, probe: Probe, among: Candidates) -> Candidates:
+        scores = self.similarities(FeatureBatch.of([probe.features]), among)[0]
+        return among.scored(scores).take(best_first(self.source, among.keys, scores, probe.count))
+
+
+def union(found: Sequence[Candidates]) -> Candidates:
+    """Of one or more. An item has the score of the first that holds it."""
+    if len(found) == 1:
+        return found[0]
+    joined = Candidates.concatenate(found)
+    return joined.take(np.unique(joined.keys, return_index=True)[1])

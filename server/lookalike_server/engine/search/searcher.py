@@ -1,32 +1,27 @@
 """The one path that every search takes."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator, Sequence
+from functools import cache
+from itertools import islice
 
-from lookalike_server.api import Backend, Filter, Indices, Query, Ranker, View
+from lookalike_server.api import Backend, CollectionInfo, Filter, Reranker, View
 from lookalike_server.engine.catalogue import checked_name
-from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.presets import Presets
-from lookalike_server.engine.plugins.registry import Registry
-from lookalike_server.engine.search.examples import resolve
-from lookalike_server.engine.search.finishing import finish
+from lookalike_server.engine.plugins.registry import Registry, instantiate
+from lookalike_server.engine.search.examples import UploadReader
 from lookalike_server.engine.search.models import Models, models_of
-from lookalike_server.engine.search.ranking import check_regions, choose_measure, choose_ranker
-from lookalike_server.engine.search.request import Answer, Hit, Search
-from lookalike_server.engine.search.retrieval import Retriever
-from lookalike_server.engine.search.uploads import UploadReader
+from lookalike_server.engine.search.plan import Plan, plan_for
+from lookalike_server.engine.search.request import Answer, Search
+from lookalike_server.engine.search.retrieval import look_up
+from lookalike_server.engine.search.run import Run
+from lookalike_server.engine.search.source import ArrayVersion, Source
 from lookalike_server.engine.where import parse_where
+from lookalike_server.extraction.arrays import versions_of
 from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.settings import Limits
 
-
-@dataclass
-class Progress:
-    """What a search keeps for when it starts again after a wait. `read` is the search with its uploads read."""
-
-    read: Search | None = None
-    waits: Counter[str] = field(default_factory=Counter)
+# Searches share calls to the index until their candidates' vectors would take this much.
+_SHARED_BYTES = 4 << 20
 
 
 class Searcher:
@@ -39,59 +34,65 @@ class Searcher:
         self._models = models
         self._limits = limits
         self._uploads = UploadReader(backend, presets, decoder, limits)
+        self._own_arrays = cache(self._own_arrays_of)
 
-    def search(self, search: Search, progress: Progress | None = None) -> tuple[Answer, Search]:
-        """Also returns the search with its uploads read, for a session to ask again."""
-        progress = progress or Progress()
-        search.check(self._limits)
-        where = parse_where(search.where, self._limits)
-        with self._backend.view(checked_name(search.collection)) as view:
-            info = view.info
-        preset = self._presets.preset_of(info)
-        ranker = choose_ranker(search, preset, self._registry)
-        search = progress.read = progress.read or self._uploads.read(search, info)
-        models = models_of(ranker)
+    def search(self, search: Search) -> Answer:
+        (answer,) = self.answers([search])
+        return answer
 
-        with self._backend.view(search.collection) as view:
-            query, retriever, relevant = self._begin(search, ranker, where, view)
-            hits: list[Hit] = []
-            suggestions: list[Hit] = []
-            if view.info.count:
-                fitted = {model.name: self._models.fitted(view, model, progress.waits) for model in models}
-                query = replace(query, fitted=fitted)
-                hits, suggestions = finish(search, ranker, query, retriever, relevant)
-            return Answer(hits, suggestions, ranker.name, query.measure.name, view.info.revision), search
+    def extract(self, search: Search) -> None:
+        """Reads the search's pictures and texts, if it has any. That is slow, so no snapshot is held meanwhile."""
+        if search.needs_extraction:
+            search.check(self._limits)
+            parse_where(search.where, self._limits)
+            with self._backend.view(checked_name(search.collection)) as view:
+                info = view.info
+            self._prepare(search, info)
 
-    def _begin(
-        self, search: Search, ranker: Ranker, where: Filter | None, view: View
-    ) -> tuple[Query, Retriever, Indices]:
-        """The query, where to get its candidates, and the keys of the items judged relevant."""
-        keys = view.find([*search.example_ids, *search.relevant, *search.irrelevant])
-        examples, unlike = resolve(search.examples, keys, view), resolve(search.unlike, keys, view)
-        has_regions = all(batch.regions is not None for batch in (examples, unlike) if len(batch))
-        measure = choose_measure(search, self._presets.preset_of(view.info), ranker, self._registry, has_regions)
-        if not has_regions:
-            check_regions(ranker, measure, view.info)
-            examples, unlike = replace(examples, regions=None), replace(unlike, regions=None)
-        with_regions = ranker.needs_regions or ranker.uses_regions or measure.needs_regions or "crop" in search.given_as
-        retriever = Retriever(
-            view, measure, where, key_array(list(keys.values())), search.exact, with_regions and has_regions
-        )
-        relevant, irrelevant = (
-            _keys_of(set(ids).difference(search.example_ids), keys) for ids in (search.relevant, search.irrelevant)
-        )
-        query = Query(
-            examples,
-            unlike,
-            retriever.features(relevant),
-            retriever.features(irrelevant),
-            measure,
-            search.mode,
-            given_as=search.given_as,
-        )
-        return query, retriever, relevant
+    def answers(self, searches: Sequence[Search]) -> Generator[Answer]:
+        """Answers the first of some searches of one collection, and as many more as can share its index calls."""
+        filters: dict[str, Filter | None] = {}
+        for search in searches:
+            self.extract(search)
+            search.check(self._limits)
+            if search.where not in filters:
+                filters[search.where] = parse_where(search.where, self._limits)
+        with self._backend.view(checked_name(searches[0].collection)) as view:
+            runs: list[Run] = []
+            lookups, size = [], 0
+            for search in searches:
+                runs.append(run := self._begin(search, filters[search.where], view))
+                lookups += run.lookups
+                size += sum(lookup.size * lookup.vector.nbytes for lookup in run.lookups)
+                if size > _SHARED_BYTES:
+                    break
+            found = iter(look_up(view, lookups))
+            for run in runs:
+                yield run.answer(list(islice(found, len(run.lookups))))
 
+    def _begin(self, search: Search, where: Filter | None, view: View) -> Run:
+        info = view.info
+        plan = self._prepare(search, info)
+        models = models_of(plan.ranker) if info.count else []
+        fitted = {model.name: self._models.fitted(view, model, search.waits) for model in models}
+        return Run(search, plan, where, fitted, Source(view, self._array_versions(plan, info)), self._registry)
 
-def _keys_of(ids: Iterable[str], keys: Mapping[str, int]) -> Indices:
-    """In order of id, so that the order in which judgements are listed changes nothing."""
-    return key_array([keys[item_id] for item_id in sorted(ids) if item_id in keys])
+    def _prepare(self, search: Search, info: CollectionInfo) -> Plan:
+        """Chooses its plugins, and reads the uploads that are still unread."""
+        plan = plan_for(search, self._presets.preset_of(info), self._registry)
+        makers = {own.maker: None for each in plan.rerankers for own in self._own_arrays(each.name).values()}
+        keep = any(reranker.uses_pictures for reranker in plan.rerankers)
+        self._uploads.read(search, info, [maker for maker in makers if maker], keep)
+        return plan
+
+    def _array_versions(self, plan: Plan, info: CollectionInfo) -> dict[str, ArrayVersion]:
+        versions = {name: ArrayVersion(version) for name, version in self._presets.array_versions(info).items()}
+        stored = [name for name in plan.preset.rerankers or () if name in self._registry.rerankers.plugins]
+        for name in *stored, *(reranker.name for reranker in plan.rerankers):
+            versions |= self._own_arrays(name)
+        return versions
+
+    def _own_arrays_of(self, name: str) -> dict[str, ArrayVersion]:
+        """With default options, since clients' options must not change what is stored."""
+        maker: Reranker = instantiate(self._registry.rerankers, name, {})
+        return {array: ArrayVersion(version, maker) for array, version in versions_of(maker).items()}

@@ -3,7 +3,7 @@
 import { $, h } from "./dom.js";
 import { state, update, watch } from "./state.js";
 
-const serving = () => state.plugins.filter((plugin) => plugin.serves.includes(state.mode));
+const serving = () => state.plugins.filter((plugin) => plugin.kind === "ranker" && plugin.serves.includes(state.mode));
 
 /** The chosen ones, as far as they serve the present mode. */
 export function chosenRankers() {

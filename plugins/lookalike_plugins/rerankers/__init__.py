@@ -1,0 +1,9 @@
+"""The built-in rerankers."""
+
+from lookalike_plugins.rerankers.copies import Copies
+from lookalike_server.api import Reranker, hookimpl
+
+
+@hookimpl
+def lookalike_rerankers() -> list[type[Reranker]]:
+    return [Copies]

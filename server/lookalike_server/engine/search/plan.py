@@ -1,0 +1,120 @@
+"""Chooses the plugins that serve a search."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lookalike_server.api import (
+    FeatureBatch,
+    Features,
+    Floats,
+    Measure,
+    Mode,
+    Preset,
+    Ranker,
+    Reason,
+    RefusalError,
+    Reranker,
+    checkpoint,
+)
+from lookalike_server.engine.plugins.registry import PluginTable, Registry, instantiate
+from lookalike_server.engine.search.request import Search
+from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.plugin_errors import blaming, plugin_fault
+
+
+@dataclass
+class Plan:
+    preset: Preset
+    ranker: Ranker
+    rerankers: list[Reranker]
+
+
+def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
+    """It needs no collection, and reads only the search's mode, `ranker`, `rerank` and `options`."""
+    is_auto = search.ranker in ("", "auto")
+    name = (preset.all_of_ranker if search.all_of else preset.like_ranker) if is_auto else search.ranker
+    _check_serves(registry.rankers, name, search.mode)
+    names = search.rerank
+    if names is None:
+        names = preset.rerankers if is_auto else None
+        if names is None:
+            names = ["copies"] * registry.rankers[name].copies_first
+        names = [each for each in names if search.mode in registry.rerankers[each].serves]
+    options: dict[str, dict[str, Any]] = {"": {}}
+    for each in names:
+        _check_serves(registry.rerankers, each, search.mode)
+        if each in options:
+            raise invalid(f"The reranker '{each}' is named twice. Each runs once.")
+        options[each] = {}
+    for option, value in search.options.items():
+        owner, _, own_name = option.rpartition(".")
+        if owner not in options:
+            raise invalid(f"The option {quoted(option)} is for a reranker that does not run. Name it in `rerank`.")
+        options[owner][own_name] = value
+    ranker = instantiate(registry.rankers, name, options[""])
+    return Plan(preset, ranker, [instantiate(registry.rerankers, each, options[each]) for each in names])
+
+
+def _check_serves(table: PluginTable[type[Ranker]] | PluginTable[type[Reranker]], name: str, mode: Mode) -> None:
+    if mode not in table[name].serves:
+        able = ", ".join(sorted(other for other in table.plugins if mode in table[other].serves)) or "none"
+        raise RefusalError(
+            Reason.UNSUPPORTED_QUERY, f"The {table.kind} '{name}' does not serve `{mode}`. These do: {able}."
+        )
+
+
+def choose_measure(search: Search, plan: Plan, registry: Registry, has_regions: bool) -> Measure:
+    """`has_regions` says whether all the examples have them."""
+    ranker = plan.ranker
+    if ranker.measure and ranker.measure not in registry.measures.plugins:
+        raise plugin_fault("ranker", ranker.name, f"needs the measure '{ranker.measure}', which is not installed")
+    preferred = ranker.measure and (has_regions or not registry.measures[ranker.measure].needs_regions)
+    measure = instantiate(
+        registry.measures, search.measure or (preferred and ranker.measure) or plan.preset.measure, {}
+    )
+    if not has_regions and (ranker.needs_regions or measure.needs_regions):
+        who = f"ranker '{ranker.name}'" if ranker.needs_regions else f"measure '{measure.name}'"
+        raise RefusalError(
+            Reason.UNSUPPORTED_QUERY,
+            f"The {who} compares regions, and an example has none. Give pictures or ids, in a collection whose preset "
+            f"has regions, such as 'dino' or 'classic'. '{search.collection}' has the preset '{plan.preset.name}'.",
+        )
+    return CheckedMeasure(measure)
+
+
+class CheckedMeasure(Measure):
+    """Holds a measure to its contract, so that its faults are not blamed on the ranker that called it."""
+
+    def __init__(self, measure: Measure) -> None:
+        self._measure = measure
+        declared = "name", "metric", "follows_metric", "needs_regions", "options"
+        vars(self).update({name: getattr(measure, name) for name in declared})
+
+    def similarities(self, query: Features, items: FeatureBatch) -> Floats:
+        row: Floats = self.pairwise(FeatureBatch.of([query]), items)[0]
+        return row
+
+    def pairwise(self, queries: FeatureBatch, items: FeatureBatch) -> Floats:
+        checkpoint()
+        with blaming("measure", self.name):
+            return self._checked(self._measure.pairwise(queries, items), (len(queries), len(items)))
+
+    def from_index(self, scores: Floats) -> Floats | None:
+        with blaming("measure", self.name):
+            values = self._measure.from_index(scores)
+            return None if values is None else self._checked(values, scores.shape)
+
+    def distances(self, similarities: Floats) -> Floats:
+        with blaming("measure", self.name):
+            distances = np.asarray(self._measure.distances(similarities))
+            if distances.shape != np.shape(similarities) or np.isnan(distances).any():
+                raise plugin_fault("measure", self.name, "did not return one distance for each similarity")
+        return distances
+
+    def _checked(self, similarities: Floats, shape: tuple[int, ...]) -> Floats:
+        values = np.asarray(similarities)
+        if values.shape != shape or not np.isfinite(values).all():
+            raise plugin_fault("measure", self.name, "did not return one finite similarity for each item")
+        return values if values.dtype.kind == "f" else values.astype(np.float64)

@@ -1,0 +1,153 @@
+"""One search in one snapshot: resolve, retrieve, rank, re-rank, page."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+
+import numpy as np
+
+from lookalike_server.api import Candidates, FeatureBatch, Filter, Fitted, Indices, Probe, Query
+from lookalike_server.engine.items import key_array
+from lookalike_server.engine.plugins.registry import Registry
+from lookalike_server.engine.search import explanation, suggestions
+from lookalike_server.engine.search.examples import resolve
+from lookalike_server.engine.search.ordering import Ordering, Thinner, stage_size
+from lookalike_server.engine.search.plan import Plan, choose_measure
+from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, probes_of, rank, rerank
+from lookalike_server.engine.search.request import Answer, Hit, Match, Search
+from lookalike_server.engine.search.retrieval import Retriever, union
+from lookalike_server.engine.search.source import Source
+from lookalike_server.plugin_errors import blaming
+
+# A measure that is not the index's compares a long shortlist for each stage, so its stages are fewer.
+_FIRST_MEASURED_STAGE = 256
+
+
+class Run:
+    """Making it resolves the query, and says what it needs of the index. `answer` does the rest."""
+
+    def __init__(
+        self,
+        search: Search,
+        plan: Plan,
+        where: Filter | None,
+        fitted: Mapping[str, Fitted],
+        source: Source,
+        registry: Registry,
+    ) -> None:
+        self._search, self._plan, self._source = search, plan, source
+        self._findings = Findings()
+        ranker, example_ids, kinds = plan.ranker, search.example_ids, search.given_as
+        ids = [*example_ids, *search.relevant, *search.irrelevant]
+        keys = source.view.find(ids) if ids else {}
+        self._given = given = resolve([*search.examples, *search.unlike], keys, source)
+        has_regions = all(example.features.regions is not None for example in given)
+        measure = choose_measure(search, plan, registry, has_regions)
+        source.with_regions = has_regions and (
+            ranker.needs_regions
+            or ranker.uses_regions
+            or measure.needs_regions
+            or "crop" in kinds
+            or any(reranker.uses_regions for reranker in plan.rerankers)
+        )
+        self._retriever = Retriever(source, measure, where, key_array(sorted(keys.values())), search.exact)
+
+        def batch(start: int, stop: int | None) -> FeatureBatch:
+            if not (part := given[start:stop]):
+                return none
+            regions = FeatureBatch.of([example.features for example in part]).regions if has_regions else None
+            vectors = np.array([example.features.vector for example in part])
+            return FeatureBatch(vectors, regions, key_array([example.key for example in part]))
+
+        def judged(ids: Sequence[str]) -> Candidates:
+            # In order of id, so that the order in which judgements are listed changes nothing.
+            known = sorted((keys.keys() & ids).difference(example_ids))
+            return self._retriever.stored(key_array([keys[item_id] for item_id in known])) if known else none
+
+        no_vectors = np.empty((0, len(given[0].features.vector)), np.float32)
+        none = Candidates(no_vectors, keys=np.empty(0, np.int64), scores=np.empty(0), source=source)
+        self._none, self._relevant, count = none, judged(search.relevant), len(search.examples)
+        batches = batch(0, count), batch(count, None), self._relevant, judged(search.irrelevant)
+        self._query = query = Query(*batches, measure, search.mode, fitted, kinds, given)
+
+        self._depth = max(map(depth_of, plan.rerankers), default=0)
+        with blaming("ranker", ranker.name):
+            self._keeps_index_order = count == 1 and ranker.keeps_index_order(query)
+        if not source.view.info.count:
+            self._probes = []
+        elif self._keeps_index_order:
+            size = stage_size(self._depth - 1) if self._retriever.follows_index else _FIRST_MEASURED_STAGE
+            self._probes = [Probe(query.examples[0], size)]
+        else:
+            self._probes = probes_of(ranker, query)
+        self.lookups = self._retriever.lookups(self._probes)
+
+    def answer(self, found: Sequence[Candidates]) -> Answer:
+        """`found` answers `lookups`."""
+        search, plan, info = self._search, self._plan, self._source.view.info
+        hits, suggested = self._page(found) if info.count and (search.limit or search.suggestions) else ([], [])
+        rerankers = [reranker.name for reranker in plan.rerankers]
+        return Answer(hits, suggested, plan.ranker.name, rerankers, self._query.measure.name, info.revision)
+
+    def _page(self, found: Sequence[Candidates]) -> tuple[list[Hit], list[Hit]]:
+        """The hits and the suggestions."""
+        search, query, retriever = self._search, self._query, self._retriever
+        least = -np.inf if search.min_similarity is None else search.min_similarity
+        ordering = Ordering(retriever, query, least, Thinner(search, self._source.view))
+        pool, ranker_suggests = self._ranked(found)
+        if len(pool) < self._depth:
+            pool = ordering.deepened(pool, self._depth)
+        for reranker in self._plan.rerankers if len(pool) else ():
+            pool = rerank(reranker, query, pool, retriever, self._findings)
+
+        relevant = self._none if search.unjudged_only else self._relevant
+        if relevant and (where := retriever.where) is not None:
+            relevant = relevant.take(np.flatnonzero([where.matches(item.fields) for item in relevant.items]))
+        stop, count = search.offset + search.limit, search.suggestions
+        spreads = count and (search.suggest or self._plan.ranker.suggest) != "top"
+        among = max(suggestions.POOL, count) if spreads and ranker_suggests is None else count
+        first = ordering.first(max(stop, among and len(relevant) + among), relevant, pool)
+        is_page = not search.offset and len(first) <= stop
+        hits = self._hits(first if is_page else first.take(np.arange(len(first))[search.offset : stop]), ordering)
+        if not count:
+            return hits, []
+        if spreads and ranker_suggests is not None:
+            first = ordering.similar_enough(pool.take(ranker_suggests))
+        picks = np.flatnonzero(~np.isin(first.candidates.keys, relevant.keys))[:among]
+        if spreads and ranker_suggests is None and len(picks):
+            picks = picks[suggestions.informative(first.candidates.take(picks).vectors, query, count)]
+        return hits, self._hits(first.take(picks), ordering)
+
+    def _ranked(self, found: Sequence[Candidates]) -> tuple[Scored, Indices | None]:
+        """The ranker's candidates, and the places of those that it suggests."""
+        retriever = self._retriever
+        candidates = union(retriever.nearest(self._probes, found) or [self._none])
+        if not candidates:
+            return Scored(self._none), None
+        if self._keeps_index_order:
+            similarities = retriever.similarities_to_probe(self._probes[0], candidates)
+            return Scored(candidates.scored(similarities), similarities), None
+        return rank(self._plan.ranker, self._query, candidates, retriever)
+
+    def _hits(self, page: Scored, ordering: Ordering) -> list[Hit]:
+        if not len(page):
+            return []
+        candidates, similarities = page.candidates, ordering.with_similarities(page).similarities
+        assert similarities is not None
+        keys = candidates.keys.tolist()
+        matches: Iterable[Sequence[Match]] = repeat(())
+        if self._search.explain:
+            regions = [example.features.regions for example in self._given[: len(self._query.examples)]]
+            matches = explanation.matches(
+                candidates, self._query, regions, self._findings.boxes, self._plan.ranker, self._retriever
+            )
+        columns = zip(
+            candidates.items,
+            candidates.scores.tolist(),
+            similarities.tolist(),
+            map(self._findings.verified.__contains__, keys),
+            repeat(()) if page.example_scores is None else page.example_scores.tolist(),
+            repeat(None) if page.fronts is None else page.fronts.tolist(),
+            matches,
+            strict=False,
+        )
+        return list(map(Hit._make, columns))

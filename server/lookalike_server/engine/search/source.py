@@ -1,0 +1,75 @@
+"""Reads what a search asks of its items: late, in batches, and once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+from PIL.Image import Image
+
+from lookalike_server.api import Array, Arrays, Floats, Indices, Item, RegionBatch, Reranker, View, checkpoint
+from lookalike_server.engine.items import chunks, key_array
+from lookalike_server.extraction.arrays import extract_arrays
+from lookalike_server.extraction.decoding import open_working_copy
+
+# A search that groups its hits may pass over a whole collection, so it remembers only so many.
+_MOST_ITEMS, _MOST_PICTURES = 4096, 64
+
+
+@dataclass(frozen=True)
+class ArrayVersion:
+    """The version of an array that a search may use, and the reranker that can make it for an item that lacks it."""
+
+    version: str
+    maker: Reranker | None = None
+
+
+class Source:
+    """One search's `ItemSource`."""
+
+    with_regions = False
+
+    def __init__(self, view: View, versions: Mapping[str, ArrayVersion]) -> None:
+        self.view = view
+        self._versions = versions
+        self._items: dict[int, Item] = {}
+        self._arrays: dict[tuple[int, str], Array | None] = {}
+        self._pictures: LRUCache[int, Image | None] | None = None
+
+    def vectors(self, keys: Indices) -> Floats:
+        return self.view.vectors(keys)
+
+    def regions(self, keys: Indices) -> RegionBatch | None:
+        return self.view.regions(keys) if self.with_regions and len(keys) else None
+
+    def items(self, keys: Indices) -> list[Item]:
+        if len(self._items) > _MOST_ITEMS:
+            self._items = {}
+        items, wanted = self._items, keys.tolist()
+        for unread in chunks(key_array([key for key in wanted if key not in items]) if items else keys, 2048):
+            items.update(zip(unread.tolist(), self.view.items(unread), strict=True))
+        return [items[key] for key in wanted]
+
+    def pictures(self, keys: Indices) -> list[Image | None]:
+        recent = self._pictures = self._pictures or LRUCache(_MOST_PICTURES)
+        pictures = {key: recent[key] for key in keys.tolist() if key in recent}
+        for unread in chunks(key_array([key for key in keys.tolist() if key not in pictures]), _MOST_PICTURES):
+            for key, stored in zip(unread.tolist(), self.view.working_copies(unread), strict=True):
+                recent[key] = pictures[key] = None if stored is None else open_working_copy(stored)
+        return [pictures[key] for key in keys.tolist()]
+
+    def arrays(self, keys: Indices, name: str) -> list[Array | None]:
+        if (wanted := self._versions.get(name)) is None:
+            return [None] * len(keys)
+        arrays, lacking = self._arrays, []
+        if unread := [key for key in keys.tolist() if (key, name) not in arrays]:
+            for key, stored in zip(unread, self.view.arrays(key_array(unread), [name]), strict=True):
+                is_current = name in stored and stored[name].version == wanted.version
+                arrays[key, name] = stored[name].values if is_current else None
+                lacking += [] if is_current else [key]
+        if wanted.maker is not None:
+            for part in chunks(key_array(lacking), _MOST_PICTURES):
+                for key, picture in zip(part.tolist(), self.pictures(part), strict=True):
+                    checkpoint()
+                    made: Arrays = {} if picture is None else extract_arrays(wanted.maker, picture)
+                    arrays.update({(key, its_name): values for its_name, values in made.items()})
+        return [arrays[key, name] for key in keys.tolist()]
