@@ -122,6 +122,12 @@ class Ranker(Plugin, ABC):
     suggest: ClassVar[Suggest] = "informative"
     """How to choose suggestions when the search does not say."""
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # What a base class promised of its own scores says nothing of a new `rank`.
+        if vars(cls).keys() & {"rank", "probes"} and "keeps_index_order" not in vars(cls):
+            cls.keeps_index_order = Ranker.keeps_index_order  # type: ignore[method-assign]
+
     def models(self) -> Sequence[Model]:
         """What it needs to have learnt from the collection. Each name is stored, so options should give few."""
         return ()
