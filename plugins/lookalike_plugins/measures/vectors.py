@@ -25,8 +25,8 @@ class Cosine(_Pairwise):
     def pairwise(self, queries: FeatureBatch, items: FeatureBatch) -> Floats:
         vectors = items.vectors.astype(np.float64)
         lengths = np.sqrt(np.vecdot(vectors, vectors))
-        cosines = unit(queries.vectors.astype(np.float64)) @ vectors.T / np.where(lengths > 0, lengths, 1)
-        return self.from_index(cosines)
+        cosines: Floats = unit(queries.vectors.astype(np.float64)) @ vectors.T / np.where(lengths > 0, lengths, 1)
+        return cosines.astype(np.float32)
 
     def from_index(self, scores: Floats) -> Floats:
         return scores.astype(np.float32)

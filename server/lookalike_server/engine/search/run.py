@@ -1,15 +1,16 @@
 """One search in one snapshot: resolve, retrieve, rank, re-rank, page."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 
 import numpy as np
 
-from lookalike_server.api import Candidates, FeatureBatch, Filter, Fitted, Indices, Probe, Query
+from lookalike_server.api import Candidates, FeatureBatch, Filter, Indices, Probe, Query
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.search import explanation, suggestions
 from lookalike_server.engine.search.examples import resolve
+from lookalike_server.engine.search.models import Models, models_of
 from lookalike_server.engine.search.ordering import Ordering, Thinner, stage_size
 from lookalike_server.engine.search.plan import Plan, choose_measure
 from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, probes_of, rank, rerank
@@ -30,9 +31,9 @@ class Run:
         search: Search,
         plan: Plan,
         where: Filter | None,
-        fitted: Mapping[str, Fitted],
         source: Source,
         registry: Registry,
+        models: Models,
     ) -> None:
         self._search, self._plan, self._source = search, plan, source
         self._findings = Findings()
@@ -67,6 +68,8 @@ class Run:
         none = Candidates(no_vectors, keys=np.empty(0, np.int64), scores=np.empty(0), source=source)
         self._none, self._relevant, count = none, judged(search.relevant), len(search.examples)
         batches = batch(0, count), batch(count, None), self._relevant, judged(search.irrelevant)
+        needed = models_of(ranker) if source.view.info.count else []
+        fitted = {model.name: models.fitted(source.view, model, search.waits) for model in needed}
         self._query = query = Query(*batches, measure, search.mode, fitted, kinds, given)
 
         self._depth = max(map(depth_of, plan.rerankers), default=0)

@@ -9,7 +9,7 @@ from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.search.examples import UploadReader
-from lookalike_server.engine.search.models import Models, models_of
+from lookalike_server.engine.search.models import Models
 from lookalike_server.engine.search.plan import Plan, plan_for
 from lookalike_server.engine.search.request import Answer, Search
 from lookalike_server.engine.search.retrieval import look_up
@@ -73,9 +73,7 @@ class Searcher:
     def _begin(self, search: Search, where: Filter | None, view: View) -> Run:
         info = view.info
         plan = self._prepare(search, info)
-        models = models_of(plan.ranker) if info.count else []
-        fitted = {model.name: self._models.fitted(view, model, search.waits) for model in models}
-        return Run(search, plan, where, fitted, Source(view, self._array_versions(plan, info)), self._registry)
+        return Run(search, plan, where, Source(view, self._array_versions(plan, info)), self._registry, self._models)
 
     def _prepare(self, search: Search, info: CollectionInfo) -> Plan:
         """Chooses its plugins, and reads the uploads that are still unread."""
