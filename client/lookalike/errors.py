@@ -80,6 +80,5 @@ def invalid(message: str, reason: str = "INVALID_ARGUMENT") -> InvalidArgumentEr
 
 def over_limit(what: str, setting: str, limit: int) -> InvalidArgumentError:
     return invalid(
-        f"{what}; the limit is {limit:,}. The server's owner can raise the setting limits.{setting}.",
-        "LIMIT_EXCEEDED",
+        f"{what}; the limit is {limit:,}. The server's owner can raise the setting limits.{setting}.", "LIMIT_EXCEEDED"
     )

@@ -36,13 +36,7 @@ def test_metadata_that_pillow_rejects_is_dropped():
 
 
 @pytest.mark.parametrize(
-    "data",
-    [
-        b"BMW service history, 2020",
-        b"%!PS-Adobe-3.0 EPSF-3.0",
-        b"\0\0\0\x10ftypmp42\0\0\0\0",
-        b"P5 1 1 255 x",
-    ],
+    "data", [b"BMW service history, 2020", b"%!PS-Adobe-3.0 EPSF-3.0", b"\0\0\0\x10ftypmp42\0\0\0\0", b"P5 1 1 255 x"]
 )
 def test_other_files_are_told_which_formats_work(data):
     error = refusal(data)

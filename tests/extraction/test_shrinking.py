@@ -10,8 +10,7 @@ from tests.extraction.making import chunk, decode, difference, encoded, png, qua
 
 
 @pytest.mark.parametrize(
-    ("size", "expected"),
-    [((2101, 1403), (512, 342)), ((1, 5000), (1, 512)), ((9000, 2), (512, 1)), ((1, 1), (1, 1))],
+    ("size", "expected"), [((2101, 1403), (512, 342)), ((1, 5000), (1, 512)), ((9000, 2), (512, 1)), ((1, 1), (1, 1))]
 )
 @pytest.mark.parametrize("format_name", ["JPEG", "BMP"])
 def test_pictures_shrink_to_the_working_size(format_name, size, expected):

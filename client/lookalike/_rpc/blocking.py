@@ -49,9 +49,7 @@ def wrapped(
     return call
 
 
-def iterating(
-    method: Callable[Concatenate[Any, P], AsyncGenerator[T]],
-) -> Callable[Concatenate[Any, P], Generator[T]]:
+def iterating(method: Callable[Concatenate[Any, P], AsyncGenerator[T]]) -> Callable[Concatenate[Any, P], Generator[T]]:
     """As `blocking`, for an async generator."""
 
     @wraps(method)

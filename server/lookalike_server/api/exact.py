@@ -17,9 +17,10 @@ _EPSILON = float(np.finfo(np.float32).eps)
 _UNDERFLOW = float(np.finfo(np.float32).smallest_normal)
 # Outside this range, a sum of float32 squares may have lost digits to underflow, or have overflowed.
 _LEAST_SQUARE, _MOST_SQUARE = 1e-28, 1e36
-_CENTRE_SAMPLE = 64
+_CENTRE_SAMPLE = 32
 _PRODUCTS_AT_ONCE = 2**21
-_RESCORED_AT_ONCE = 256
+# The temporary arrays of so many rows stay in the processor's cache.
+_ROWS_AT_ONCE = 256
 # Below this share of a block, copying out the wanted rows beats multiplying them all.
 _GATHER_SHARE = 1 / 8
 
@@ -31,76 +32,85 @@ def index_helps(count: int, k: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Vectors, with what every search of them needs. vectors: (items, dimensions). keys, lengths, spreads: (items,).
+    """Vectors, with what every search of them needs. vectors: (items, dimensions). keys, lengths: (items,).
 
-    For l2, `centre` is a point amid the vectors and `spreads` are their squared distances from it.
-    For cosine, `centre` is None and `spreads` are not used. If `rows` is given, only those are searched.
+    `lengths` are measured from `centre`: for l2 a point amid the vectors, and for cosine None, which is the origin.
+    If `rows` is given, only those are searched.
     """
 
     keys: Indices
     vectors: Floats
     lengths: Floats
-    spreads: Floats
     centre: Floats | None
     rows: Indices | None = None
 
     @classmethod
     def of(cls, metric: Metric, keys: Indices, vectors: Floats) -> Self:
-        return cls.around(centre_of(metric, vectors), keys, vectors)
-
-    @classmethod
-    def around(cls, centre: Floats | None, keys: Indices, vectors: Floats) -> Self:
-        squares = _squares(vectors)
-        return cls(keys, vectors, np.sqrt(squares), squares if centre is None else _squares(vectors - centre), centre)
+        centre = centre_of(metric, vectors)
+        return cls(keys, vectors, lengths_from(centre, vectors), centre)
 
     @property
     def nbytes(self) -> int:
-        return self.keys.nbytes + self.vectors.nbytes + self.lengths.nbytes + self.spreads.nbytes
+        return self.keys.nbytes + self.vectors.nbytes + self.lengths.nbytes
 
 
 def centre_of(metric: Metric, vectors: Floats) -> Floats | None:
-    sample = vectors[:: len(vectors) // _CENTRE_SAMPLE + 1]
-    return sample.mean(axis=0, dtype=np.float64).astype(np.float32) if metric == "l2" else None
+    return vectors[:: len(vectors) // _CENTRE_SAMPLE + 1].mean(axis=0) if metric == "l2" else None
+
+
+def lengths_from(centre: Floats | None, vectors: Floats) -> Floats:
+    """In float64, and as precise as float32 at any magnitude."""
+    squares = np.empty(len(vectors))
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        offsets = vectors[rows] if centre is None else vectors[rows] - centre
+        squares[rows] = np.einsum("ij,ij->i", offsets, offsets)
+    if (extreme := (squares < _LEAST_SQUARE) | (squares > _MOST_SQUARE)).any():
+        offsets = vectors[extreme] - (0 if centre is None else centre)
+        squares[extreme] = np.einsum("ij,ij->i", offsets, offsets, dtype=np.float64)
+    lengths: Floats = np.sqrt(squares)
+    return lengths
 
 
 def closest(metric: Metric, blocks: Iterable[Block], probes: Floats, k: int) -> list[tuple[Indices, Floats]]:
-    """For each probe, the keys and exact scores of its k closest and of all that tie with them, in no set order."""
+    """For each probe, keys and exact scores that include its k closest and all that tie with them, in no set order."""
     probes = np.asarray(probes, np.float64)
     leaders = [_Leaders(k) for _ in probes]
     for block in blocks:
         for probe, found, (scores, errors) in zip(probes, leaders, _estimates(block, probes), strict=True):
             checkpoint()
-            floor = found.floor
+            floor = found.floor()
             if floor == -np.inf and len(scores) > k:
-                floor = np.partition(scores - errors, -k)[-k]
-            hopeful: Indices = np.flatnonzero(scores + errors >= floor)
+                at_least = scores - errors
+                at_least.partition(-k)
+                floor = at_least[-k]
+            hopeful: Indices = (scores >= floor - errors).nonzero()[0]
             if block.rows is not None:
                 hopeful = block.rows[hopeful]
-            for start in range(0, len(hopeful), _RESCORED_AT_ONCE):
-                rows = hopeful[start : start + _RESCORED_AT_ONCE]
-                found.add(block.keys[rows], exact_scores(metric, block.vectors[rows], probe))
-    return [found.trimmed() for found in leaders]
+            for start in range(0, len(hopeful), _ROWS_AT_ONCE):
+                rows = hopeful[start : start + _ROWS_AT_ONCE]
+                found.add(block.keys[rows], exact_scores(metric, block.vectors.take(rows, axis=0), probe))
+    return [found.joined() for found in leaders]
 
 
-def _estimates(block: Block, probes: Floats) -> Iterator[tuple[Floats, Floats]]:
-    """For each probe, the scores of the block's rows from a float32 product, and the most by which each is off."""
-    wanted = slice(None) if block.rows is None else block.rows
-    lengths, dimensions = block.lengths[wanted], probes.shape[1]
-    # Covers the rounding of the product, of the lengths and spreads, and of `exact_scores`.
-    precision = 2 * (dimensions + 8) * _EPSILON
-    product_errors = precision * lengths + dimensions * _UNDERFLOW
+def _estimates(block: Block, probes: Floats) -> Iterator[tuple[Floats, Floats | float]]:
+    """For each probe, the scores of the block's rows from a float32 product, and the most by which they are off."""
+    lengths = block.lengths if block.rows is None else block.lengths[block.rows]
+    # Covers the rounding of the product, of the lengths and of `exact_scores`.
+    precision, underflow = 2 * (probes.shape[1] + 8) * _EPSILON, probes.shape[1] * _UNDERFLOW
     if block.centre is None:
         scales = 1 / np.where(lengths > 0, lengths, np.inf)
-        errors = product_errors * scales
+        error = precision + underflow * float(scales.max(initial=0))
         for products in _products(block, unit(probes)):
-            yield products * scales, errors
+            yield products * scales, error
     else:
         # −|x − p|² = 2 (x − c)·(p − c) − |x − c|² − |p − c|². With c amid the vectors, little cancels.
-        spreads, offsets = block.spreads[wanted], probes - block.centre
+        centre, squares = block.centre.astype(np.float64), lengths**2
+        offsets, from_origin = probes - centre, np.sqrt(centre @ centre)
         for offset, products in zip(offsets, _products(block, unit(offsets)), strict=True):
-            reach = np.linalg.norm(offset)
-            scores = 2 * reach * products - spreads - (reach**2 + 2 * (offset @ block.centre))
-            yield scores, 2 * reach * product_errors + precision * (spreads + reach**2)
+            reach = np.sqrt(offset @ offset)
+            scores = 2 * reach * products - squares - (reach**2 + 2 * (offset @ centre))
+            yield scores, 2 * precision * squares + 2 * reach * (precision * (reach + from_origin) + underflow)
 
 
 def _products(block: Block, directions: Floats) -> Iterator[Floats]:
@@ -113,35 +123,29 @@ def _products(block: Block, directions: Floats) -> Iterator[Floats]:
             yield products if wanted is None else products[wanted]
 
 
-def _squares(vectors: Floats) -> Floats:
-    """The squared lengths, as precise as float32 is at any magnitude."""
-    squares: Floats = np.einsum("ij,ij->i", vectors, vectors).astype(np.float64)
-    if (extreme := (squares < _LEAST_SQUARE) | (squares > _MOST_SQUARE)).any():
-        squares[extreme] = np.einsum("ij,ij->i", vectors[extreme], vectors[extreme], dtype=np.float64)
-    return squares
-
-
 class _Leaders:
-    """The best so far. Nothing below `floor` can be among the k best."""
+    """The best so far for one probe."""
 
     def __init__(self, k: int) -> None:
-        self.floor = np.float64(-np.inf)
+        self._floor = -np.inf
         self._k = self._room = k
-        self._keys: list[Indices] = [np.empty(0, np.int64)]
-        self._scores: list[Floats] = [np.empty(0)]
+        self._parts: list[tuple[Indices, Floats]] = []
 
     def add(self, keys: Indices, scores: Floats) -> None:
-        self._keys.append(keys)
-        self._scores.append(scores)
+        self._parts.append((keys, scores))
         self._room -= len(keys)
-        if self._room <= 0:
-            self.trimmed()
 
-    def trimmed(self) -> tuple[Indices, Floats]:
-        if len(self._keys) > 1:
-            keys, scores = np.concatenate(self._keys), np.concatenate(self._scores)
-            if len(keys) >= self._k:
-                self.floor = np.partition(scores, -self._k)[-self._k]
-                keys, scores = keys[scores >= self.floor], scores[scores >= self.floor]
-            self._keys, self._scores, self._room = [keys], [scores], len(keys) // 2
-        return self._keys[0], self._scores[0]
+    def floor(self) -> float:
+        """Nothing below it can be among the k best. It is raised once enough has been added to repay the work."""
+        if self._room <= 0:
+            keys, scores = self.joined()
+            self._floor = float(np.partition(scores, -self._k)[-self._k])
+            kept = scores >= self._floor
+            self._parts, self._room = [(keys[kept], scores[kept])], int(kept.sum()) // 2 + 1
+        return self._floor
+
+    def joined(self) -> tuple[Indices, Floats]:
+        if len(self._parts) == 1:
+            return self._parts[0]
+        keys, scores = zip((np.empty(0, np.int64), np.empty(0)), *self._parts, strict=True)
+        return np.concatenate(keys), np.concatenate(scores)

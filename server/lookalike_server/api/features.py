@@ -116,8 +116,7 @@ class FeatureBatch:
         """Stacks one or more items. The batch has regions only if all of them do."""
         regions = [item.regions for item in items if item.regions is not None]
         return cls(
-            np.stack([item.vector for item in items]),
-            RegionBatch.of(regions) if len(regions) == len(items) else None,
+            np.stack([item.vector for item in items]), RegionBatch.of(regions) if len(regions) == len(items) else None
         )
 
     @staticmethod

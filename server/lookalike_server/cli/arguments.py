@@ -11,16 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lookalike import (
-    Collection,
-    Crop,
-    Id,
-    InvalidArgumentError,
-    MetadataTable,
-    NotFoundError,
-    Text,
-    id_of,
-)
+from lookalike import Collection, Crop, Id, InvalidArgumentError, MetadataTable, NotFoundError, Text, id_of
 from lookalike._search.examples import Example
 from lookalike._types.files import located
 from lookalike._types.pictures import unreadable

@@ -32,8 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(map(asdict, collections))
         return
     print_table(
-        ("name", "preset", "items", "dimensions"),
-        [(c.name, c.preset, c.count, c.dimensions) for c in collections],
+        ("name", "preset", "items", "dimensions"), [(c.name, c.preset, c.count, c.dimensions) for c in collections]
     )
     for collection in collections:
         if collection.problem:

@@ -46,10 +46,7 @@ class ItemService(Service, ItemServiceServicer):
     async def GetItems(self, request: pb.GetItemsRequest, context: object) -> pb.GetItemsResponse:
         def read() -> pb.GetItemsResponse:
             found = self._engine.items.get(
-                request.collection,
-                list(request.ids),
-                vectors=request.with_vectors,
-                copies=request.with_copies,
+                request.collection, list(request.ids), vectors=request.with_vectors, copies=request.with_copies
             )
             with closing(found):
                 return pb.GetItemsResponse(items=self._within_reply_limit(map(_fetched_message, found)))

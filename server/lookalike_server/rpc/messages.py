@@ -14,8 +14,7 @@ def fields_from(fields: Mapping[str, common.Value]) -> dict[str, Value]:
     for name, value in decoded.items():
         if value is None or (isinstance(value, list) and any(v is None or isinstance(v, list) for v in value)):
             raise RefusalError(
-                Reason.INVALID_METADATA,
-                f"{quoted(name)} must hold text, a boolean, a number or a flat list of those.",
+                Reason.INVALID_METADATA, f"{quoted(name)} must hold text, a boolean, a number or a flat list of those."
             )
     return decoded
 

@@ -105,8 +105,7 @@ def batch_free(trial: MeasureTrial) -> None:
 
 
 @CHECKS.check(
-    "The query and the items are left as they were.",
-    "Write `x = x - y`, not `x -= y`, and pass no input as `out`.",
+    "The query and the items are left as they were.", "Write `x = x - y`, not `x -= y`, and pass no input as `out`."
 )
 def inputs_unchanged(trial: MeasureTrial) -> None:
     queries, items = trial.items, trial.items

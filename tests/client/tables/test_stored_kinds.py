@@ -178,8 +178,7 @@ def test_a_placeholder_over_text_is_text_whatever_the_other_rows_hold(shop, empt
 
 
 @pytest.mark.parametrize(
-    ("stored", "cell"),
-    [("24/03/2023", "3/24/2023"), ("01/02/2024", "1/2/2024"), ("2023-12-24T00:00:00", "2023-12-24")],
+    ("stored", "cell"), [("24/03/2023", "3/24/2023"), ("01/02/2024", "1/2/2024"), ("2023-12-24T00:00:00", "2023-12-24")]
 )
 def test_the_same_date_in_another_format_leaves_the_stored_text(shop, stored, cell):
     shop.store(a={"day": stored})

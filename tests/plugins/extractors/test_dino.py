@@ -23,10 +23,7 @@ SIZE, HEADS, BLOCKS, TRAINED_SIDE = 128, 2, 2, 5
 @pytest.fixture(scope="module")
 def weights():
     layers = {"embeddings.patch_embeddings.projection": (SIZE, 3, 14, 14), "layernorm": (SIZE,)}
-    shapes = {
-        "embeddings.cls_token": (1, 1, SIZE),
-        "embeddings.position_embeddings": (1, 1 + TRAINED_SIDE**2, SIZE),
-    }
+    shapes = {"embeddings.cls_token": (1, 1, SIZE), "embeddings.position_embeddings": (1, 1 + TRAINED_SIDE**2, SIZE)}
     for block in (f"encoder.layer.{index}" for index in range(BLOCKS)):
         for name in ("attention.query", "attention.key", "attention.value", "output.dense"):
             layers[f"{block}.attention.{name}"] = (SIZE, SIZE)

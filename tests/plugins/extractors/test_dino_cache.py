@@ -14,9 +14,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage",
-    [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"],
-    ids=["empty", "cut", "changed"],
+    "damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"], ids=["empty", "cut", "changed"]
 )
 def test_a_damaged_file_is_built_again_once(folder, damage):
     cached("name", lambda: b"model")

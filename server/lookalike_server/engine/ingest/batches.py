@@ -8,17 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from lookalike_server.api import (
-    Backend,
-    CollectionInfo,
-    Features,
-    Item,
-    Metadata,
-    Reader,
-    Reason,
-    Record,
-    RefusalError,
-)
+from lookalike_server.api import Backend, CollectionInfo, Features, Item, Metadata, Reader, Reason, Record, RefusalError
 from lookalike_server.api.cancellation import server_stopping
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.ingest.extractions import Extractions, Job

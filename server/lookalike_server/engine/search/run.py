@@ -27,13 +27,7 @@ class Run:
     """Making it resolves the query, and says what it needs of the index. `answer` does the rest."""
 
     def __init__(
-        self,
-        search: Search,
-        plan: Plan,
-        where: Filter | None,
-        source: Source,
-        registry: Registry,
-        models: Models,
+        self, search: Search, plan: Plan, where: Filter | None, source: Source, registry: Registry, models: Models
     ) -> None:
         self._search, self._plan, self._source = search, plan, source
         self._findings = Findings()

@@ -6,13 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lookalike_server.api import (
-    Backend,
-    CollectionSpec,
-    Reason,
-    RefusalError,
-    Transaction,
-)
+from lookalike_server.api import Backend, CollectionSpec, Reason, RefusalError, Transaction
 from lookalike_server.testing.backend.support import (
     NAME,
     PATIENCE_S,

@@ -5,16 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from lookalike_server.api import (
-    NO_KEY,
-    Arrays,
-    Backend,
-    Change,
-    Item,
-    ModelStamp,
-    Pruned,
-    Record,
-)
+from lookalike_server.api import NO_KEY, Arrays, Backend, Change, Item, ModelStamp, Pruned, Record
 from lookalike_server.api.filters import Exists, Not
 from lookalike_server.testing.backend.support import (
     FILTERS,

@@ -1,9 +1,6 @@
 """Samples, scans and the change log."""
 
-from lookalike_server.api import (
-    Backend,
-    Change,
-)
+from lookalike_server.api import Backend, Change
 from lookalike_server.api.filters import In
 from lookalike_server.testing.backend.support import (
     NAME,

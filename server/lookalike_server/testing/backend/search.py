@@ -5,10 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lookalike_server.api import (
-    Backend,
-    Metric,
-)
+from lookalike_server.api import Backend, Metric
 from lookalike_server.api.filters import Compare, In, Not
 from lookalike_server.api.scoring import exact_scores
 from lookalike_server.testing.backend.support import (

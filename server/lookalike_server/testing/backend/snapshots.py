@@ -9,11 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lookalike_server.api import (
-    Backend,
-    Record,
-    View,
-)
+from lookalike_server.api import Backend, Record, View
 from lookalike_server.api.filters import Exists, In, Not
 from lookalike_server.testing.backend.support import (
     NAME,

@@ -59,12 +59,7 @@ FILTERS: list[Filter] = [
     *(Compare("x", side, bound) for side in ("$gt", "$gte", "$lt", "$lte") for bound in (1, 2**53, "a", False)),
     *(In("x", ()), In("x", (0, "a")), In("absent", (1,)), Exists("x"), Not(Exists("x")), Not(In("x", (1,)))),
     *(Exists("x", as_list=True), Not(Exists("x", as_list=True))),
-    *(
-        And(()),
-        Or(()),
-        And((Compare("x", "$gt", 2), Compare("x", "$lt", 2))),
-        Or((In("x", (0,)), Exists("y"))),
-    ),
+    *(And(()), Or(()), And((Compare("x", "$gt", 2), Compare("x", "$lt", 2))), Or((In("x", (0,)), Exists("y")))),
 ]
 
 
