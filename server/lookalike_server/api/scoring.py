@@ -8,11 +8,8 @@ from lookalike_server.api.candidates import Candidates, ItemSource
 from lookalike_server.api.features import Floats, Indices
 from lookalike_server.api.records import Metric
 
-_EPSILON = float(np.finfo(np.float32).eps)
-_UNDERFLOW = float(np.finfo(np.float32).smallest_normal)
-# Scores that agree to this many digits tie. The slack keeps all that might on the shortlist.
+# Scores that agree to this many digits tie.
 _DIGITS = 12
-TIE_SLACK = 1e-10
 _IDS_AT_ONCE = 1024
 MOST_VECTORS = 4096
 
@@ -61,18 +58,3 @@ def best_first(source: Reader | ItemSource, keys: Indices, scores: Floats, k: in
 
 def nothing(dimensions: int) -> Candidates:
     return Candidates(np.empty((0, dimensions), np.float32), keys=np.empty(0, np.int64), scores=np.empty(0))
-
-
-def product_errors(lengths: Floats, dimensions: int) -> Floats:
-    """The most by which a float32 product of vectors of these lengths with a unit vector can be off."""
-    return (dimensions + 2) * (_EPSILON * lengths + _UNDERFLOW)
-
-
-def kth_highest(scores: Floats, k: int) -> float:
-    return float(np.partition(scores, -k)[-k]) if len(scores) > k else -np.inf
-
-
-def leading(keys: Indices, scores: Floats, k: int) -> tuple[Indices, Floats]:
-    """The k of highest score, and any that tie with the last."""
-    kept = scores >= kth_highest(scores, k)
-    return keys[kept], scores[kept]

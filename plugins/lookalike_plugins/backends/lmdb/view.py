@@ -14,11 +14,13 @@ from lookalike_plugins.backends.lmdb.index.keeper import IndexKeeper
 from lookalike_plugins.backends.lmdb.index.scanning import scan
 from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
-from lookalike_plugins.backends.lmdb.store.tables import Tables
+from lookalike_plugins.backends.lmdb.store.tables import Tables, number_key
 from lookalike_plugins.backends.lmdb.store.vector_blocks import RecentVectors
-from lookalike_server.api import Arrays, Candidates, Change, Filter, Floats, Indices, View, checkpoint
-from lookalike_server.api.codec import text_key, unpack_arrays
+from lookalike_server.api import Arrays, Candidates, Filter, Floats, Indices, checkpoint
+from lookalike_server.api.codec import key_after, text_key, unpack_arrays
+from lookalike_server.api.exact import index_helps
 from lookalike_server.api.scoring import best, nothing
+from lookalike_server.api.storage import BaseView
 
 
 @dataclass
@@ -30,14 +32,12 @@ class Caches:
     filters: FilterIndex
 
 
-# With no more items than this for each that is wanted, an index saves nothing.
-_FEW_PER_WANTED = 3
 # Reading an item's id costs as much as passing over so many in order.
 _IDS_PER_ITEM = 6
 _IDS_AT_ONCE = 1024
 
 
-class LmdbView(LmdbReader, View):
+class LmdbView(LmdbReader, BaseView):
     def __init__(self, tables: Tables, header: Header, caches: Caches) -> None:
         super().__init__(tables, header)
         self._caches = caches
@@ -62,7 +62,7 @@ class LmdbView(LmdbReader, View):
         caches = self._caches
         among = None if where is None else self._select(where)
         is_large = self._index is not None or caches.approximate.wants_index(self.header)
-        if is_large and not exact and count > _FEW_PER_WANTED * k:
+        if is_large and not exact and index_helps(count, k):
             self._index = caches.approximate.for_search(self, self._index)
             if self._index is not None:
                 caches.exact.free()
@@ -72,23 +72,32 @@ class LmdbView(LmdbReader, View):
             return [best(self, *found, k) for found in scan(self, probes, k, keys)]
         return caches.exact.nearest(self, probes, k, keys)
 
-    def sample(self, size: int, seed: int) -> Indices:
-        keys = self._select(None).keys
-        return np.random.default_rng(seed).choice(keys, min(size, len(keys)), replace=False)
-
     def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
-        # A key with a zero byte added is the least that sorts after it.
-        start = b"" if after is None else text_key(after) + b"\0"
+        start = key_after(after)
         keys = (int.from_bytes(key) for _, key in self._tables["ids"].entries(start))
         if where is None:
             return np.fromiter(islice(keys, limit), np.int64)
         return np.fromiter(islice(self._in_order(self._select(where), start, keys, limit), limit), np.int64)
 
-    def changes(self, since: int) -> list[Change] | None:
-        return self.log.changes(since)
-
     def model(self, name: str) -> Arrays:
         return unpack_arrays(self._tables["models"][text_key(name)])
+
+    def _keys_without(self, tag: bytes, start: int, limit: int) -> Indices:
+        # Both tables are in order of key, and only items have arrays.
+        having = self._array_column(tag).keys(start)
+        next_having = next(having, None)
+        found: list[int] = []
+        for key in map(int.from_bytes, self._tables["items"].keys(number_key(start))):
+            if len(found) == limit:
+                break
+            if key == next_having:
+                next_having = next(having, None)
+            else:
+                found.append(key)
+        return np.array(found, np.int64)
+
+    def _read_log(self, since: int) -> Iterator[memoryview]:
+        return (packed for _, packed in self._tables["changes"].entries(number_key(since + 1)))
 
     def _select(self, where: Filter | None) -> Selection:
         if where not in self._selections:

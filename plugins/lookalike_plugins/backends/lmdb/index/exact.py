@@ -5,9 +5,10 @@ import threading
 import numpy as np
 
 from lookalike_plugins.backends.lmdb.caching import capacity_for
-from lookalike_plugins.backends.lmdb.index.matrix import Matrix, contenders
+from lookalike_plugins.backends.lmdb.index.matrix import Matrix
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_server.api import Candidates, Floats, Indices
+from lookalike_server.api.exact import Block, closest
 from lookalike_server.api.scoring import best
 
 
@@ -37,28 +38,22 @@ class ExactIndex:
 
     def nearest(self, snapshot: LmdbReader, probes: Floats, k: int, among: Indices | None) -> list[Candidates]:
         """As `View.nearest`, among the given ascending keys or else the whole snapshot; never among none."""
-        searches = [contenders(matrix, rows, probes, k) for matrix, rows in self._parts(snapshot, among)]
-        answers = []
-        for found in zip(*searches, strict=True):
-            keys, scores = zip(*found, strict=True)
-            answers.append(best(snapshot, np.concatenate(keys), np.concatenate(scores), k))
-        return answers
+        blocks = self._blocks(snapshot, among)
+        return [best(snapshot, *found, k) for found in closest(snapshot.header.spec.metric, blocks, probes, k)]
 
-    def _parts(self, snapshot: LmdbReader, among: Indices | None) -> list[tuple[Matrix, Indices]]:
-        """Matrices, and rows of them, that together hold just the items to be searched."""
+    def _blocks(self, snapshot: LmdbReader, among: Indices | None) -> list[Block]:
+        """Together they hold just the items to be searched."""
         header = snapshot.header
         matrix = self._catch_up(snapshot)
         if among is None:
             rows = matrix.rows_at(header.revision, header.next_key)
             if len(rows) == header.count:
-                return [(matrix, rows)]
+                return [matrix.block(rows)]
             among = snapshot.keys()
         rows, missing = matrix.locate(among)
         if not len(missing):
-            return [(matrix, rows)]
-        vectors = snapshot.blocks.read(missing)
-        rest = Matrix.empty(header.spec.metric, vectors, len(missing)).appended(missing, vectors)
-        return [(matrix, rows), (rest, np.arange(len(missing)))]
+            return [matrix.block(rows)]
+        return [matrix.block(rows), Block.of(header.spec.metric, missing, snapshot.blocks.read(missing))]
 
     def _catch_up(self, snapshot: LmdbReader) -> Matrix:
         header = snapshot.header

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.tables import Table, number_key
-from lookalike_server.api import NO_KEY, Change
+from lookalike_server.api import NO_KEY
 from lookalike_server.api.codec import pack, unpack
 from lookalike_server.api.storage import LOG_BYTES, LogEntry
 
@@ -22,12 +22,6 @@ class ChangeLog:
         for revision, packed in self._table.entries(number_key(since + 1)):
             if entries := [entry for entry in unpack(packed) if entry[0] != NO_KEY]:
                 yield int.from_bytes(revision), entries
-
-    def changes(self, since: int) -> list[Change] | None:
-        if not self.reaches(since):
-            return None
-        commits = self._table.entries(number_key(since + 1))
-        return [Change(key, item_id) for _, packed in commits for key, item_id, _ in unpack(packed)]
 
     def append(self, entries: list[LogEntry]) -> None:
         """Logs the header's revision, and forgets the oldest ones that no longer fit."""

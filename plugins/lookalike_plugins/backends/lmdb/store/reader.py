@@ -11,15 +11,7 @@ from lookalike_plugins.backends.lmdb.store.change_log import ChangeLog
 from lookalike_plugins.backends.lmdb.store.tables import Tables, digest_key, number_key
 from lookalike_plugins.backends.lmdb.store.vector_blocks import VectorBlocks
 from lookalike_server.api import Filter, Floats, Indices, Item, Metadata, Pruned, RegionBatch
-from lookalike_server.api.codec import (
-    array_tag,
-    key_after,
-    text_key,
-    unpack_fields,
-    unpack_item,
-    unpack_pruned,
-    unpack_regions,
-)
+from lookalike_server.api.codec import key_after, text_key, unpack_fields, unpack_item, unpack_pruned, unpack_regions
 from lookalike_server.api.storage import ArrayRow, BaseReader
 
 
@@ -83,25 +75,6 @@ class LmdbReader(BaseReader):
         for tag in tags:
             column = self._array_column(tag)
             yield from ((key, tag, packed) for key in keys if (packed := column.get(key)) is not None)
-
-    def count_lacking(self, name: str, version: str) -> int:
-        return self.header.count - self.header.array_counts.get(name, {}).get(version, 0)
-
-    def lacking(self, name: str, version: str, start: int, limit: int) -> Indices:
-        if not self.count_lacking(name, version):
-            return np.empty(0, np.int64)
-        # Both tables are in order of key, and only items have arrays.
-        having = self._array_column(array_tag(name, version)).keys(start)
-        next_having = next(having, None)
-        found: list[int] = []
-        for key in map(int.from_bytes, self._tables["items"].keys(number_key(start))):
-            if key == next_having:
-                next_having = next(having, None)
-            elif len(found) < limit:
-                found.append(key)
-            if len(found) == limit:
-                break
-        return np.array(found, np.int64)
 
     def working_copy(self, key: int) -> bytes | None:
         jpeg = self._tables["copies"].get(number_key(key))
