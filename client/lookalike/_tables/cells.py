@@ -13,8 +13,8 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {name[:length]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _OFFSET = r"(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?|Z|UTC|GMT"
-_NAME = r"(?-i:[A-Z]{3,4}|[A-Z][a-z]+/[\w/]+)"
-_ZONE = rf"(?:{_OFFSET})(?: {_NAME}| ?[\[(].+[\])])?|(?P<name>{_NAME})"
+_ZONE_NAME = r"(?-i:[A-Z]{3,4}|[A-Z][a-z]+/[\w/]+)"
+_ZONE = rf"(?:{_OFFSET})(?: {_ZONE_NAME}| ?[\[(].+[\])])?|(?P<name>{_ZONE_NAME})"
 # "09:00-12:00" is a span of time, unless the ISO T stands before it.
 _TIME = (
     r"(?:(?:T|,? (?!\d\d?:\d\d-\d\d?:))(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
@@ -23,7 +23,7 @@ _TIME = (
 # A quick test that every date passes, and most other text fails.
 _DIGITS_APART = re.compile(r"\d\D+\d")
 # `a` is the day and `b` the month, unless the form is written in either order.
-_FORMS = [
+_DATE_FORMS = [
     (re.compile(_WEEKDAY + form + _TIME, re.IGNORECASE), either)
     for form, either in [
         (r"(?P<year>\d{4})([-/.:])(?P<b>\d\d?)\2(?P<a>\d\d?)", False),
@@ -53,7 +53,7 @@ def parse_date(cell: str) -> dict[str, str] | None:
 
     A year without its century has no reading, nor has a zone's name: IST is in India, Ireland and Israel.
     """
-    for form, either in _FORMS if _DIGITS_APART.search(cell) else ():
+    for form, either in _DATE_FORMS if _DIGITS_APART.search(cell) else ():
         if found := form.fullmatch(cell):
             a, b = found["a"], found["b"]
             orders = {"day first": (a, b), "month first": (b, a) if either else (a, b)}
@@ -95,10 +95,10 @@ def _iso(found: re.Match[str], day: str, month: str) -> str | None:
     return None
 
 
-_UNIT = r"[$€£¥₹₩₽₺₪]|(?:US|[ACR])\$|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł"
+_CURRENCY = r"[$€£¥₹₩₽₺₪]|(?:US|[ACR])\$|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł"
 _FORMATTED_NUMBER = re.compile(
-    rf"(?P<sign>[-+]?)(?:(?P<before>{_UNIT}) *(?P<late_sign>-?))?(?P<digits>[0-9.,][0-9.,' ]*?)"
-    rf"(?P<exponent>[eE][-+][0-9]{{1,2}})?(?: ?(?P<after>%|{_UNIT}))?"
+    rf"(?P<sign>[-+]?)(?:(?P<before>{_CURRENCY}) *(?P<late_sign>-?))?(?P<digits>[0-9.,][0-9.,' ]*?)"
+    rf"(?P<exponent>[eE][-+][0-9]{{1,2}})?(?: ?(?P<after>%|{_CURRENCY}))?"
 )
 _PHONE = re.compile(r"\+(?:\d{7,}|\d+[ (/-][\d ()/-]+)")
 _TO_ASCII = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")

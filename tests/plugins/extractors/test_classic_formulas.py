@@ -167,7 +167,7 @@ def test_coarseness_is_the_size_with_most_contrast():
     padded, found = np.pad(GREY, 16, "symmetric"), jseg.coarseness(GREY)
     for y, x in itertools.product(range(16, 144, 9), range(16, 208, 9)):
         contrasts = []
-        for size in jseg.SIZES:
+        for size in jseg.COARSENESS_SIZES:
             row, column = padded[y - size // 2 :][:size], padded.T[x - size // 2 :][:size]
             sides = [(row[:, x - size : x], row[:, x : x + size]), (column[:, y - size : y], column[:, y : y + size])]
             contrasts.append(max(abs(before.mean() - after.mean()) for before, after in sides))
@@ -206,7 +206,7 @@ def test_a_region_is_the_mean_of_the_blocks_that_it_wins(monkeypatch):
 
 
 def test_a_lone_central_block_has_finite_saliency():
-    saliency = np.array([8 / ((1 + math.sqrt(2)) / 2), 1 / jseg.LEAST_DISTANCE])
+    saliency = np.array([8 / ((1 + math.sqrt(2)) / 2), 1 / jseg.LEAST_CENTRE_DISTANCE])
     assert jseg.saliencies(np.pad([[1]], 1)) == pytest.approx(saliency / saliency.sum())
 
 

@@ -25,9 +25,9 @@ MOMENTS = 9
 # Brings LUV moments to the range of the histograms' square roots.
 MOMENT_SCALE = 1 / 50
 # A floor on a region's mean distance from the centre, in blocks.
-LEAST_DISTANCE = 0.5
+LEAST_CENTRE_DISTANCE = 0.5
 
-CLASSES = 10
+COLOUR_CLASSES = 10
 # In LUV. No class is started nearer than this to another, or a smooth sky would break into bands.
 LEAST_CLASS_DISTANCE = 12.0
 QUANTISING_ROUNDS = 4
@@ -38,7 +38,7 @@ LEAST_SEED_AREA = 32
 NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 # The sides of the squares that `coarseness` compares.
-SIZES = (1, 2, 4, 8, 16)
+COARSENESS_SIZES = (1, 2, 4, 8, 16)
 DIRECTIONS = 8
 # In grey levels a pixel: a gradient has no direction below the first, and is strong from the second.
 LEAST_GRADIENT, STRONG_GRADIENT = 2, 12
@@ -75,7 +75,7 @@ def block_features(pixels: Bytes, colours: Floats) -> Floats:
             np.sqrt(squares.mean(2)).T,
             np.cbrt((squares * offsets).mean(2)).T,
             _block_histograms(PALETTE.quantise(pixels), len(PALETTE), BLOCK_SIDE),
-            _block_histograms(coarseness(levels), len(SIZES), BLOCK_SIDE),
+            _block_histograms(coarseness(levels), len(COARSENESS_SIZES), BLOCK_SIDE),
             _block_histograms(directionality(levels), DIRECTION_BINS, BLOCK_SIDE),
         ]
     )
@@ -86,7 +86,7 @@ def saliencies(owners: Indices) -> Floats:
     rows, columns = np.indices(owners.shape)
     distances = np.hypot(rows - rows.mean(), columns - columns.mean())
     _, regions, areas = np.unique(owners.ravel(), return_inverse=True, return_counts=True)
-    saliency = areas / np.maximum(np.bincount(regions, distances.ravel()) / areas, LEAST_DISTANCE)
+    saliency = areas / np.maximum(np.bincount(regions, distances.ravel()) / areas, LEAST_CENTRE_DISTANCE)
     return np.asarray(saliency / saliency.sum())
 
 
@@ -132,7 +132,7 @@ def quantise(colours: Floats) -> Indices:
     starts = cv2.blur(colours, (5, 5))[2::4, 2::4].reshape(-1, 3)
     chosen = [starts.mean(0)]
     gaps = np.linalg.norm(starts - chosen[0], axis=1)
-    while len(chosen) < CLASSES and gaps.max() > LEAST_CLASS_DISTANCE:
+    while len(chosen) < COLOUR_CLASSES and gaps.max() > LEAST_CLASS_DISTANCE:
         chosen.append(starts[gaps.argmax()])
         gaps = np.minimum(gaps, np.linalg.norm(starts - chosen[-1], axis=1))
     centres = np.array(chosen)
@@ -194,7 +194,9 @@ def _grow(regions: Bytes, allowed: NDArray[np.bool_]) -> Bytes:
 def merge(regions: Indices, classes: Indices, below: float) -> Indices:
     """Keeps joining the two neighbours with the closest class histograms, until none are closer than `below`."""
     count = int(regions.max()) + 1
-    tallies = np.bincount((regions * CLASSES + classes).ravel(), minlength=count * CLASSES).reshape(count, CLASSES)
+    tallies = np.bincount((regions * COLOUR_CLASSES + classes).ravel(), minlength=count * COLOUR_CLASSES).reshape(
+        count, COLOUR_CLASSES
+    )
     touching = np.zeros((count, count), bool)
     touching[regions[:, :-1], regions[:, 1:]] = touching[regions[:-1], regions[1:]] = True
     touching |= touching.T
@@ -213,12 +215,12 @@ def merge(regions: Indices, classes: Indices, below: float) -> Indices:
 
 
 def coarseness(levels: Floats) -> Bytes:
-    """Which of SIZES gives most contrast between the squares on either side of each pixel. The largest wins ties."""
+    """Which size gives most contrast between the squares on either side of each pixel. The largest wins ties."""
     height, width = levels.shape
-    margin = max(SIZES)
+    margin = max(COARSENESS_SIZES)
     padded = np.pad(levels, margin, "symmetric")
     best, most = np.zeros(levels.shape, np.uint8), np.zeros_like(levels)
-    for index, size in enumerate(SIZES):
+    for index, size in enumerate(COARSENESS_SIZES):
         # The mean of the square that begins at each pixel.
         means = cv2.blur(padded, (size, size), anchor=(0, 0))
         before, centred = margin - size, margin - size // 2
