@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lookalike_server.api import Ranker, unit
+from lookalike import Collection
+from lookalike_server.api import Ranker, Reranker, Reranking, unit
 from lookalike_server.cli.main import run
 from lookalike_server.evaluation import Method, evaluate
 from lookalike_server.evaluation.metrics import mqur, ndcg_by_k
 from lookalike_server.evaluation.protocols import label_pairs
+from tests.support import swatch
 from tests.support.making import refused
 
 
@@ -92,6 +94,46 @@ def test_a_spec_carries_a_measure_options_and_a_way_of_suggesting(clusters):
     assert len({json.dumps(result.by_query) for result in results.values()}) == 4
 
 
+class ByFolder(Reranker):
+    """Reads the label from the id, so it is always right or, with `sign` -1, always wrong."""
+
+    name = "by_folder"
+    gives_arrays = {"size": "1"}  # noqa: RUF012
+    made = 0
+
+    class Options(Reranker.Options):
+        sign: int = 1
+
+    def extract_arrays(self, picture):
+        ByFolder.made += 1
+        return {"size": np.array(picture.size)}
+
+    def rerank(self, query, candidates):
+        assert all(size is not None for size in candidates.arrays("size"))
+        right = [item.id[0] == query.given[0].item.id[0] for item in candidates.items]
+        return Reranking(self.options.sign * np.array(right, float))
+
+
+def test_rerankers_are_compared_on_the_same_queries_once_their_arrays_are_stored(folder, monkeypatch):
+    searches, search = [], Collection.search
+
+    def recording(self, **query):
+        before, hits = ByFolder.made, search(self, **query)
+        searches.append((hits.rerankers, ByFolder.made - before))
+        return hits
+
+    monkeypatch.setattr(Collection, "search", recording)
+    specs = ["auto:rerank=none", "auto:rerank=by_folder", "auto:rerank=by_folder+copies,by_folder.sign=-1", "auto"]
+    results = evaluate(
+        folder, specs, preset="swatch", plugins=[swatch, ByFolder], baselines=False, queries=3, rounds=0
+    ).results
+    assert list(results) == specs
+    assert [results[spec].curves["precision-by-k"].y[2].mean for spec in specs[1:3]] == [1, 0]
+    # Each method has an untimed query first.
+    timed = [search for number, search in enumerate(searches) if number % 4]
+    assert timed == [(names, 0) for names in ([], ["by_folder"], ["by_folder", "copies"], ["copies"]) for _ in range(3)]
+
+
 def test_a_failing_plugin_is_named_and_stops_no_other(clusters):
     class Broken(Ranker):
         name = "broken"
@@ -112,6 +154,9 @@ def test_a_failing_plugin_is_named_and_stops_no_other(clusters):
         ({"rankers": "knn:weight=1"}, "INVALID_ARGUMENT", "negative_weight"),
         ({"rankers": "knn:l1"}, "INVALID_ARGUMENT", "measure=l1"),
         ({"rankers": "knn:suggest=best"}, "INVALID_ARGUMENT", "top or informative"),
+        ({"rankers": "knn:rerank=copy"}, "UNKNOWN_PLUGIN", "no reranker"),
+        ({"rankers": "auto:rerank=copies,copies.weight=1"}, "INVALID_ARGUMENT", "reranker 'copies'"),
+        ({"rankers": "knn:copies.weight=1"}, "INVALID_ARGUMENT", "copies"),
         ({"protocol": "pairs"}, "INVALID_ARGUMENT", "--min-shared"),
         ({"preset": "dino"}, "INVALID_ARGUMENT", "holds vectors"),
         ({"queries": 1}, "INVALID_ARGUMENT", "at least 2"),

@@ -1,6 +1,7 @@
 """The built-ins pass the checks, and each check catches a plugin with its fault."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,25 +19,28 @@ from lookalike_server.api import (
     Reason,
     RefusalError,
     Regions,
+    Reranker,
+    Reranking,
     unit,
 )
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.testing import (
     ConformanceError,
+    arrays,
     check_plugin,
     extractors,
     find_failures,
     measures,
-    models,
     presets,
     rankers,
+    rerankers,
 )
 
 HEAVY = {"dino", "siglip", "transformers"}
 REGISTRY = Registry([], {})
 BUILT_IN = [
     pytest.param(plugin, id=f"{table.kind}-{name}", marks=[pytest.mark.slow] * (name in HEAVY))
-    for table in (REGISTRY.extractors, REGISTRY.measures, REGISTRY.rankers, REGISTRY.presets)
+    for table in (REGISTRY.extractors, REGISTRY.measures, REGISTRY.rankers, REGISTRY.rerankers, REGISTRY.presets)
     for name, plugin in table.plugins.items()
     if table.sources[name].startswith("lookalike_plugins")
 ]
@@ -78,6 +82,45 @@ def measure(values, **members):
 def ranker(scores, **members):
     rank = {"rank": lambda self, query, candidates: Ranking(scores(query, candidates))}
     return type("Faulty", (Ranker,), {"name": "faulty", **rank, **members})
+
+
+def reranker(scores, **members):
+    rerank = {"rerank": lambda self, query, candidates: Reranking(np.array(scores(query, candidates)))}
+    return type("Faulty", (Reranker,), {"name": "faulty", **rerank, **members})
+
+
+def storing(array, scores=lambda query, candidates: candidates.scores, **members):
+    extract = {"extract_arrays": lambda self, picture: {"a": array(picture)}}
+    return reranker(scores, **{"gives_arrays": {"a": "1"}, **extract, **members})
+
+
+def with_arrays(array=colours, **members):
+    def extract(self, picture):
+        return Features(colours(picture), arrays={"a": array(picture)})
+
+    return extractor(None, **{"gives_arrays": {"a": "1"}, "extract": extract, **members})
+
+
+def batched(vectors):
+    return extractor(colours, extract_batch=lambda self, pictures: list(map(Features, vectors(pictures))))
+
+
+def stacked(pictures):
+    return np.array([colours(picture) for picture in pictures])
+
+
+def with_weights(read):
+    class Options(Extractor.Options):
+        model: Path = Path(__file__)
+
+    def extract(self, picture):
+        return Features(colours(picture) + len(read(self.options.model)) % 7)
+
+    return extractor(None, Options=Options, weights_options=("model",), extract=extract)
+
+
+def priced(price):
+    return lambda query, candidates: plain(query, candidates) + [price(item) / 1000 for item in candidates.items]
 
 
 def modelled(fit=lambda sample: sample.vectors.mean(axis=0), encode=lambda items: items.vectors):
@@ -127,6 +170,10 @@ def standardised(values):
     return (values - values.mean()) / values.std()
 
 
+def centred(rows):
+    return rows - rows.mean(axis=0)
+
+
 SPREAD = extractor(lambda picture: standardised(colours(picture)[::3]))
 NOISY = extractor(lambda picture: colours(picture) + noise(12))
 FAULTS = [
@@ -150,6 +197,16 @@ FAULTS = [
     (extractors, "inputs_unchanged", extractor(lambda picture: picture.thumbnail((8, 8)) or colours(picture))),
     (extractors, "alike_is_closer", extractor(lambda picture: np.ones(3))),
     (extractors, "texts", extractor(colours, reads_text=True, extract_text=lambda self, text: Features(np.ones(5)))),
+    (extractors, "valid_features", with_arrays(gives_arrays={"b": "1"})),
+    (extractors, "repeatable", with_arrays(lambda picture: noise(3))),
+    (extractors, "arrays_agree", with_arrays(extract_arrays=lambda self, picture: {"a": -colours(picture)})),
+    (extractors, "batches_agree", batched(lambda pictures: centred(stacked(pictures)))),
+    (extractors, "batches_agree", batched(through_shared_buffer(stacked))),
+    (extractors, "weights_can_move", with_weights(lambda path: (path.parents[1] / "conftest.py").read_bytes())),
+    (arrays, "valid_arrays", storing(colours, gives_arrays={"a": "1", "b": "1"})),
+    (arrays, "valid_arrays", storing(lambda picture: standardised(colours(picture)[::3]))),
+    (arrays, "arrays_repeatable", storing(lambda picture: noise(3))),
+    (arrays, "arrays_thread_safe", storing(through_shared_buffer(colours))),
     (measures, "finite_scores", measure(lambda query, items: np.sqrt(items.vectors) @ query.vector)),
     (measures, "odd_features", measure(lambda q, items: items.vectors @ q.vector / np.linalg.norm(q.vector))),
     (measures, "tiny_batches", measure(lambda q, items: np.stack([unit(i.vector) @ unit(q.vector) for i in items]))),
@@ -161,6 +218,7 @@ FAULTS = [
     (measures, "higher_is_closer", measure(lambda query, items: -cosines(query, items))),
     (measures, "distances_fall", measure(cosines, distances=lambda self, values: values + 1)),
     (measures, "follows_its_metric", measure(cosines, follows_metric=True, metric="l2")),
+    (measures, "from_index_agrees", measure(cosines, follows_metric=True, from_index=lambda self, scores: scores + 1)),
     (rankers, "finite_scores", ranker(lambda query, candidates: np.log(plain(query, candidates) - 0.5))),
     (rankers, "every_query", ranker(lambda q, found: q.measure.pairwise(q.positives, found).ravel())),
     (rankers, "tiny_collections", ranker(second_best)),
@@ -170,12 +228,22 @@ FAULTS = [
     (rankers, "inputs_unchanged", ranker(lambda query, found: doubled(found) @ query.examples.vectors[0])),
     (rankers, "higher_is_closer", ranker(lambda query, candidates: -plain(query, candidates))),
     (rankers, "higher_is_closer", ranker(lambda query, candidates: np.zeros(len(candidates)))),
-    (models, "model_fits", modelled(fit=lambda sample: 1 / sample.vectors.std(axis=0))),
-    (models, "model_repeatable", modelled(fit=lambda sample: noise(3))),
-    (models, "model_batch_free", modelled(encode=lambda items: items.vectors - items.vectors.mean(axis=0))),
-    (models, "model_inputs_unchanged", modelled(fit=doubled)),
+    (rankers, "odd_metadata", ranker(priced(lambda item: item.metadata.get("price", 0)))),
+    (rankers, "index_order_agrees", ranker(plain, keeps_index_order=lambda self, query: True)),
+    (rerankers, "finite_scores", reranker(lambda query, candidates: candidates.scores[1:])),
+    (rerankers, "inputs_unchanged", storing(colours, lambda q, found: [a.fill(0) or 0 for a in found.arrays("a")])),
+    (rerankers, "odd_metadata", reranker(priced(lambda item: item.fields.get("price", 0)))),
+    (rerankers, "missing_pictures", reranker(lambda query, found: [picture.height for picture in found.pictures()])),
+    (rerankers, "pictures_declared", reranker(lambda q, found: found.scores + bool(q.given[0].picture()))),
+    (rerankers, "order_not_reversed", reranker(lambda query, candidates: -candidates.scores)),
+    (rankers, "model_fits", modelled(fit=lambda sample: 1 / sample.vectors.std(axis=0))),
+    (rankers, "model_repeatable", modelled(fit=lambda sample: noise(3))),
+    (rankers, "model_batch_free", modelled(encode=lambda items: items.vectors - items.vectors.mean(axis=0))),
+    (rankers, "model_inputs_unchanged", modelled(fit=doubled)),
     (presets, "parts_fit", preset(measure="ufm")),
     (presets, "parts_fit", preset(parts=[Part(extractor="absent")])),
+    (presets, "parts_fit", preset(rerankers=["absent"])),
+    (presets, "tiny_collections", preset(rerankers=["faulty"]), reranker(second_best)),
     (presets, "tiny_collections", preset(like_ranker="faulty"), ranker(second_best)),
     (presets, "odd_pictures", preset(parts=[Part(extractor="faulty")]), SPREAD),
     (presets, "repeatable", preset(parts=[Part(extractor="faulty")]), NOISY),
@@ -191,14 +259,32 @@ def test_a_fault_is_caught_by_its_check(fault):
 
 
 def test_every_check_has_a_fault_here():
-    kinds = extractors, measures, rankers, models, presets
-    checks = {(kind, function.__name__) for kind in kinds for function, *_ in kind.CHECKS.checks}
-    assert checks == {fault[:2] for fault in FAULTS}
+    lists = {kind: kind.CHECKS for kind in (extractors, arrays, measures, rankers, rerankers, presets)}
+    checks = {(kind, function.__name__): function for kind in lists for function, *_ in lists[kind].checks}
+    checks |= {(rankers, function.__name__): function for function, *_ in rankers.MODEL_CHECKS.checks}
+    assert set(checks.values()) == {checks[fault[:2]] for fault in FAULTS}
 
 
 def test_the_plugins_that_the_faults_are_made_from_pass():
     for plugin in extractor(colours), measure(cosines), ranker(plain), modelled(), preset():
         check_plugin(plugin)
+    for plugin in with_arrays(), batched(stacked), with_weights(Path.read_bytes), storing(colours):
+        check_plugin(plugin)
+
+
+def test_a_reranker_may_ignore_the_example():
+    check_plugin(reranker(lambda query, candidates: candidates.vectors[:, 0]))
+
+
+def test_stored_arrays_may_not_depend_on_a_rerankers_options():
+    class Options(Reranker.Options):
+        scale: int = 1
+
+    def extract_arrays(self, picture):
+        return {"a": self.options.scale * colours(picture)}
+
+    failures = find_failures(storing(None, Options=Options, extract_arrays=extract_arrays), {"scale": 2})
+    assert [failure.check for failure in failures] == ["arrays_repeatable"]
 
 
 def test_a_long_text_may_be_refused_but_may_not_crash():

@@ -11,8 +11,10 @@ from tqdm import tqdm
 
 from lookalike import Collection, LookalikeError
 from lookalike.errors import error_for, invalid
-from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api import Mode, Reason, RefusalError
 from lookalike_server.engine.plugins.registry import Registry, instantiate
+from lookalike_server.engine.search.plan import plan_for
+from lookalike_server.engine.search.request import Example, Search
 from lookalike_server.evaluation import workspace
 from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method
@@ -67,7 +69,7 @@ def evaluate(
         settings = Settings.load(config)
         registry = Registry(plugins, settings.presets)
         preset = _checked_preset(registry, preset, settings, data)
-        _check_methods(registry, list(methods.values()))
+        _check_methods(registry, preset, kind.mode, list(methods.values()))
         name = workspace.collection_name(registry, preset, data)
     except RefusalError as refusal:
         raise error_for(CODES[refusal.reason], refusal.reason, refusal.message) from None
@@ -119,14 +121,18 @@ def _checked_preset(registry: Registry, name: str | None, settings: Settings, da
     return name
 
 
-def _check_methods(registry: Registry, methods: Sequence[Method]) -> None:
+def _check_methods(registry: Registry, preset: str, mode: Mode, methods: Sequence[Method]) -> None:
     if not methods:
         raise invalid("There is nothing to evaluate. Name a ranker.")
+    all_of = [Example()] if mode == "all_of" else []
     for method in methods:
-        if method.ranker != "auto":
-            instantiate(registry.rankers, method.ranker, {k: v for k, v in method.options.items() if "." not in k})
-        for name in method.rerank or ():
-            instantiate(registry.rerankers, name, {})
+        search = Search("", ranker=method.ranker, rerank=method.rerank, options=method.options, all_of=all_of)
+        try:
+            plan_for(search, registry.presets[preset], registry)
+        except RefusalError as refusal:
+            # This one gets a row that says why it did not run.
+            if refusal.reason != Reason.UNSUPPORTED_QUERY:
+                raise
         if method.measure:
             instantiate(registry.measures, method.measure, {})
 

@@ -18,7 +18,7 @@ from PIL import Image
 from lookalike import Collection, Crop, Id
 from lookalike._types.pictures import unreadable
 from lookalike.errors import invalid
-from lookalike_server.api import Floats
+from lookalike_server.api import Floats, Mode
 from lookalike_server.evaluation.datasets import Dataset, Labels
 from lookalike_server.evaluation.methods import Method
 from lookalike_server.evaluation.metrics import mqur, ndcg_by_k, precision_by_k
@@ -56,6 +56,7 @@ class Protocol(ABC):
     name: ClassVar[str]
     default_queries: ClassVar[int]
     axes: ClassVar[Mapping[str, Axes]]
+    mode: ClassVar[Mode] = "like"
 
     data: Dataset
     rounds: int
@@ -157,6 +158,7 @@ class Pairs(Protocol):
     """Two examples, each with one label of a pair and without the other. The best hits have the labels of both."""
 
     name = "pairs"
+    mode = "all_of"
     default_queries = 400
     axes: ClassVar = {"ndcg-by-k": Axes("k", "nDCG@k")}
 

@@ -1,18 +1,19 @@
 """Puts a plugin through the checks for its kind."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from lookalike_server.api import Extractor, Measure, Preset, Ranker, RefusalError
+from lookalike_server.api import ArraySource, Extractor, Measure, Part, Preset, Ranker, RefusalError, Reranker
 from lookalike_server.engine.plugins.registry import instantiate
 from lookalike_server.engine.search.models import models_of
-from lookalike_server.testing import extractors, measures, models, presets, rankers
-from lookalike_server.testing.bench import Bench, bench_with
+from lookalike_server.testing import arrays, extractors, measures, presets, rankers, rerankers, samples
 from lookalike_server.testing.checklist import Failure, describe
+from lookalike_server.testing.sandbox import Sandbox, sandbox_with
+from lookalike_server.testing.searches import SearchSubject
 
-Checkable = type[Extractor] | type[Measure] | type[Ranker] | Preset
+Checkable = type[Extractor] | type[Measure] | type[Ranker] | type[Reranker] | Preset
 
 
 class ConformanceError(AssertionError):
@@ -37,29 +38,46 @@ def find_failures(
     """As `check_plugin`, but returns the failures."""
     with ExitStack() as stack:
         try:
-            bench = stack.enter_context(bench_with([*plugins, plugin]))
-            return list(_failures(bench, plugin, options or {}))
+            sandbox = stack.enter_context(sandbox_with([*plugins, plugin]))
+            return list(_failures(sandbox, plugin, options or {}))
         except RefusalError as refusal:
             expected = "The server can list the plugin under a name of its own, and make it with these options."
             fix = "Hand over a complete class with a new `name`. Give options defaults, and keep `__init__` simple."
             return [Failure("accepted", expected, describe(refusal), fix)]
 
 
-def _failures(bench: Bench, plugin: Checkable, options: Mapping[str, Any]) -> Iterator[Failure]:
-    registry = bench.engine.registry
+def _failures(sandbox: Sandbox, plugin: Checkable, options: Mapping[str, Any]) -> Iterator[Failure]:
+    registry = sandbox.engine.registry
     if isinstance(plugin, Preset):
-        yield from presets.CHECKS.failures(presets.PresetTrial(bench, plugin))
+        yield from presets.CHECKS.failures(presets.PresetSubject(sandbox, plugin))
     elif isinstance(plugin, type) and issubclass(plugin, Extractor):
-        make_extractor = partial(instantiate, registry.extractors, plugin.name, options)
-        make_extractor()
-        yield from extractors.CHECKS.failures(extractors.ExtractorTrial(make_extractor))
+        instantiate(registry.extractors, plugin.name, options)
+        subject = extractors.ExtractorSubject(partial(instantiate, registry.extractors, plugin.name), options)
+        yield from (failures := list(extractors.CHECKS.failures(subject)))
+        # By default `extract_arrays` is `extract`, whose faults it would only repeat.
+        if not failures and plugin.extract_arrays is not Extractor.extract_arrays:
+            yield from _array_failures(subject.shared.extractor, lambda: subject.fresh().extractor)
     elif isinstance(plugin, type) and issubclass(plugin, Measure):
         make_measure = partial(instantiate, registry.measures, plugin.name, options)
         make_measure()
-        yield from measures.CHECKS.failures(measures.MeasureTrial(make_measure))
+        yield from measures.CHECKS.failures(measures.MeasureSubject(make_measure))
     elif isinstance(plugin, type) and issubclass(plugin, Ranker):
         for model in models_of(instantiate(registry.rankers, plugin.name, options)):
-            yield from models.CHECKS.failures(model)
-        yield from rankers.CHECKS.failures(rankers.RankerTrial(bench, plugin, options))
+            yield from rankers.MODEL_CHECKS.failures(model)
+        yield from rankers.CHECKS.failures(SearchSubject(sandbox, plugin, {"ranker": plugin.name, "options": options}))
+    elif isinstance(plugin, type) and issubclass(plugin, Reranker):
+        make_reranker = partial(instantiate, registry.rerankers, plugin.name)
+        yield from _array_failures(make_reranker(options), lambda: make_reranker({}))
+        storing = Preset(name="conformance", parts=(Part(extractor=samples.Stripes.name),), rerankers=(plugin.name,))
+        registry.presets.add(storing, "the checks")
+        prefixed = {f"{plugin.name}.{name}": value for name, value in options.items()}
+        choice = {"ranker": "knn", "rerank": [plugin.name], "options": prefixed}
+        yield from rerankers.CHECKS.failures(SearchSubject(sandbox, plugin, choice, storing.name))
     else:
-        raise TypeError(f"{plugin!r} is not an extractor, measure, ranker or preset. Backends have BackendContract.")
+        kinds = "an extractor, measure, ranker, reranker or preset"
+        raise TypeError(f"{plugin!r} is not {kinds}. Backends have BackendContract.")
+
+
+def _array_failures(source: ArraySource, restart: Callable[[], ArraySource]) -> Iterator[Failure]:
+    if source.gives_arrays:
+        yield from arrays.CHECKS.failures(arrays.ArraySubject(source, restart))

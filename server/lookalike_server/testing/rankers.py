@@ -1,176 +1,95 @@
-"""The checks for rankers, which search through the real engine."""
+"""The checks for rankers and their models."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
-from lookalike_server.api import Candidates, Probe, Query, Ranker, Ranking, Reason, RefusalError
+from lookalike_server.api import Candidates, FeatureBatch, Model, Query, Ranker
 from lookalike_server.engine.search.request import Example
-from lookalike_server.testing import samples
-from lookalike_server.testing.bench import Bench, example
-from lookalike_server.testing.checklist import Checklist, given, require
-from lookalike_server.testing.comparing import require_same, require_same_from_threads, unchanged
+from lookalike_server.testing import samples, searches
+from lookalike_server.testing.checklist import Checklist, given, require, require_same, unchanged
+from lookalike_server.testing.searches import MIXED, THEMED, SearchSubject, unless_refused
 
-_THEMED, _MIXED = 48, 8
-
-
-class RankerTrial:
-    def __init__(self, bench: Bench, ranker: type[Ranker], options: Mapping[str, Any]) -> None:
-        self.bench = bench
-        self.ranker = ranker
-        self.choice: dict[str, Any] = {"ranker": ranker.name, "options": options}
-
-    @cached_property
-    def collection(self) -> str:
-        """Items of one theme each, then some that have both of the first two."""
-        mixed = [samples.striped([0, 1], seed) for seed in range(_MIXED)]
-        return self.bench.collection(samples.Stripes.name, [*samples.themed(_THEMED), *mixed])
-
-    def queries(self, first: Example, second: Example) -> list[dict[str, Any]]:
-        """One for each mode that it serves."""
-        examples = {"like": [first], "all_of": [first, second]}
-        return [{mode: examples[mode], **self.choice} for mode in self.ranker.serves]
-
-    def by_id(self, first: int = 0) -> list[dict[str, Any]]:
-        return self.queries(Example(id=str(first)), Example(id=str(first + 1)))
-
-    def uploaded(self) -> list[dict[str, Any]]:
-        return self.queries(*(example(samples.striped([theme], 1000)) for theme in (0, 1)))
-
-    def scores(self, query: Mapping[str, Any]) -> dict[int, float]:
-        return self.bench.scores(self.collection, **query)
-
-    def outcome(self, query: Mapping[str, Any]) -> object:
-        return np.array([score for _, score in sorted(self.scores(query).items())])
-
-
-@contextmanager
-def _unless_refused(case: str) -> Iterator[None]:
-    """A ranker may say that it does not serve a kind of query."""
-    with given(case):
-        try:
-            yield
-        except RefusalError as refusal:
-            if refusal.reason != Reason.UNSUPPORTED_QUERY:
-                raise
-
-
-CHECKS: Checklist[RankerTrial] = Checklist()
-
-
-@CHECKS.check(
-    "In each mode that it `serves`, `rank` gives one finite score for each candidate.",
-    "Return Ranking(scores), with the shape (len(candidates),). For regions, set `needs_regions`.",
-)
-def finite_scores(trial: RankerTrial) -> None:
-    for query in *trial.by_id(), *trial.uploaded():
-        trial.scores(query)
-
-
-@CHECKS.check(
-    "It serves feedback, crops, explanations, any measure and plain vectors, or refuses with UNSUPPORTED_QUERY.",
-    "`query.positives` and `query.negatives` may hold any number of items, and similarities may be negative.",
-)
-def every_query(trial: RankerTrial) -> None:
-    extras: dict[str, dict[str, Any]] = {
-        "items judged relevant": {"relevant": ["4", "8"]},
-        "items judged irrelevant": {"irrelevant": ["2", "3"]},
-        "`unlike` and judgements": {"unlike": [Example(id="6")], "relevant": ["4"], "irrelevant": ["2"]},
-        "suggestions and `explain`": {"suggestions": 5, "explain": True},
-        "the measure l1": {"measure": "l1"},
-    }
-    for case, extra in extras.items():
-        for query in trial.by_id():
-            with _unless_refused(case):
-                trial.scores(query | extra)
-    for query in trial.queries(Example(id=str(_THEMED), crop=(0, 0, 1, 0.5)), Example(id="1")):
-        with _unless_refused("a crop"):
-            trial.scores(query)
-    vectors = trial.bench.collection("vectors", list(samples.features_of(samples.themed(12), False).vectors))
-    for query in trial.by_id():
-        with _unless_refused("vectors that have no regions"):
-            trial.bench.scores(vectors, **query)
-
-
-@CHECKS.check(
-    "A collection of any size, from none up, gives all its items as hits.",
-    "Ask for no more neighbours than there are candidates, `min(k, len(candidates))`, and guard divisions by a spread.",
-)
-def tiny_collections(trial: RankerTrial) -> None:
-    collection, pictures = trial.bench.collection(samples.Stripes.name), samples.themed(5)
-    for size in range(len(pictures) + 1):
-        with given(f"a collection of {size}"):
-            for query in trial.uploaded():
-                trial.bench.require_hits(collection, size, **query)
-        trial.bench.add(collection, pictures[size : size + 1])
-
-
-@CHECKS.check(
-    "Items that are all equal, or whose features are zeros, get finite scores.",
-    "Guard divisions by a spread, a distance or a norm. `unit` leaves zeros as they are.",
-)
-def odd_features(trial: RankerTrial) -> None:
-    cases = {"equal items": samples.themed(1) * 6, "features of zeros": [samples.blank(), *samples.themed(5)]}
-    for case, pictures in cases.items():
-        with given(case):
-            collection = trial.bench.collection(samples.Stripes.name, pictures)
-            for query in *trial.by_id(), *trial.uploaded():
-                trial.bench.scores(collection, **query)
-
-
-@CHECKS.check(
-    "A search gives the same scores each time, so that its pages join.",
-    "Seed whatever is random, inside `rank`, and keep nothing between searches.",
-)
-def repeatable(trial: RankerTrial) -> None:
-    for query, other in zip(trial.by_id(), trial.by_id(2), strict=True):
-        first, _, again = map(trial.outcome, (query, other, query))
-        require_same(first, again, "The scores of two equal searches")
-
-
-@CHECKS.check(
-    "Searches that run at once get the same scores as they do alone.",
-    "Keep the work on `self`, which serves one search, and not in the class or the module.",
-)
-def thread_safe(trial: RankerTrial) -> None:
-    require_same_from_threads(trial.outcome, [query for first in range(3) for query in trial.by_id(first)])
-
-
-@CHECKS.check(
-    "The query and the candidates are left as they were, since the engine goes on to use them.",
-    "Write `x = x - y`, not `x -= y`, and pass no input as `out`.",
-)
-def inputs_unchanged(trial: RankerTrial) -> None:
-    original = trial.ranker
-
-    def probes(self: Ranker, query: Query) -> Sequence[Probe]:
-        with unchanged(query, "probes"):
-            return list(original.probes(self, query))
-
-    def rank(self: Ranker, query: Query, candidates: Candidates) -> Ranking:
-        with unchanged([query, candidates], "rank"):
-            return original.rank(self, query, candidates)
-
-    watched = type(original.__name__, (original,), {"probes": probes, "rank": rank})
-    with patch.dict(trial.bench.engine.registry.rankers.plugins, {original.name: watched}):
-        for query in trial.by_id():
-            trial.scores(query)
-            with _unless_refused("judgements"):
-                trial.scores(query | {"relevant": ["4"], "irrelevant": ["2"]})
+CHECKS: Checklist[SearchSubject] = Checklist(searches.CHECKS)
+MODEL_CHECKS: Checklist[Model] = Checklist()
 
 
 @CHECKS.check(
     "Items like the example, or like all the examples of `all_of`, come before items like none.",
     "Higher scores are better: return minus a distance or a rank, in the order of the candidates.",
 )
-def higher_is_closer(trial: RankerTrial) -> None:
-    unrelated = [number for number in range(_THEMED) if number % samples.THEMES >= 2]
-    for query in trial.uploaded():
-        wanted = range(0, _THEMED, samples.THEMES) if "like" in query else range(_THEMED, _THEMED + _MIXED)
-        scores = trial.scores(query)
+def higher_is_closer(subject: SearchSubject) -> None:
+    unrelated = [number for number in range(THEMED) if number % samples.THEMES >= 2]
+    for query in subject.uploaded():
+        wanted = range(0, THEMED, samples.THEMES) if "like" in query else range(THEMED, THEMED + MIXED)
+        scores = subject.scores(query)
         share = np.mean([scores.get(a, -np.inf) > scores.get(b, -np.inf) for a in wanted for b in unrelated])
         require(share >= 0.75, f"The item that was alike scored higher in {share:.0%} of pairs.")
+
+
+@CHECKS.check(
+    "Whenever `keeps_index_order` is true, `rank` would give just the similarities to the one example.",
+    "Return False for queries with several examples, `unlike` or judgements, and for options that change the scores.",
+)
+def index_order_agrees(subject: SearchSubject) -> None:
+    ranker = subject.plugin
+    if not issubclass(ranker, Ranker) or ranker.keeps_index_order is Ranker.keeps_index_order:
+        return
+
+    def score(self: Any, query: Query, candidates: Candidates) -> Any:
+        ranking = subject.score(self, query, candidates)
+        if ranker.keeps_index_order(self, query):
+            similarities = query.measure.pairwise(query.examples, candidates)
+            require_same(similarities, np.array([ranking.scores]), "The similarities and the scores of `rank`")
+        return ranking
+
+    extras: list[dict[str, Any]] = [{}, {"measure": "l1"}, {"relevant": ["4"]}, {"unlike": [Example(id="2")]}]
+    with subject.wrapped(score, keeps_index_order=lambda self, query: False):
+        for extra in extras:
+            for query in subject.by_id():
+                with unless_refused(", ".join(f"`{name}`" for name in extra) or "examples alone"):
+                    subject.scores(query | extra)
+
+
+def _sample(model: Model, count: int = 40) -> FeatureBatch:
+    return samples.features_of(samples.themed(count), model.uses_regions)
+
+
+def _encodes(model: Model) -> bool:
+    return type(model).encode is not Model.encode
+
+
+@MODEL_CHECKS.check(
+    "A model's `fit` gives finite arrays by name, from as little as one item.",
+    "Return a dict of arrays. Ask for no more clusters or components than there are items, and guard divisions.",
+)
+def model_fits(model: Model) -> None:
+    for count in 40, 2, 1:
+        with given(f"'{model.name}' fitted to {count} items"):
+            for name, array in model.fit(_sample(model, count), count).items():
+                require(np.isfinite(array).all(), f"'{name}' held NaN or infinity.")
+
+
+@MODEL_CHECKS.check("The same sample gives the same model.", "Seed whatever is random, inside `fit`.")
+def model_repeatable(model: Model) -> None:
+    require_same(model.fit(_sample(model), 40), model.fit(_sample(model), 40), f"Two fits of '{model.name}'")
+
+
+@MODEL_CHECKS.check(
+    "`Model.encode` gives an item the same row alone as in any batch, since rows are cached.",
+    "Take means and scales from the fitted arrays, not from the items being encoded.",
+)
+def model_batch_free(model: Model) -> None:
+    if _encodes(model):
+        arrays, items = model.fit(_sample(model), 40), _sample(model, 12)
+        alone = np.concatenate([model.encode(arrays, items.take(np.array([place]))) for place in range(len(items))])
+        require_same(model.encode(arrays, items), alone, f"The rows of '{model.name}' in a batch and one at a time")
+
+
+@MODEL_CHECKS.check("A model leaves its sample, arrays and items as they were.", "Write `x = x - y`, not `x -= y`.")
+def model_inputs_unchanged(model: Model) -> None:
+    with unchanged(sample := _sample(model), "`fit`"):
+        arrays = model.fit(sample, 40)
+    if _encodes(model):
+        with unchanged([arrays, sample], "`encode`"):
+            model.encode(arrays, sample)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from lookalike_server.api import Extractor, FeatureBatch, Features, Regions
+from lookalike_server.api import Extractor, FeatureBatch, Features, Floats, Regions
 
 THEMES = 4
 _WIDTH = 8
@@ -82,3 +82,7 @@ def features_of(pictures: Sequence[Image.Image], regions: bool) -> FeatureBatch:
 def themed(count: int) -> list[Image.Image]:
     """Picture n has the theme n % THEMES."""
     return [striped([number % THEMES], number) for number in range(count)]
+
+
+def vectors(count: int) -> list[Floats]:
+    return list(features_of(themed(count), regions=False).vectors)

@@ -8,6 +8,7 @@ from lookalike_server.api import Extractor, Features, Measure, Ranker, Ranking, 
 from lookalike_server.engine.plugins.registry import Registry
 from tests.support.making import fill, ids, png, refused
 from tests.support.processes import install
+from tests.support.swatch import Swatch
 
 
 def test_built_ins_come_through_entry_points_with_their_options(client):
@@ -71,6 +72,13 @@ def reranker(**members):
 def test_a_reranker_that_is_declared_wrongly_is_refused(members, cause):
     with pytest.raises(RefusalError, match=cause):
         Registry([reranker(**members)], {})
+
+
+@pytest.mark.parametrize("declared", [("absent",), "model"])
+def test_weights_options_name_options(declared):
+    options = create_model("O", __base__=Extractor.Options, model=(str, ""))
+    with pytest.raises(RefusalError, match="weights_options"):
+        Registry([type("E", (Swatch,), {"Options": options, "weights_options": declared})], {})
 
 
 def test_settings_can_replace_the_rerankers_of_an_installed_preset_and_nothing_else():

@@ -183,8 +183,11 @@ def _check_declarations(plugin: type[Any]) -> None:
         options = option_schemas(plugin)
     except Exception as error:
         raise TypeError(f"{who}.Options cannot be described in JSON: {error}") from error
-    if issubclass(plugin, Extractor) and not isinstance(plugin.version, str):
-        raise TypeError(f'{who}.version must be a string, such as "2"')
+    if issubclass(plugin, Extractor):
+        if not isinstance(plugin.version, str):
+            raise TypeError(f'{who}.version must be a string, such as "2"')
+        if not all(name in plugin.Options.model_fields for name in plugin.weights_options):
+            raise TypeError(f'{who}.weights_options must be a tuple of names of its options, such as ("model",)')
     if issubclass(plugin, Measure) and plugin.metric not in get_args(Metric):
         raise TypeError(f"{who}.metric must be one of {get_args(Metric)}")
     if issubclass(plugin, Ranker | Reranker):

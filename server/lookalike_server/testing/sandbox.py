@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL.Image import Image
 
-from lookalike_server.api import Floats, RefusalError
+from lookalike_server.api import Floats, Metadata, RefusalError
 from lookalike_server.engine.engine import Engine
 from lookalike_server.engine.ingest.batches import NewItem
 from lookalike_server.engine.search.request import Example, Search
@@ -29,21 +29,26 @@ def example(content: Content) -> Example:
     return Example(image=file.getvalue())
 
 
-class Bench:
+class Sandbox:
     """An item's id is its number in the collection."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._names = map(str, count())
 
-    def collection(self, preset: str, contents: Sequence[Content] = ()) -> str:
-        name = self.engine.catalogue.create(next(self._names), preset, exist_ok=False, keep_copies=True).name
-        self.add(name, contents)
+    def collection(
+        self, preset: str, contents: Sequence[Content] = (), metadata: Sequence[Metadata] = (), keep_copies: bool = True
+    ) -> str:
+        name = self.engine.catalogue.create(next(self._names), preset, exist_ok=False, keep_copies=keep_copies).name
+        self.add(name, contents, metadata)
         return name
 
-    def add(self, collection: str, contents: Sequence[Content]) -> None:
-        examples = enumerate(map(example, contents), self.engine.catalogue.get(collection).count)
-        items = [NewItem(str(number), one.image, one.vector) for number, one in examples]
+    def add(self, collection: str, contents: Sequence[Content], metadata: Sequence[Metadata] = ()) -> None:
+        first = self.engine.catalogue.get(collection).count
+        items = [
+            NewItem(str(first + place), one.image, one.vector, metadata[place] if metadata else {})
+            for place, one in enumerate(map(example, contents))
+        ]
         with closing(self.engine.ingest()) as ingest:
             for outcome in ingest.commit(ingest.begin(collection, items)):
                 if isinstance(outcome, RefusalError):
@@ -60,9 +65,9 @@ class Bench:
 
 
 @contextmanager
-def bench_with(plugins: Sequence[object]) -> Iterator[Bench]:
+def sandbox_with(plugins: Sequence[object]) -> Iterator[Sandbox]:
     with TemporaryDirectory(prefix="lookalike-check-") as folder:
         # Not loaded from the environment, which may name a store that holds real collections.
         settings = Settings.model_construct(data=Path(folder))
         with closing(Engine(settings, [Stripes, *plugins])) as engine:
-            yield Bench(engine)
+            yield Sandbox(engine)
