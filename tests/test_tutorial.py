@@ -1,15 +1,18 @@
 """The tutorial and the example package work as written."""
 
+import io
 import json
 import re
 import shlex
 import shutil
 
 import pytest
+from PIL import Image, ImageDraw
 
-from lookalike import Client, Id
+from lookalike import Client, Id, Item, Record
 from lookalike_server.cli.scenes import draw_samples
 from tests.support.author import Author
+from tests.support.making import ids
 from tests.support.pages import blocks
 from tests.support.processes import ROOT, Commands
 
@@ -35,14 +38,19 @@ def test_the_tutorial(tmp_path, real_pip):
     assert 2 * ours["error"] < ours["mean"] < default["mean"]
 
 
+def install_the_example(folder):
+    """Where `Commands` finds it, leaving no source behind. Returns what its own tests said."""
+    author = Author(folder, real_pip=True)
+    shutil.copytree(ROOT / "examples/lookalike-palette", author.folder / "package")
+    author(f"pip install --no-deps --target {folder / 'site'} ./package")
+    said = author("pytest package")
+    shutil.rmtree(author.folder / "package")
+    return said
+
+
 @pytest.mark.slow
 def test_the_example_package_installs_and_is_served(tmp_path):
-    author = Author(tmp_path, real_pip=True)
-    shutil.copytree(ROOT / "examples/lookalike-palette", author.folder / "package")
-    author(f"pip install --no-deps --target {tmp_path / 'site'} ./package")
-    assert "5 passed" in author("pytest package")
-    shutil.rmtree(author.folder / "package")
-
+    assert "6 passed" in install_the_example(tmp_path)
     cli = Commands(tmp_path)
     assert "1 passed" in cli("plugins", "check", "palette").stdout
     with cli.serving("--http-port", 0) as server, Client(server.address) as client:
@@ -53,3 +61,57 @@ def test_the_example_package_installs_and_is_served(tmp_path):
             hits = photos.search(like=Id(str(scenes / "sunset/1.jpg")), ranker=ranker, limit=3)
             assert hits.measure == "palette_match"
             assert all("sunset" in hit.id for hit in hits)
+
+
+def product(colour, width):
+    picture, file = Image.new("RGB", (128, 128), "white"), io.BytesIO()
+    ImageDraw.Draw(picture).ellipse((64 - width, 14, 64 + width, 114), colour)
+    picture.save(file, "PNG")
+    return file.getvalue()
+
+
+def exported(collection):
+    return {record.item.id: record.to_message() for page in collection.export() for record in page.records}
+
+
+@pytest.mark.slow
+def test_an_older_collection_gains_the_examples_array_and_is_ordered_by_it_and_by_a_field(tmp_path):
+    cli, red, blue = Commands(tmp_path), (220, 30, 30), (30, 90, 220)
+    example = product(red, 50)
+    with cli.serving("--http-port", 0) as server, Client(server.address) as client:
+        # `hog` sees shapes, and no colours.
+        shop = client.create_collection("shop", "hog")
+        shop.add([Item("blue", product(blue, 50)), Item("red", product(red, 44)), Item("thin", product(blue, 10))])
+        assert ids(shop.search(like=example, ranker="knn")) == ["blue", "red", "thin"]
+        assert "colourway" not in [plugin.name for plugin in client.plugins()]
+        before = shop.info()
+
+    install_the_example(tmp_path)
+    query = {"like": example, "ranker": "knn", "rerank": ["colourway"], "options": {"colourway.weight": 0.9}}
+    with cli.serving("--http-port", 0) as server, Client(server.address) as client:
+        shop = client.collection("shop")
+        assert ids(shop.search(**query)) == ["red", "blue", "thin"]
+        assert not any(record.arrays for record in exported(shop).values())
+
+    (tmp_path / "settings.toml").write_text('[presets.hog]\nrerankers = ["colourway"]')
+    with (
+        cli.serving("--http-port", 0, "--config", tmp_path / "settings.toml") as server,
+        Client(server.address) as client,
+    ):
+        shop = client.collection("shop")
+        shop.wait_until_ready()
+        records = exported(shop)
+        assert [list(record.arrays) for record in records.values()] == [["colourway.colours"]] * 3
+        assert (shop.info().fingerprint, shop.info().problem) == (before.fingerprint, "")
+        assert shop.info().revision > before.revision
+        assert shop.search(like=example).rerankers == ["colourway"]
+        assert ids(shop.search(**query)) == ["red", "blue", "thin"]
+
+        shop.update(["red"], set={"in_stock": False})
+        assert ids(shop.search(**query)) == ["blue", "thin", "red"]
+
+        # The stored array decides, not the pixels: this blue picture has the red one's.
+        records["thin"].item.id = "disguised"
+        records["thin"].arrays["colourway.colours"].CopyFrom(records["red"].arrays["colourway.colours"])
+        shop.import_records([Record.from_message(records["thin"])], before.fingerprint).raise_for_failures()
+        assert ids(shop.search(**query)) == ["disguised", "blue", "thin", "red"]

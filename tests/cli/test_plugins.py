@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from lookalike_server.api import Extractor, Measure, Model, Ranker
+from lookalike_server.api import ArraySource, Example, Extractor, Measure, Model, Ranker, Reranker
 from lookalike_server.cli.main import run
 from lookalike_server.testing import check_plugin
 from tests.support.author import Author
@@ -24,13 +24,13 @@ def here(tmp_path, monkeypatch):
 @pytest.mark.parametrize("real_pip", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_new_packages_install_and_pass_their_tests(tmp_path, real_pip):
     author = Author(tmp_path, real_pip=real_pip)
-    kinds = {"class": "extractor", "json": "measure", "my-ranker": "ranker"}
+    kinds = {"class": "extractor", "json": "measure", "my-ranker": "ranker", "again": "reranker"}
     for name, kind in kinds.items():
         author(f"lookalike plugins new {name} --kind {kind}")
         project = tomllib.loads((author.folder / name / "pyproject.toml").read_text())["project"]
         assert not any("lookalike" in needed for needed in project["dependencies"])
         author(f"pip install -e ./{name}")
-    assert "6 passed" in author("pytest class json my-ranker")
+    assert "8 passed" in author("pytest class json my-ranker again")
     listed = {(plugin["name"], plugin["kind"]) for plugin in json.loads(author("lookalike plugins --json"))}
     assert listed >= set(kinds.items())
 
@@ -50,6 +50,7 @@ def test_the_class_has_a_name_of_its_own(here, name, defined):
         *((name, "ranker", "cannot name") for name in ("", "../up", "a b", "3d", "é", 'a"b', "a-", "a\n", "a" * 41)),
         ("knn", "ranker", "taken by lookalike_plugins.rankers"),
         ("auto", "ranker", "taken by the server"),
+        ("none", "reranker", "taken by the server"),
         ("classic", "extractor", "preset name 'classic' is taken"),
         *((name, "measure", "package name") for name in ("server", "plugins", "client")),
         ("mine", "ranker", "already exists"),
@@ -101,11 +102,13 @@ def test_check_reports_failures_and_loads_only_named_models_without_pytest(cli):
     assert "no plugin 'nothing'" in cli("plugins", "check", "nothing", status=1).stderr
 
 
-@pytest.mark.parametrize("contract", [Extractor, Measure, Ranker, Model])
+@pytest.mark.parametrize("contract", [Extractor, Measure, Ranker, Model, Reranker, ArraySource, Example])
 def test_the_reference_names_every_member(contract):
-    page = (ROOT / "docs/plugins.md").read_text()
-    assert [name for name in vars(contract) if name[0] != "_" and not re.search(rf"`{name}[`(]", page)] == []
+    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("plugins", "rerankers"))
+    members = [name for name in vars(contract) if name[0] != "_"]
+    assert [name for name in members if not re.search(rf"[`.]{name}[`(]", text)] == []
 
 
-def test_the_plugin_in_the_reference_conforms():
-    check_plugin(run_page("plugins")["Thumbnail"])
+@pytest.mark.parametrize(("page", "name"), [("plugins", "Thumbnail"), ("rerankers", "Sharpest")])
+def test_the_plugins_in_the_reference_conform(page, name):
+    check_plugin(run_page(page)[name])

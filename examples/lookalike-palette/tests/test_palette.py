@@ -1,12 +1,14 @@
 import lookalike_palette
 import pytest
-from lookalike_palette import PALETTE, MainColours, PaletteMatch, RareColours
+from lookalike_palette import PALETTE, Colourway, MainColours, PaletteMatch, RareColours
 from PIL import Image
 
 from lookalike_server.testing import check_plugin
 
+PLUGINS = [MainColours, PaletteMatch, RareColours, Colourway, PALETTE]
 
-@pytest.mark.parametrize("plugin", [MainColours, PaletteMatch, RareColours, PALETTE], ids=lambda plugin: plugin.name)
+
+@pytest.mark.parametrize("plugin", PLUGINS, ids=lambda plugin: plugin.name)
 def test_it_conforms(plugin):
     check_plugin(plugin, plugins=[lookalike_palette])
 

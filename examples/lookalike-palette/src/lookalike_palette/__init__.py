@@ -3,6 +3,7 @@
 from lookalike_palette.extractor import MainColours
 from lookalike_palette.measure import PaletteMatch
 from lookalike_palette.ranker import RareColours
+from lookalike_palette.reranker import Colourway
 from lookalike_server.api import Part, Preset, hookimpl
 
 PALETTE = Preset(
@@ -28,6 +29,11 @@ def lookalike_measures():
 @hookimpl
 def lookalike_rankers():
     return [RareColours]
+
+
+@hookimpl
+def lookalike_rerankers():
+    return [Colourway]
 
 
 @hookimpl

@@ -7,6 +7,11 @@ from lookalike_server.api import Extractor, Features, Regions
 SIDE, LEVELS = 48, 4
 
 
+def colour_bins(picture):
+    """(SIDE, SIDE): the number of each pixel's colour, out of LEVELS**3."""
+    return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BOX)) // (256 // LEVELS) @ LEVELS ** np.arange(3)
+
+
 class MainColours(Extractor):
     """A coarse colour histogram, with a region for each of the commonest colours."""
 
@@ -17,8 +22,8 @@ class MainColours(Extractor):
         colours: int = Field(default=6, ge=1, le=16, description="The most regions.")
 
     def extract(self, picture):
-        pixels = np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BOX))
-        bins = pixels // (256 // LEVELS) @ LEVELS ** np.arange(3)
+        small = picture.resize((SIDE, SIDE), Image.Resampling.BOX)
+        pixels, bins = np.asarray(small), colour_bins(small)
         shares = np.bincount(bins.ravel(), minlength=LEVELS**3) / bins.size
         main = [one for one in np.argsort(-shares, kind="stable")[: self.options.colours] if shares[one]]
         regions = Regions(
