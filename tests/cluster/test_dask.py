@@ -9,7 +9,7 @@ from lookalike_server import embedded
 from lookalike_server.cli.main import run
 from lookalike_server.cluster import dask_workers
 from tests.support import fragile
-from tests.support.arrays import Sized, plugins, stored_arrays, widths
+from tests.support.arrays import Scaled, Sized, plugins, stored_arrays, widths
 from tests.support.making import counts, encoded, picture, png, refused
 from tests.support.processes import Commands, install
 
@@ -91,6 +91,20 @@ def test_workers_make_the_arrays(cluster, tmp_path):
             photos.add_folder(folder, send=send)
         assert list(stored_arrays(photos).values()) == [{"size": [48, 32], "width": [48, 1]}] * 3
         assert not reranker.made
+
+
+def test_workers_fill_batches_and_check_their_weights(cluster, tmp_path):
+    folder, weights = make_folder(tmp_path / "photos", 3), tmp_path / "weights"
+    weights.write_text("7")
+    presets = {"p": {"parts": [{"extractor": "scaled", "options": {"file": str(weights)}}]}}
+    with embedded(tmp_path / "data", [Scaled], presets=presets) as client, dask_workers(cluster.address) as send:
+        photos = client.create_collection("photos", "p")
+        weights.write_text("8")
+        with refused("FINGERPRINT_MISMATCH", "The worker .* weights"):
+            photos.add_folder(folder, send=send)
+        weights.write_text("7")
+        photos.add_folder(folder, send=send)
+        assert [list(record.item.vector) for record in records(photos)] == [[7, 3]] * 3
 
 
 def test_an_interrupted_add_keeps_what_was_reported_and_goes_on(cluster, server, tmp_path):

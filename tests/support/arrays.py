@@ -1,11 +1,12 @@
 """Plugins that store arrays, and ways to see what is stored."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 
 from lookalike import Item
-from lookalike_server.api import Features, Part, Preset, Reranker, hookimpl
+from lookalike_server.api import Features, Part, Preset, Reranker, Reranking, hookimpl
 from lookalike_server.rpc.records import record_from
 from tests.support.making import encoded, picture
 from tests.support.records import Strip, contents
@@ -21,8 +22,24 @@ class Sized(Strip):
         return Features(super().extract(picture).vector, arrays={"size": np.array(picture.size, np.uint16)})
 
 
+class Scaled(Strip):
+    """Reads a number from its weights, and gives it with the size of the picture's batch."""
+
+    name = "scaled"
+    weights_options = ("file",)
+
+    class Options(Strip.Options):
+        file: str = ""
+
+    def extract(self, picture):
+        return self.extract_batch([picture])[0]
+
+    def extract_batch(self, pictures):
+        return [Features(np.array([float(Path(self.options.file).read_text()), len(pictures)]))] * len(pictures)
+
+
 def widths(version="1", on_picture=lambda picture: None):
-    """A release of the reranker `widths`, which stores each picture's width and counts in `made` how often."""
+    """A release of the reranker `widths`, which puts the widest first. `made` lists the widths that it has read."""
 
     class Widths(Reranker):
         name = "widths"
@@ -35,7 +52,7 @@ def widths(version="1", on_picture=lambda picture: None):
             return {"width": np.array([picture.width, int(version)])}
 
         def rerank(self, query, candidates):
-            return None
+            return Reranking(np.array([float(array[0]) for array in candidates.arrays("width")]))
 
     return Widths
 
@@ -71,7 +88,7 @@ def stored_arrays(collection):
 
 @hookimpl
 def lookalike_extractors():
-    return [Sized]
+    return [Sized, Scaled]
 
 
 @hookimpl

@@ -16,7 +16,7 @@ from lookalike_server import embedded
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.engine.ingest import backfill
 from tests.support.arrays import Sized, expected, of_widths, plugins, stored_arrays, until, widths
-from tests.support.making import counts, refused
+from tests.support.making import counts, ids, refused
 from tests.support.records import Strip
 
 
@@ -90,6 +90,8 @@ def test_a_fill_starts_by_itself_resumes_after_a_restart_and_follows_the_version
         photos.wait_until_ready()
         assert stored_arrays(photos) == expected(*range(10, 16))
         assert not {10, 11} & set(reranker.made)
+        reranker.made.clear()
+        assert (ids(photos.search(like=Id("10"))), reranker.made) == (["15", "14", "13", "12", "11"], [])
         before = photos.info()
     with serve(widths("2")) as photos:
         photos.wait_until_ready()
