@@ -70,7 +70,7 @@ class Cluster:
             for _ in range(_TASKS_A_COMMIT):
                 batch, task = window.popleft()
                 if (extracted := self._wait(task)) is None:
-                    # A death is held against every task that the worker had, so each file is tried with none beside it.
+                    # Dask blames a worker's death on all its tasks, so each file is tried again alone.
                     for _, other in window:
                         self._wait(other)
                     extracted = [self._alone(job, file) for file in batch]

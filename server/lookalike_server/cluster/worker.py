@@ -104,7 +104,7 @@ def _loaded(fingerprint: str, rerankers: tuple[str, ...]) -> Pipeline:
             f"Its fingerprint is {own}, but the collection's is {fingerprint}. "
             "Install the server's versions of Lookalike, its plugins and their weights there.",
         )
-    # Never put back, since other tasks are running.
+    # The thread limits are never restored, since other tasks are running.
     limit_process()
     pipeline.load()
     return pipeline

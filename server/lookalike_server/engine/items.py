@@ -76,7 +76,7 @@ def stored_records(reader: Reader, keys: Indices) -> Iterator[Record]:
 
 
 def record_by_digest(reader: Reader, digest: bytes) -> Record | None:
-    """That of any item with these bytes, whose features and arrays can be used again."""
+    """The record of any item with these bytes, whose features and arrays can be used again."""
     return next(stored_records(reader, keys)) if len(keys := reader.find_digest(digest, 1)) else None
 
 

@@ -117,7 +117,7 @@ class Imports:
                 self._backend.switch(collection, staged, check, new=True)
         except RefusalError as refusal:
             existing = look_up(self._backend, collection)
-            # With this uid, it is what an earlier try of this call made.
+            # A collection with this uid was made by an earlier attempt of this call.
             if existing is None or existing.uid != import_id:
                 raise _taken(collection) if existing else refusal from None
         if finished := look_up(self._backend, collection):

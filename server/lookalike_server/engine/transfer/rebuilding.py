@@ -226,7 +226,7 @@ class Rebuilds:
         self._extractions.start(step.pipeline, list(jobs.values()))
 
     def _catch_up(self, staged: Transaction, before: Step) -> None:
-        """Takes in the last writes, while no others can be made."""
+        """Copies the last writes, holding the write lock."""
         step = Step(before.collection, before.pipeline, before.position)
         with self._backend.view(step.collection) as live:
             walk = Walk(live, step.position.cursor)

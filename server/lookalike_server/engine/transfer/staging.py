@@ -1,4 +1,4 @@
-"""Collections that are filled out of sight, under names that no client can give."""
+"""Staged collections, hidden from clients while an import or a rebuild fills them."""
 
 from typing import Literal
 
