@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from lookalike._rpc.blocking import blocking
-from lookalike._rpc.connection import Connection, Outage, Pipe
+from lookalike._rpc.connection import Connection, Pipe, Retries
 from lookalike._search.examples import Ids, id_list
 from lookalike._search.hits import Hit, Hits
 from lookalike._search.queries import Query, search_request
@@ -86,7 +86,7 @@ class AsyncSession:
         if self._closed or self._busy:
             raise invalid("The session is closed." if self._closed else "A session takes one step at a time.")
         self._busy = True
-        outage = Outage(self._connection)
+        retries = Retries(self._connection)
         try:
             while True:
                 try:
@@ -94,7 +94,7 @@ class AsyncSession:
                     return
                 except LookalikeError as error:
                     self._drop_stream()
-                    await outage.wait_or_raise(error)
+                    await retries.wait_or_raise(error)
         except BaseException:
             # An answer may still be on its way, and would be taken for the next step's.
             self._drop_stream()

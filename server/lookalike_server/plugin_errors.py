@@ -1,4 +1,4 @@
-"""Words the failures of plugins and of their options."""
+"""Error messages for the failures of plugins and of their options."""
 
 import logging
 from collections.abc import Iterator

@@ -24,7 +24,7 @@ _loaded_earlier: list[LibController] = []
 
 
 def limit_process() -> None:
-    """For good: the libraries that are loaded, and those to come."""
+    """Permanently limits the libraries that are loaded, and those that are loaded later."""
     os.environ.update(dict.fromkeys(_VARIABLES, "1"))
     _loaded_earlier[:] = ThreadpoolController().lib_controllers
     limit_this_thread()

@@ -191,7 +191,7 @@ def test_calls_that_only_wait_give_up_their_places(serve, hold, monkeypatch):
 
 
 def test_silent_senders_hold_up_no_search(serve, monkeypatch):
-    for name in "_TURN_SECONDS", "_MOST_WAIT_SECONDS":
+    for name in "_SLOT_SECONDS", "_MAX_WAIT_SECONDS":
         monkeypatch.setattr(load, name, 600)
     _, channel = serve()
     speak = threading.Event()
@@ -230,7 +230,7 @@ def upload():
 
 @pytest.mark.parametrize("sent", [[], ["first"]])
 def test_silent_uploads_hold_up_no_other(serve, upload, monkeypatch, sent):
-    for name in "_TURN_SECONDS", "_MOST_WAIT_SECONDS":
+    for name in "_SLOT_SECONDS", "_MAX_WAIT_SECONDS":
         monkeypatch.setattr(load, name, 600)
     client, channel = serve(grace_seconds=0)
     silent = [upload(channel, *sent) for _ in range(10)]

@@ -17,7 +17,7 @@ from lookalike.v1 import collections_pb2, duplicates_pb2, items_pb2, search_pb2,
 
 R = TypeVar("R", bound=Message)
 
-# Each method has a response type of its own, which thus names it.
+# Each method has a response type of its own, so callers name a method by its response.
 _METHODS = {
     method.output_type.full_name: f"/{service.full_name}/{method.name}"
     for module in (collections_pb2, duplicates_pb2, items_pb2, search_pb2, server_pb2, transfer_pb2)
@@ -68,8 +68,8 @@ class Connection:
         return self._limits
 
     async def call(self, request: Message, response: type[R], *, repeatable: bool = True) -> R:
-        """A call that is not `repeatable` is sent again only if the server refused it untouched."""
-        method, outage = self.method(response), Outage(self)
+        """A call that is not `repeatable` is sent again only if the server refused it before running it."""
+        method, retries = self.method(response), Retries(self)
         await self.check_size(request)
         if not repeatable:
             # Finds a server that is up, since afterwards a lost connection cannot be told from a lost answer.
@@ -83,7 +83,7 @@ class Connection:
                 return response.FromString(answer)
             if not repeatable and failure.reason != "OVERLOADED":
                 raise failure
-            await outage.wait_or_raise(failure)
+            await retries.wait_or_raise(failure)
 
     async def check_size(self, request: Message) -> None:
         """gRPC's own refusal would not name the setting."""
@@ -126,7 +126,7 @@ class Connection:
         await self.endpoints.close()
 
 
-class Outage:
+class Retries:
     """Tries one call on each server in turn, and then again after growing pauses, until patience is spent."""
 
     def __init__(self, connection: Connection) -> None:
@@ -140,16 +140,16 @@ class Outage:
         connection = self._connection
         if error.reason == "DEADLINE_EXCEEDED":
             # This call is not sent again, but the next one need not meet the same stuck server.
-            connection.endpoints.move_on(self._tried)
+            connection.endpoints.fail_over(self._tried)
         if error.reason not in ("UNAVAILABLE", "OVERLOADED"):
             raise error from None
         self._since = self._since or time.monotonic()
         self._failures += 1
-        connection.endpoints.move_on(self._tried)
+        connection.endpoints.fail_over(self._tried)
         if self._failures % len(connection.endpoints) == 0:
             if time.monotonic() - self._since >= connection.patience:
                 raise error from None
-            # Uneven, so that clients that were turned away together do not come back together.
+            # Jitter, so that clients that were refused together do not retry together.
             await connection.transport.sleep(self._pause * random.uniform(0.5, 1.5))
             self._pause = min(2 * self._pause, 1.0)
         self._tried = connection.transport
@@ -175,16 +175,16 @@ class Pipe(Generic[R]):
         self._unanswered.append(request)
 
     async def receive(self) -> R:
-        outage = Outage(self._connection)
+        retries = Retries(self._connection)
         while True:
             try:
                 return await self.receive_once()
             except LookalikeError as error:
                 self.close()
-                await outage.wait_or_raise(error)
+                await retries.wait_or_raise(error)
 
     async def receive_once(self) -> R:
-        """For a stream whose requests mean nothing without the earlier ones."""
+        """As `receive`, without reconnecting: for a stream whose requests depend on the earlier ones."""
         try:
             answer = await self._open().receive(self._connection.timeout(self._response))
         except (grpc.RpcError, TimeoutError) as error:

@@ -29,7 +29,7 @@ _OPTIONS = [
 
 
 class Endpoints:
-    """One is in use at a time, until it fails."""
+    """The servers of a client. One is in use at a time, until it fails."""
 
     def __init__(self, transport: type[Transport], address: str | Sequence[str], api_key: str | None, tls: Tls) -> None:
         if isinstance(address, str):
@@ -61,8 +61,8 @@ class Endpoints:
             self._by_process.setdefault(process, [*map(RelayTransport, transports)] if inherited_grpc() else transports)
         return self._by_process[process][self._in_use]
 
-    def move_on(self, failed: Transport) -> None:
-        """Calls that fail together move on only once."""
+    def fail_over(self, failed: Transport) -> None:
+        """Switches to the next server, only once for calls that fail together."""
         if self.transport is failed:
             self._in_use = (self._by_process[os.getpid()].index(failed) + 1) % len(self)
 
@@ -76,7 +76,7 @@ def _is_address(text: object) -> bool:
 
 
 def _is_local(address: str) -> bool:
-    """A proxy would be handed the key and the pictures, and would look for the server on its own machine."""
+    """Whether to bypass any HTTP proxy, which would get the key and pictures and then call its own localhost."""
     if address.startswith(("unix:", "unix-abstract:")) or not (named := _HOST.fullmatch(address)):
         return True
     host = (named[1] or named[2]).lower().removesuffix(".")

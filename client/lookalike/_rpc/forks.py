@@ -1,6 +1,6 @@
-"""What a forked process may do with the gRPC that it inherits: nothing.
+"""Keeps a forked process from using or freeing the gRPC state that it inherits.
 
-Its copy has lost gRPC's threads, and shares sockets and a poller with the parent. Using it, or even freeing it, can
+The child has lost gRPC's threads, and shares sockets and a poller with the parent. Using it, or even freeing it, can
 hang or crash either process. So a child of a process that has used gRPC makes its calls through `relay`.
 """
 

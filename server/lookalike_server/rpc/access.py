@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""Checks API keys, and what each may do."""
 
 import hashlib
 import hmac
@@ -52,7 +52,7 @@ def check_method(key: ApiKey, method: Method) -> None:
 
 
 def check_request(key: ApiKey, request: Message) -> None:
-    """The answer is the same whether or not the collection exists."""
+    """Refuses a confined key other collections, in the same words whether or not they exist."""
     if key.collections is not None and not _is_within(key, request):
         raise RefusalError(
             Reason.PERMISSION_DENIED, f"This API key is confined to these collections: {', '.join(key.collections)}."

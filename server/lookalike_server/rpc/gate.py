@@ -18,7 +18,7 @@ from lookalike_server.rpc.access import ANYONE, Keyring, caller, check_method, c
 from lookalike_server.rpc.load import Load, keep
 from lookalike_server.rpc.methods import Lane, Method
 from lookalike_server.rpc.metrics import Metrics
-from lookalike_server.rpc.workers import Served, served
+from lookalike_server.rpc.workers import CallState, current_call
 from lookalike_server.settings import ApiKey
 
 _log = logging.getLogger("lookalike_server.calls")
@@ -58,7 +58,7 @@ class Call:
         self._held = self._kept = 0
         # The size and arrival of each request that has no answer yet.
         self._unanswered: deque[tuple[int, float]] = deque()
-        self._served = Served(method.writes, self._load)
+        self._state = CallState(method.writes, self._load)
 
     async def answer(self, authorization: str, receive: Receive, render: Callable[[Message], bytes]) -> bytes:
         with self._admitted(authorization):
@@ -94,7 +94,7 @@ class Call:
             self._entered = True
             caller.set(key)
             keep.set(self._keep)
-            served.set(self._served)
+            current_call.set(self._state)
             try:
                 yield
             except TimeoutError:
@@ -141,7 +141,7 @@ class Call:
         except DecodeError:
             raise invalid(f"The request is not a valid {method.request.DESCRIPTOR.name}.") from None
         check_request(self._key or ANYONE, request)
-        self._served.collection = (collection_of(request) or self._served.collection)[:200]
+        self._state.collection = (collection_of(request) or self._state.collection)[:200]
         return request
 
     async def _unless_stalled(self, receive: Receive) -> bytes | None:
@@ -192,5 +192,5 @@ class Call:
             metrics.seconds.labels(name).observe(seconds)
         if _log.isEnabledFor(logging.INFO):
             fields = {"method": name, "reason": reason, "ms": round(1000 * seconds, 1)}
-            fields |= {"collection": self._served.collection, "key_name": self._key and self._key.name}
+            fields |= {"collection": self._state.collection, "key_name": self._key and self._key.name}
             _log.info("%s %s %.1f ms %r", name, reason, 1000 * seconds, fields["collection"], extra=fields)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def grpc_handler(gate: Gate, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
-    """Every method reads as a stream does, so that a request is not taken into memory before it is admitted."""
+    """Unary methods are registered as client streams too, so that no request is read before it is admitted."""
 
     async def unary(_: object, context: Context) -> bytes | None:
         call = Call(gate, method)
@@ -44,7 +44,7 @@ async def _serve(call: Call, context: Context, work: Awaitable[T]) -> T:
         code, reason, message = status_of(error)
         # Its frames hold the request, and a cycle would keep them until the next full collection of garbage.
         error.__traceback__ = None
-    # gRPC keeps what `abort` raises. Out here, that has no link to the failure.
+    # gRPC keeps the exception that `abort` raises. Outside `except`, it does not chain to the error and its frames.
     call.close()
     return await context.abort(code, message, ((REASON_TRAILER, str(reason)),))
 

@@ -1,52 +1,148 @@
-"""Bounds how many calls are open, and the memory that their messages take."""
+"""Admission control: bounds how many calls are open, and the memory that their messages take.
+
+A message's size is known only once gRPC has read all of it. So only a few messages are read at a time, each holding
+a read slot. A sender that is slow or silent loses its slot after a time, so that it cannot hold up the others.
+"""
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sized
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sized
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
+import psutil
+
 from lookalike_server.api import Reason, RefusalError
-from lookalike_server.rpc.memory import MemoryWatch
+from lookalike_server.api.allocator import return_free_memory
 from lookalike_server.rpc.queues import Queues, refusable
-from lookalike_server.rpc.turns import Turns
+
+_SAMPLE_SECONDS = 0.01
+_FREED_SECONDS = 0.5
 
 T = TypeVar("T")
 
 # Tells the call being served how many bytes it keeps between its messages. It raises if there is no room.
 keep: ContextVar[Callable[[int], None]] = ContextVar("keep")
 
-# Too small to matter, and so never refused for their size.
+# Messages up to this size are never refused for lack of memory.
 SMALL_BYTES = 64 * 1024
-_READERS = 3
-_TURN_SECONDS, _BRIEF_TURN_SECONDS = 0.5, 0.03
-_MOST_WAIT_SECONDS = 2.0
-# A call that has waited for less is not made to give up its place.
+_SLOTS = 3
+_SLOT_SECONDS, _BRIEF_SLOT_SECONDS = 0.5, 0.03
+_MAX_WAIT_SECONDS = 2.0
+# A call is evicted only once it has been idle for this long.
 _IDLE_SECONDS = 0.1
-# Any server's memory varies by this much.
+# Less growth than this is normal variation in a server's memory.
 _LEAST_GROWTH = 8 * 2**20
 
 
-def overloaded(cause: str, setting: str) -> RefusalError:
-    return RefusalError(Reason.OVERLOADED, f"The server is too busy: {cause} (limits.{setting}). Try again shortly.")
+class ReadSlots:
+    """A semaphore whose slots expire: a slow sender loses its slot after `seconds`, but its read goes on."""
+
+    def __init__(self, count: int, seconds: float, *, newest_first: bool) -> None:
+        self.free = count
+        self._seconds = seconds
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._next = self._waiting.pop if newest_first else self._waiting.popleft
+
+    async def take(self) -> None:
+        """Follow it with `used` or `release`."""
+        if self.free:
+            self.free -= 1
+            return
+        self._waiting.append(slot := asyncio.get_running_loop().create_future())
+        try:
+            await slot
+        except asyncio.CancelledError:
+            if not slot.cancelled():
+                self.release()
+            raise
+
+    @contextmanager
+    def used(self) -> Iterator[None]:
+        def end() -> None:
+            if not timer.cancelled():
+                timer.cancel()
+                self.release()
+
+        timer = asyncio.get_running_loop().call_later(self._seconds, end)
+        try:
+            yield
+        finally:
+            end()
+
+    def release(self) -> None:
+        while self._waiting:
+            if not (slot := self._next()).cancelled():
+                slot.set_result(None)
+                return
+        self.free += 1
 
 
-def _is_recent(moment: float) -> bool:
-    return time.monotonic() - moment < _MOST_WAIT_SECONDS
+class MemoryWatch:
+    """Tells large messages from silent senders, which gRPC cannot, by the memory that the process gains meanwhile.
+
+    It samples only while there are reads to watch. Used on one event loop.
+    """
+
+    def __init__(self, most_growth: int) -> None:
+        self._most_growth = most_growth
+        self._process = psutil.Process()
+        self._is_sampling = False
+        self._latest = 0
+        # The memory in use when each read began. Those of `_new` began since the latest sample.
+        self._reads: dict[asyncio.Timeout, int] = {}
+        self._new: set[asyncio.Timeout] = set()
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Raises TimeoutError if memory grows too much while this read, or another that is watched, is unfinished."""
+        async with asyncio.timeout(None) as read:
+            if not self._is_sampling:
+                self._sample()
+            self._reads[read] = self._latest
+            self._new.add(read)
+            try:
+                yield
+            finally:
+                self._reads.pop(read, None)
+                self._new.discard(read)
+
+    def _sample(self) -> None:
+        memory = self._process.memory_info()
+        # Linux counts the mapped store as resident, and as shared.
+        self._latest = memory.rss - getattr(memory, "shared", 0)
+        self._is_sampling = True
+        asyncio.get_running_loop().call_later(_SAMPLE_SECONDS, self._check)
+
+    def _check(self) -> None:
+        self._is_sampling = False
+        if not self._reads:
+            return
+        self._sample()
+        if self._latest - min(self._reads.values()) > self._most_growth:
+            # A read that has only just begun is spared, since a small message needs no longer.
+            for read in self._reads.keys() - self._new:
+                del self._reads[read]
+                read.reschedule(0)
+            # Otherwise new messages would reuse the freed memory without any growth, and each burst would take more.
+            loop = asyncio.get_running_loop()
+            loop.call_later(_FREED_SECONDS, loop.run_in_executor, None, return_free_memory)
+        self._new.clear()
 
 
 class Load:
-    """One kind of call. Each kind has its own, so that uploads cannot crowd out searches. Used on one event loop."""
+    """One lane of calls. Each has its own, so that uploads cannot crowd out searches. Used on one event loop."""
 
     def __init__(self, setting: str, most_open: int, most_bytes: int) -> None:
         self.open = self.bytes = 0
         self._setting, self._most_open, self._most_bytes = setting, most_open, most_bytes
-        self._turns = Turns(_READERS, _TURN_SECONDS, newest_first=False)
-        # Newest first, so that a crowd of silent senders delays a new call by one brief turn at most.
-        self._brief_turns = Turns(1, _BRIEF_TURN_SECONDS, newest_first=True)
-        self._last_large = self._last_crowded = -math.inf
+        self._slots = ReadSlots(_SLOTS, _SLOT_SECONDS, newest_first=False)
+        # Newest first, so that a crowd of silent senders delays a new call by one brief slot at most.
+        self._brief_slots = ReadSlots(1, _BRIEF_SLOT_SECONDS, newest_first=True)
+        self._last_large = self._last_memory_refusal = -math.inf
         self._freed = asyncio.Event()
         self.queues = Queues(self._full)
         # The calls that wait, the longest first: since when, and the requests that each has yet to answer.
@@ -55,9 +151,11 @@ class Load:
         self._memory = MemoryWatch(max(most_bytes, _LEAST_GROWTH))
 
     def enter(self) -> None:
-        """At the limit, the larger crowd loses a place: the longest queue for threads, or the calls that only wait."""
+        """At the limit, evicts a call from the larger group: the longest queue for threads, or the idle calls."""
         if self.open >= self._most_open and not (
-            self.queues.shorten_longest(len(self._waiting)) or self._refuse_idlest() or self.queues.shorten_longest()
+            self.queues.shed_from_longest(len(self._waiting))
+            or self._refuse_idlest()
+            or self.queues.shed_from_longest()
         ):
             raise self._full()
         self.open += 1
@@ -66,7 +164,7 @@ class Load:
         self.open -= 1
 
     @asynccontextmanager
-    async def giving_way(self, unanswered: Sized = ()) -> AsyncIterator[None]:
+    async def evictable(self, unanswered: Sized = ()) -> AsyncIterator[None]:
         """For a call that waits. While it has nothing `unanswered`, it can be refused to make room for a new call."""
         async with refusable(self._full) as place:
             self._waiting[place] = time.monotonic(), unanswered
@@ -84,12 +182,12 @@ class Load:
         return False
 
     def check_room(self, size: int) -> None:
-        """One message alone always fits."""
+        """Refuses a large message if memory is full. One is always admitted when no other large message is held."""
         if size <= SMALL_BYTES:
             return
         self._last_large = time.monotonic()
         if self.bytes > SMALL_BYTES * self.open and self.bytes + size > self._most_bytes:
-            raise self._crowded("large messages fill its memory")
+            raise self._out_of_memory("large messages fill its memory")
 
     def charge(self, size: int) -> None:
         self.bytes += size
@@ -97,18 +195,18 @@ class Load:
             self._freed.set()
 
     async def read(self, receive: Callable[[], Awaitable[T]], *, patient: bool, unanswered: Sized = ()) -> T:
-        """A message's size is known only once it is in memory, so only a few have a turn to be read at a time.
+        """Reads one message, holding a read slot.
 
-        No reader waits behind senders that may only be slow or silent: it takes a brief turn instead, and is refused
-        if memory then grows. When memory is short, a patient reader waits for a full turn and for room.
+        If all slots are taken, perhaps by silent senders, it takes the brief slot instead, and is refused if memory
+        then grows. When memory is short, a `patient` reader, which is an upload, waits for a full slot and for room.
         """
-        async with self.giving_way(unanswered):
-            turns = await (self._wait_for_turn() if patient else self._take_turn())
-            with turns.used() if turns else nullcontext():
-                if turns is self._turns and patient:
+        async with self.evictable(unanswered):
+            slots = await (self._wait_for_slot() if patient else self._take_slot())
+            with slots.used() if slots else nullcontext():
+                if slots is self._slots and patient:
                     return await receive()
-                # A few are never refused, however slow, so that large messages always get through.
-                if turns is self._turns and self._unwatched < _READERS:
+                # A few reads go unwatched and are never refused, so that slow, large messages get through.
+                if slots is self._slots and self._unwatched < _SLOTS:
                     self._unwatched += 1
                     try:
                         return await receive()
@@ -118,52 +216,60 @@ class Load:
                     async with self._memory.watching():
                         return await receive()
                 except TimeoutError:
-                    raise self._crowded("large messages are arriving") from None
+                    raise self._out_of_memory("large messages are arriving") from None
 
-    async def _wait_for_turn(self) -> Turns:
+    async def _wait_for_slot(self) -> ReadSlots:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_MOST_WAIT_SECONDS):
-                if await self._take_brief_turn(needs_room=True):
-                    return self._brief_turns
-        await self._turns.take()
+            async with asyncio.timeout(_MAX_WAIT_SECONDS):
+                if await self._take_brief_slot(needs_room=True):
+                    return self._brief_slots
+        await self._slots.take()
         try:
             while self.bytes >= self._most_bytes:
                 self._freed.clear()
                 await self._freed.wait()
         except asyncio.CancelledError:
-            self._turns.pass_on()
+            self._slots.release()
             raise
-        return self._turns
+        return self._slots
 
-    async def _take_brief_turn(self, *, needs_room: bool) -> bool:
-        """There is none while a full turn is free, or just after a refusal for memory."""
+    async def _take_brief_slot(self, *, needs_room: bool) -> bool:
+        """Takes the brief slot, unless a full one is free or a call was just refused for lack of memory."""
 
         def is_allowed() -> bool:
-            return not _is_recent(self._last_crowded) and not (needs_room and self.bytes >= self._most_bytes)
+            return not _is_recent(self._last_memory_refusal) and not (needs_room and self.bytes >= self._most_bytes)
 
-        if not self._turns.free and is_allowed():
-            await self._brief_turns.take()
+        if not self._slots.free and is_allowed():
+            await self._brief_slots.take()
             if is_allowed():
                 return True
-            self._brief_turns.pass_on()
+            self._brief_slots.release()
         return False
 
-    async def _take_turn(self) -> Turns | None:
-        """None if those ahead have sent nothing large."""
+    async def _take_slot(self) -> ReadSlots | None:
+        """None if the calls holding a slot have sent nothing large, so that reading this one too adds little memory."""
         try:
-            async with asyncio.timeout(_MOST_WAIT_SECONDS):
-                if await self._take_brief_turn(needs_room=False):
-                    return self._brief_turns
-                await self._turns.take()
-                return self._turns
+            async with asyncio.timeout(_MAX_WAIT_SECONDS):
+                if await self._take_brief_slot(needs_room=False):
+                    return self._brief_slots
+                await self._slots.take()
+                return self._slots
         except TimeoutError:
-            if _is_recent(max(self._last_large, self._last_crowded)):
-                raise self._crowded("large messages are arriving") from None
+            if _is_recent(max(self._last_large, self._last_memory_refusal)):
+                raise self._out_of_memory("large messages are arriving") from None
             return None
 
     def _full(self) -> RefusalError:
         return overloaded(f"{self._most_open:,} {self._setting} are open", self._setting)
 
-    def _crowded(self, cause: str) -> RefusalError:
-        self._last_crowded = time.monotonic()
+    def _out_of_memory(self, cause: str) -> RefusalError:
+        self._last_memory_refusal = time.monotonic()
         return overloaded(cause, "bytes_in_flight")
+
+
+def overloaded(cause: str, setting: str) -> RefusalError:
+    return RefusalError(Reason.OVERLOADED, f"The server is too busy: {cause} (limits.{setting}). Try again shortly.")
+
+
+def _is_recent(moment: float) -> bool:
+    return time.monotonic() - moment < _MAX_WAIT_SECONDS

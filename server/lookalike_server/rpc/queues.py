@@ -1,4 +1,4 @@
-"""Waits that can be cut short to make room for another call."""
+"""Load shedding: waits that can be ended with a refusal, to make room for another call."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -38,7 +38,7 @@ class Queues:
     def length(self, collection: str) -> int:
         return len(self._queues.get(collection, ()))
 
-    def shorten_longest(self, beyond: int = 0) -> bool:
+    def shed_from_longest(self, beyond: int = 0) -> bool:
         """Refuses the newest request of the longest queue, if that queue has more than `beyond`."""
         longest = max(self._queues, key=self.length, default="")
         if self.length(longest) <= beyond:

@@ -41,7 +41,7 @@ CODES = {
 
 
 def status_of(error: Exception) -> tuple[StatusCode, str, str]:
-    """The code, reason and message for a client. What was not foreseen is told to the log alone."""
+    """The code, reason and message for a client. An unexpected error's details go only to the log."""
     if isinstance(error, RefusalError):
         message = error.message.encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
         return CODES[error.reason], error.reason, message

@@ -13,7 +13,7 @@ T = TypeVar("T")
 async def read_ahead(
     requests: AsyncIterator[R], start: Callable[[R], Awaitable[T]], depth: int
 ) -> AsyncIterator[AsyncIterator[T]]:
-    """Gives what `start` gives for each request, and raises what either raises, in order, up to `depth` ahead."""
+    """Calls `start` on up to `depth` requests ahead of the consumer. Results and errors come in request order."""
     queue: asyncio.Queue[tuple[T] | Exception | None] = asyncio.Queue(depth)
 
     async def fill() -> None:

@@ -18,12 +18,12 @@ from lookalike_server.thread_pools import limit_this_thread
 
 T = TypeVar("T")
 
-# So many collections can each use their full share of a pool at once.
+# How many collections can use their full share of a pool's threads at once.
 _SHARES = 4
 
 
 @dataclass
-class Served:
+class CallState:
     """What the workers know of a call. `collection` is the one that it named last."""
 
     writes: bool
@@ -32,7 +32,7 @@ class Served:
     has_begun: bool = False
 
 
-served: contextvars.ContextVar[Served] = contextvars.ContextVar("served")
+current_call: contextvars.ContextVar[CallState] = contextvars.ContextVar("current_call")
 
 
 class _Pool:
@@ -72,7 +72,7 @@ class Workers:
 
     def __init__(self, cores: int, most_pending: int) -> None:
         # Some threads wait on the disk or a database, so there are more than cores.
-        # Running work cannot give way, so a share leaves some of `most_pending` for other collections.
+        # Running work cannot be evicted, so a share leaves some of `most_pending` for other collections.
         most_running = most_pending - most_pending // 4
         self._reading = _Pool(min(2 * cores + 4, most_running), "read")
         self._writing = _Pool(min(cores + 2, most_running), "write")
@@ -87,7 +87,7 @@ class Workers:
 
         Work that must wait, as for a fit or a download, gives its thread back and is run again afterwards.
         """
-        call, gone, context = served.get(), threading.Event(), contextvars.copy_context()
+        call, gone, context = current_call.get(), threading.Event(), contextvars.copy_context()
         context.run(caller_gone.set, gone)
         context.run(can_restart.set, True)
         try:
@@ -96,20 +96,20 @@ class Workers:
                     return await self._attempt(call, context, work)
                 except NotReadyError as not_ready:
                     future = not_ready.future
-                async with call.load.giving_way():
+                async with call.load.evictable():
                     await self._until_done(future)
         finally:
             gone.set()
 
-    async def _attempt(self, call: Served, context: contextvars.Context, work: Callable[[], T]) -> T:
+    async def _attempt(self, call: CallState, context: contextvars.Context, work: Callable[[], T]) -> T:
         if call.writes:
-            # Clients send a refused write again, so only one that has done nothing yet gives way.
+            # Clients send a refused write again, so only one that has done nothing yet may be evicted.
             queues = [] if call.has_begun else [call.load.queues]
             result = await self._writing.run(call.collection, context, work, *queues)
             call.has_begun = True
             return result
         # Streams may hold many requests each, so open calls alone do not bound this queue.
-        if self._pending >= self._most_pending and not self._queues.shorten_longest(
+        if self._pending >= self._most_pending and not self._queues.shed_from_longest(
             self._queues.length(call.collection)
         ):
             raise self._full()
