@@ -28,7 +28,7 @@ def with_room(array: NDArray[_Number], size: int) -> NDArray[_Number]:
     return longer
 
 
-class Turn:
+class RestartingLock:
     """A lock around long work. A request that waits for it holds no worker, and starts again once it is free."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Turn:
             own.set_result(None)
 
 
-class SharedLock:
+class ReadWriteLock:
     """A waiting writer goes before readers that come later."""
 
     def __init__(self) -> None:

@@ -89,7 +89,7 @@ class _Cells:
 
 
 class Column:
-    """A cell for each row of a roster, as of `revision`, and one for each element of a list. Hold `lock` to use it."""
+    """A cell for each row of a `KeyTable`, as of `revision`, and for each element of a list. Hold `lock` to use it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -113,7 +113,7 @@ class Column:
         return self._rows.nbytes + self._elements.nbytes + 8 * self._elements.size + self._text_bytes
 
     @property
-    def needs_retraining(self) -> bool:
+    def needs_rebuilding(self) -> bool:
         """Whether it may be mostly texts and elements that were overwritten."""
         return self._written > 2 * self.size + _SPARE_WRITES and self.nbytes > 2 * self._rows.nbytes
 

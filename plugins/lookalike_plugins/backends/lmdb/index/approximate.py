@@ -12,7 +12,8 @@ from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_server.api import Candidates, Floats, Indices, checkpoint
 from lookalike_server.api.scoring import best, exact_scores
 
-# A shortlist is widened, up to about so many times k, until it reaches so many of the codes' errors past k / 2.
+# A shortlist is widened, to at most about _WIDEST times k, until its last distance is _SURE_GAP standard deviations of
+# the quantisation error past that of rank k / 2.
 _WIDEST, _SURE_GAP = 16, 4
 _BYTES_AT_ONCE = 2**25
 
@@ -31,8 +32,8 @@ def approximate_nearest(
     if among is None and not (is_whole and (contents.next_key, contents.count) == (header.next_key, header.count)):
         among = select_all()
     unindexed = contents.outliers if among is None else _unindexed(index, contents, among)
-    points, sound = index.quantizer.points(probes)
-    if not sound.all():
+    points, representable = index.quantizer.points(probes)
+    if not representable.all():
         return [best(snapshot, *found, k) for found in scan(snapshot, probes, k, (among or select_all()).keys)]
     outside = scan(snapshot, probes, k, unindexed) if len(unindexed) else None
     answers: dict[int, Candidates] = {}
@@ -46,7 +47,7 @@ def approximate_nearest(
                 checkpoint()
                 keys = keys[keys >= 0]
                 scores = _rescored(snapshot, keys, probes[probe])
-                if k < len(keys) == size < _WIDEST * k and _is_blurred(index, rough, scores, k):
+                if k < len(keys) == size < _WIDEST * k and _is_too_coarse(index, rough, scores, k):
                     continue
                 if outside is not None:
                     more_keys, more_scores = outside[probe]
@@ -72,7 +73,7 @@ def _rescored(snapshot: LmdbReader, keys: Indices, probe: Floats) -> Floats:
     return np.concatenate([np.empty(0), *(exact_scores(snapshot.header.spec.metric, part, probe) for part in parts)])
 
 
-def _is_blurred(index: InvertedLists, rough: Floats, scores: Floats, k: int) -> bool:
+def _is_too_coarse(index: InvertedLists, rough: Floats, scores: Floats, k: int) -> bool:
     """Whether the codes are too coarse to tell the best from what lies past the shortlist, as among near copies."""
     quantizer = index.quantizer
     true = -2 * scores if quantizer.metric == "cosine" else -scores / quantizer.scale**2

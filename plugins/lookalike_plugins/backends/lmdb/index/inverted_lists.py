@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lookalike_plugins.backends.lmdb.caching import SharedLock, with_room
+from lookalike_plugins.backends.lmdb.caching import ReadWriteLock, with_room
 from lookalike_plugins.backends.lmdb.filters.selection import Selection
 from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer, load_faiss
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
@@ -16,7 +16,7 @@ from lookalike_server.api import Floats, Indices
 Codes = NDArray[np.uint8]
 
 _NO_LIST = -1
-# Each may make its list move in memory, while searches wait.
+# Each appended vector may reallocate its list, and searches wait meanwhile.
 _APPENDED_AT_ONCE = 64
 # Without spare room, the first additions to a loaded index would move every list.
 _SPARE_SHARE = 1 / 8
@@ -49,7 +49,7 @@ class InvertedLists:
         self.first_key = first_key
         lists, dimensions = quantizer.centroids.shape
         self.contents = Contents(first_key, 0, 0, np.zeros(lists, np.int64), np.empty(0, np.int64))
-        self._lock = SharedLock()
+        self._lock = ReadWriteLock()
         self._appending = threading.Lock()
         self._last_key = -1
         # From `first_key` on, each key's list + 1.
@@ -140,7 +140,7 @@ class InvertedLists:
         pointer = load_faiss().swig_ptr
         for number, (keys, codes) in enumerate(lists):
             self._note_places(keys, np.full(len(keys), number), contents.next_key)
-            # Shrinking keeps the room.
+            # Growing and then shrinking a list reserves its capacity.
             self._index.invlists.resize(number, int(len(keys) * (1 + _SPARE_SHARE)))
             self._index.invlists.resize(number, 0)
             self._index.invlists.add_entries(number, len(keys), pointer(keys), pointer(codes))
@@ -157,6 +157,6 @@ class InvertedLists:
                 self._last_key = int(keys[part][-1])
 
     def _note_places(self, keys: Indices, lists: Indices, next_key: int) -> None:
-        # One more, which stands for all later keys.
+        # One extra entry, which `lists_of` reads for all later keys.
         self._places = with_room(self._places, next_key - self.first_key + 1)
         self._places[keys - self.first_key] = lists + 1

@@ -25,7 +25,7 @@ from lookalike_plugins.backends.lmdb.store.tables import Tables
 from lookalike_server.api import RefusalError
 from lookalike_server.api.allocator import return_free_memory
 
-# An index that is behind by more keys is left to the background.
+# A search or write catches the index up by at most this many keys. More are left to the background thread.
 MOST_CAUGHT_UP = 2**15
 # How much of an index may be unsaved: amid writes, and when someone waits for it to be ready.
 _UNSAVED_IN_PASSING, _UNSAVED_AT_REST = 1 / 4, 1 / 64
@@ -65,7 +65,7 @@ class IndexKeeper:
         self._version: IndexVersion | None = None
         self._coming: IndexVersion | None = None
         self._loading = threading.Lock()
-        self._has_looked = self._is_cold = False
+        self._has_tried_loading = self._is_cold = False
         self._saved_key = 0
         self._lock = threading.Lock()
         self._is_busy = False
@@ -73,7 +73,7 @@ class IndexKeeper:
         self._is_stopped = self._is_dropped = False
 
     def wants_index(self, header: Header) -> bool:
-        """An index is given up only at half the threshold, so that a collection near it does not waver."""
+        """An index is given up only at half the threshold, so that a collection near it is not often re-indexed."""
         if header.count >= self._threshold:
             return True
         return 2 * header.count >= self._threshold and (self._version is not None or self._path.exists())
@@ -167,7 +167,7 @@ class IndexKeeper:
         elif self._is_unsaved(version, header, _UNSAVED_AT_REST):
             self._save(version)
         elif self._is_cold:
-            self._touch()
+            self._warm_up()
 
     def _save(self, version: IndexVersion) -> None:
         self._saved_key = version.index.contents.next_key
@@ -178,7 +178,7 @@ class IndexKeeper:
 
     def _load(self) -> None:
         with self._loading:
-            if self._has_looked:
+            if self._has_tried_loading:
                 return
             with self._reading() as snapshot:
                 header = snapshot.header
@@ -193,7 +193,7 @@ class IndexKeeper:
                 if header.next_key - self._saved_key <= MOST_CAUGHT_UP:
                     self._fill(index)
                 self._version, self._is_cold = IndexVersion(index, training, 0), True
-            self._has_looked = True
+            self._has_tried_loading = True
 
     def _build(self) -> tuple[InvertedLists, Training]:
         with self._reading() as snapshot:
@@ -223,8 +223,8 @@ class IndexKeeper:
             if not step % _STEPS_PER_TRIM:
                 return_free_memory()
 
-    def _touch(self) -> None:
-        """A page fault for each vector would cost a search several times all the rest."""
+    def _warm_up(self) -> None:
+        """Reads the vectors into the page cache. A page fault for each would make a search several times slower."""
         key: int | None = 0
         while key is not None:
             with self._reading() as snapshot:
@@ -278,7 +278,7 @@ def _needs_retraining(version: IndexVersion, header: Header) -> bool:
     )
 
 
-# Any lower, and the thread could be kept off the processor for long while it holds the GIL.
+# At a lower priority, the thread could be kept off the processor for long while it holds the GIL.
 _NICENESS = 5
 
 

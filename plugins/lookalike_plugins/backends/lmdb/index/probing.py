@@ -1,4 +1,4 @@
-"""Searches inverted lists, each probe for as long as farther lists still have something to give.
+"""Searches inverted lists with an adaptive `nprobe`: each query goes on while farther lists still yield neighbours.
 
 No fixed number of lists would do: a probe amid a cluster needs a few, and one far from any item needs most.
 """
@@ -9,13 +9,14 @@ from lookalike_plugins.backends.lmdb.filters.selection import Selection
 from lookalike_plugins.backends.lmdb.index.inverted_lists import Contents, InvertedLists
 from lookalike_server.api import Floats, Indices, checkpoint
 
-# The first round covers at least so many lists, and so many items for each that is wanted.
+# The first round scans at least FIRST_LISTS lists, holding at least FIRST_ITEMS items for each of the k wanted.
 FIRST_LISTS = 8
 FIRST_ITEMS = 4
-# A probe stops once the farther half of what it covered gave at most this share of its best, less the first few.
+# A query has settled once the farther half of the items scanned gave at most this share of (k - _FIRST_FEW) results.
 LATE_SHARE = 0.1
 _FIRST_FEW, _FEWEST_JUDGED = 48, 64
-# It then goes on to any list within so many deviations. They assume round lists, and real ones are not, hence so many.
+# It then also scans any list whose points could be close enough, within this many standard deviations. The number is
+# large because the estimate assumes spherical lists, and real ones are not.
 DEVIATIONS = 8
 _COUNTED_KEYS = 2**16
 
@@ -71,9 +72,9 @@ def _has_settled(index: InvertedLists, keys: Indices, scanned: Indices, covered:
 
 
 def _within_chance(index: InvertedLists, to_lists: Floats, left: Indices, bar: float) -> int:
-    """How many of the lists left it takes to cover those whose points could pass the bar by lying the right way.
+    """How many more lists to scan, to include all that may hold a point closer than `bar`.
 
-    Seen from afar, a few lucky lists can hold all the best so far while others hold better.
+    For a query far from all items, a few lists can hold all the best so far by chance, while others hold better.
     """
     squares, radii = to_lists.take(left).clip(0), index.quantizer.radii.take(left)
     deviations = 2 * radii * np.sqrt(squares / index.quantizer.centroids.shape[1])

@@ -14,14 +14,14 @@ SAMPLED_PER_LIST = 32
 _MOST_SAMPLED_BYTES = 128 * 2**20
 _ITERATIONS = 8
 _AT_ONCE = 1024
-# A vector is no fit if clipping it to the codes' range would move it by this share of that range.
+# A vector is an outlier if clipping it to the codes' range would move it by this share of that range.
 _MOST_CLIPPED = 0.1
 # Squares of anything farther out could overflow.
 _HORIZON = 1e12
 
 
 def load_faiss() -> Any:
-    """Work is spread over the cores a request at a time, and OpenMP keeps its setting for each thread."""
+    """Imports faiss and limits it to one thread. OpenMP keeps that setting for each thread, so call it on each."""
     import faiss
 
     faiss.omp_set_num_threads(1)
@@ -72,7 +72,7 @@ class Quantizer:
             part -= rough.centroids[its_homes]
         reach = max(1.25 * float(np.quantile(np.maximum(sample.max(axis=1), -sample.min(axis=1)), 0.999)), 1e-4)
         squares, lists = np.einsum("ij,ij->i", sample, sample), len(rough.centroids)
-        # A point that is alone in its list is its centroid, and says nothing: the usual distance stands in.
+        # The median is added, so that a list with one point, which is its own centroid, does not get a radius of 0.
         means = (np.bincount(homes, squares, lists) + np.median(squares)) / np.bincount(homes, None, lists).clip(1)
         return replace(rough, reach=reach, radii=np.sqrt(means))
 
@@ -82,7 +82,7 @@ class Quantizer:
         return squares
 
     def points(self, vectors: Floats) -> tuple[Floats, Mask]:
-        """In float32, and whether each truly stands for its vector."""
+        """The float32 points, and whether each represents its vector: not if that is zero or had to be clipped."""
         if self.metric == "cosine":
             return unit(vectors).astype(np.float32, copy=False), np.asarray(vectors.any(axis=1))
         points = (vectors - self.origin) / self.scale
@@ -96,7 +96,7 @@ class Quantizer:
 
     def place(self, vectors: Floats) -> tuple[Floats, Indices, Mask]:
         """Each vector's point and list, and whether a code can stand for it."""
-        points, sound = self.points(vectors)
+        points, representable = self.points(vectors)
         lists = self.distances(points).argmin(axis=1)
         clipped = np.maximum(np.abs(points - self.centroids[lists]) - self.reach, 0)
-        return points, lists, sound & (np.linalg.norm(clipped, axis=1) <= _MOST_CLIPPED * self.reach)
+        return points, lists, representable & (np.linalg.norm(clipped, axis=1) <= _MOST_CLIPPED * self.reach)

@@ -1,4 +1,4 @@
-"""Which keys a collection holds, in memory."""
+"""The keys of a collection in memory, each with a fixed row."""
 
 import threading
 
@@ -12,7 +12,7 @@ from lookalike_server.api import Indices
 _SPARE_ROWS = 1024
 
 
-class Roster:
+class KeyTable:
     """Gives each key a row, in order, and follows the change log. It serves snapshots from `first_revision` on.
 
     Keys and rows never move, so whatever is kept by row needs only the rows that `changed` names.
@@ -31,7 +31,7 @@ class Roster:
         self._next_key = header.next_key
 
     def catch_up(self, snapshot: LmdbReader) -> bool:
-        """False if a new roster is needed: the log has forgotten, or most rows are of removed items."""
+        """False if a new table is needed: the change log is too short, or most rows are of removed items."""
         header = snapshot.header
         with self._lock:
             if header.revision <= self._revision:
