@@ -10,6 +10,7 @@ from lookalike_plugins.rankers.probing import around
 from lookalike_server.api import FeatureBatch, Features, Floats, Indices, Probe, Query, Ranker, Ranking, unit
 from lookalike_server.api.graph import neighbour_graph, smooth
 
+# Candidates to fetch: between all the examples, leaning towards each in turn, and next to each.
 _BETWEEN, _LEANING, _OWN = 600, 400, 60
 _VERTICES, _NEIGHBOURS, _STEPS = 400, 10, 4
 _JUDGEMENT_WEIGHT = 2.0
@@ -39,7 +40,7 @@ class Conjunction(Ranker):
         directions = self._evidence.directions()
         middle = directions.mean(axis=0)
         blends = [(middle, _BETWEEN), *((middle + one / 2, _LEANING // len(directions)) for one in directions)]
-        # A direction is a point only to an index by angle.
+        # Only a cosine index can be searched by a direction. An L2 index gets the examples' mean.
         points = query.examples.vectors.mean(axis=0) if query.measure.metric == "l2" else None
         return [
             *(

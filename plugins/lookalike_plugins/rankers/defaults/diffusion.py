@@ -5,12 +5,12 @@ from pydantic import Field
 
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
 from lookalike_plugins.rankers.defaults.profile import Profile, evenly
-from lookalike_plugins.rankers.defaults.similarity import Likeness
+from lookalike_plugins.rankers.defaults.similarity import Similarity
 from lookalike_plugins.rankers.probing import around, centre
 from lookalike_server.api import FeatureBatch, Features, Probe, Query, Ranker, Ranking
 from lookalike_server.api.graph import mutual_graph, smooth
 
-# What is judged irrelevant is a near miss; an `unlike` example is something to keep away from.
+# Regression targets. A hit judged irrelevant is a near miss, so it repels less than an `unlike` example.
 _UNLIKE, _IRRELEVANT = -0.6, -0.1
 _MOST_KNOWN_VERTICES = 500
 _STEPS = 40
@@ -35,21 +35,21 @@ class Diffusion(Ranker):
         return [Profile()]
 
     def probes(self, query: Query) -> list[Probe]:
-        self._likeness = likeness = Likeness(query)
+        self._similarity = similarity = Similarity(query)
         self._targets = np.repeat(
             [1, _UNLIKE, _IRRELEVANT], [len(query.positives), len(query.unlike), len(query.irrelevant)]
         )
-        self._among_known = likeness.among_known()
+        self._among_known = similarity.among_known()
         self._weights = ridge_weights(self._among_known, self._targets)
         size = self.options.candidates
-        if len(likeness.known) == 1:
-            return [Probe(likeness.known[0], 2 * size if "crop" in query.kinds else size)]
+        if len(similarity.known) == 1:
+            return [Probe(similarity.known[0], 2 * size if "crop" in query.kinds else size)]
         # The kernel is nearly linear, so the best items lie along one direction, or else round a positive.
-        towards = Features(self._weights @ likeness.directions) if likeness.by_cosine else centre(query, 0.5)
+        towards = Features(self._weights @ similarity.directions) if similarity.by_cosine else centre(query, 0.5)
         return [Probe(towards, size), *around(query.positives, 3, size // 2)]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
-        cosines = self._likeness.to(candidates)
+        cosines = self._similarity.to(candidates)
         start = (self._weights @ kernel(cosines)).astype(np.float64)
         best, rest = np.split(np.argsort(-start, kind="stable"), [self.options.candidates])
         known = evenly(len(cosines), _MOST_KNOWN_VERTICES)
@@ -57,7 +57,7 @@ class Diffusion(Ranker):
         links = np.block(
             [
                 [self._among_known[np.ix_(known, known)], across],
-                [across.T, self._likeness.among(candidates.vectors[best])],
+                [across.T, self._similarity.among(candidates.vectors[best])],
             ]
         )
         seeds = np.concatenate([self._targets[known], start[best]])

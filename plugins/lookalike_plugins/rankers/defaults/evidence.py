@@ -8,14 +8,14 @@ from lookalike_server.api.graph import kth_best
 
 _NEIGHBOURS = 40
 _REGION_SHARPNESS = 15
-# From how far its closest hundredth of the sample stands out: a common thing, such as a sunset, and a rare one.
+# The z-score of an example's closest 1% of the sample: for a common thing, such as a sunset, and for a rare one.
 _COMMON, _RARE = 2.5, 3.7
 _OWN_WEIGHT = {"picture": 0.5, "crop": 2.0, "text": 8.0}
 
 
 class Evidence:
-    """One picture is a poor description of a thing, so each example is widened to the items like it: broadly, by the
-    whole sample, and narrowly, by its nearest candidates. The rarer the thing, the more the narrow view counts.
+    """Query expansion for each example, since one picture is a poor description of a thing: broadly, over the whole
+    sample, and narrowly, over its nearest candidates. The rarer the thing, the more the narrow expansion counts.
     """
 
     def __init__(self, query: Query) -> None:
@@ -27,8 +27,8 @@ class Evidence:
         self._own = space.embed(query.examples)
         self._own[self._kinds == "text", : self._width] = unit(query.examples.vectors[self._kinds == "text"])
         cosines = self._own @ self._sample.T
-        self._broad = _widened(cosines, self._sample, 1)
-        self._middling = _widened(cosines, self._sample, 4)
+        self._broad = _expanded(cosines, self._sample, 1)
+        self._middling = _expanded(cosines, self._sample, 4)
         standing = kth_best(_standardised(self._middling @ self._sample.T), len(self._sample) // 100 + 2)
         rarity = np.clip((standing - _COMMON) / (_RARE - _COMMON), 0, 1)
         self._rarity = np.where(self._kinds == "picture", rarity, 1)[:, None]
@@ -44,7 +44,7 @@ class Evidence:
     def of(self, items: FeatureBatch, embedded: Floats) -> Floats:
         """(examples, items). `embedded` is `Space.embed` of the items."""
         cosines = self._own @ embedded.T
-        near = _widened(cosines * (cosines >= kth_best(cosines, _NEIGHBOURS)[:, None]), embedded, 2)
+        near = _expanded(cosines * (cosines >= kth_best(cosines, _NEIGHBOURS)[:, None]), embedded, 2)
         views = np.stack([self._broad, self._middling, near, self._own])
         broad, middling, narrow, own = _standardised(views @ embedded.T, views @ self._sample.T)
         own_weight = np.array([_OWN_WEIGHT[kind] for kind in self._kinds])[:, None]
@@ -60,31 +60,31 @@ class Evidence:
         return evidence
 
     def best_regions(self, regions: RegionBatch) -> Indices:
-        """(examples, items). An example is told from the others, or each would point to the sky that they share."""
-        widened = unit((1 - self._rarity) * self._broad + self._rarity * self._middling)
-        # A few items cannot widen an example, and a crop already says what is meant.
+        """(examples, items). What the examples share, such as sky, is subtracted, so each points to its own thing."""
+        expanded = unit((1 - self._rarity) * self._broad + self._rarity * self._middling)
+        # A small sample gives a poor expansion, and a crop needs none.
         trust = (self._kinds != "crop")[:, None] * len(self._sample) / (len(self._sample) + 20)
-        sought = unit((trust * widened + (1 - trust) * unit(self._own))[:, self._width :])
+        sought = unit((trust * expanded + (1 - trust) * unit(self._own))[:, self._width :])
         sought -= 0.5 * (sought.sum(axis=0) - sought) / (len(sought) - 1)
         cosines = sought @ self._space.regions(regions.vectors).T
         return np.stack([part.argmax(axis=1) for part in np.split(cosines, regions.starts[1:], axis=1)], axis=1)
 
     def _by_region(self, views: Floats, regions: RegionBatch) -> Floats:
-        """(views, examples, items): each widened view's best region, and how well the example's own are covered."""
+        """(views, examples, items): each expanded view's best region, and how well the example's own are covered."""
         assert self._regions is not None
-        widened = unit(views[:-1, :, self._width :])
-        sought = np.vstack([*widened, self._space.regions(self._regions.vectors)])
+        expanded = unit(views[:-1, :, self._width :])
+        sought = np.vstack([*expanded, self._space.regions(self._regions.vectors)])
         cosines = sought @ self._space.regions(regions.vectors).T
         # A soft maximum, in which a larger region counts for more.
         votes = np.sqrt(regions.weights) * np.exp(_REGION_SHARPNESS * cosines)
         best = np.log(np.add.reduceat(votes, regions.starts, axis=1))
-        of_views, of_own = np.split(best, [widened.shape[0] * widened.shape[1]])
+        of_views, of_own = np.split(best, [expanded.shape[0] * expanded.shape[1]])
         covered = np.add.reduceat(self._regions.weights[:, None] * of_own, self._regions.starts)
         return np.vstack([of_views, covered]).reshape(*views.shape[:2], -1)
 
 
-def _widened(cosines: Floats, items: Floats, power: int) -> Floats:
-    """The direction of the items' mean, weighted by cos^power. The example itself would drown the rest."""
+def _expanded(cosines: Floats, items: Floats, power: int) -> Floats:
+    """The direction of the items' mean, weighted by cos^power. The top weight is capped at the second."""
     weights = np.maximum(cosines, 0)
     return unit(np.minimum(weights, kth_best(weights, 2)[:, None]) ** power @ items)
 

@@ -9,7 +9,7 @@ _MOST_STRETCH = 8
 _REGION_SHARE = 0.75
 
 
-class Likeness:
+class Similarity:
     """Compares items with the `known`: the positives, then the negatives."""
 
     def __init__(self, query: Query) -> None:
@@ -39,8 +39,8 @@ class Likeness:
         cosines = self.directions @ self._space.vectors(items).T
         if items.regions is not None and self.known.regions is not None:
             for crop in self._crops.tolist():
-                held = self._held(self.known[crop], items.regions)
-                cosines[crop] += _REGION_SHARE * (held - cosines[crop])
+                coverage = self._coverage(self.known[crop], items.regions)
+                cosines[crop] += _REGION_SHARE * (coverage - cosines[crop])
         return cosines
 
     def among_known(self) -> Floats:
@@ -69,12 +69,12 @@ class Likeness:
         distances = self._measure.distances(self._measure.pairwise(self.known, items))
         return (distances.astype(np.float64) - least) ** 2
 
-    def _held(self, crop: Features, regions: RegionBatch) -> Floats:
+    def _coverage(self, crop: Features, regions: RegionBatch) -> Floats:
         """How well each item's regions cover the crop's, whatever else the item shows."""
         assert crop.regions is not None
         cosines = self._space.regions(crop.regions.vectors) @ self._space.regions(regions.vectors).T
-        held: Floats = crop.regions.weights @ np.maximum.reduceat(cosines, regions.starts, axis=1)
-        return held
+        coverage: Floats = crop.regions.weights @ np.maximum.reduceat(cosines, regions.starts, axis=1)
+        return coverage
 
 
 def _as_cosines(squares: Floats, usual: float) -> Floats:
