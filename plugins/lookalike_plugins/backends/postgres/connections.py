@@ -50,7 +50,7 @@ _SETTINGS = """
     SELECT set_config('search_path', 'lookalike,' || extnamespace::regnamespace, false)
     FROM pg_extension WHERE extname = 'vector'
 """
-# Turns bound the connections, so the pool need not.
+# Semaphores bound the connections, so the pool has no limit of its own.
 _POOL_SIZE = 4096
 # Reads that one collection cannot take, so that its slow searches leave some for the others.
 _SPARE_READS = 2
@@ -61,17 +61,17 @@ _CHECKPOINT_SECONDS = 0.1
 
 
 class Connections:
-    """A thread takes a turn for its first connection only, so a view inside a write never waits for another's.
+    """A thread needs a permit for its first connection only, so a view inside a write never waits for one.
 
-    Writers wait for one another, so they have turns of their own and cannot starve searches.
-    Reads of no collection, which health checks make, have a turn of their own too.
+    Writers wait for one another, so they have their own permits and cannot starve searches.
+    Reads of no collection, which health checks make, have their own permit too.
     """
 
-    def __init__(self, url: str, turns: int, wait_seconds: float) -> None:
+    def __init__(self, url: str, most: int, wait_seconds: float) -> None:
         self._arguments = {**_DEFAULTS, **_parsed(url), **_FIXED}
         self._wait_seconds = wait_seconds
-        self._share = turns
-        self._writes, self._reads = threading.Semaphore(turns), threading.Semaphore(turns + _SPARE_READS)
+        self._share = most
+        self._writes, self._reads = threading.Semaphore(most), threading.Semaphore(most + _SPARE_READS)
         self._listings = threading.Semaphore(1)
         self._shares: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._held: Counter[int] = Counter()
@@ -79,7 +79,7 @@ class Connections:
         with self._untimed() as session:
             schema.prepare(session)
         self._watchdog = Watchdog()
-        self._ending = ThreadPoolExecutor(turns + _SPARE_READS, "lookalike-rollback")
+        self._ending = ThreadPoolExecutor(most + _SPARE_READS, "lookalike-rollback")
         self._pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
             kwargs=self._arguments,
             min_size=1,
@@ -101,7 +101,7 @@ class Connections:
         self, begin: str, first: str = "", collection: str | None = None
     ) -> Iterator[tuple[Session, list[Row]]]:
         """Commits unless it raises. Also gives the rows of `first`, which shares a round trip with `begin`."""
-        with self._turn(self._turns_for(begin, collection)) as held:
+        with self._permits(self._semaphores_for(begin, collection)) as held:
             session, rows = self._begin(f"{begin}; {first}")
             held.callback(self._give_back, session)
             yield session, rows
@@ -111,12 +111,12 @@ class Connections:
                     raise unavailable("the write was interrupted")
                 session.commit()
             elif self._held[threading.get_ident()] == 1 and not self._pool.closed:
-                # The caller need not wait for the rollback. The turn is given back with the connection.
+                # The caller need not wait for the rollback. The permit is given back with the connection.
                 self._ending.submit(held.pop_all().close)
 
     @contextmanager
-    def apart(self) -> Iterator[Session]:
-        """A connection for long work, which takes no turn and has no time limits."""
+    def dedicated(self) -> Iterator[Session]:
+        """A connection for long work, which needs no permit and has no time limits."""
         with self._untimed() as session:
             with refusing():
                 _configure(session.connection)
@@ -134,7 +134,7 @@ class Connections:
             session.script(_NO_TIMEOUTS)
             yield session
 
-    def _turns_for(self, begin: str, collection: str | None) -> list[threading.Semaphore]:
+    def _semaphores_for(self, begin: str, collection: str | None) -> list[threading.Semaphore]:
         if begin == BEGIN_WRITE:
             return [self._writes]
         if collection is None:
@@ -143,13 +143,13 @@ class Connections:
             return [self._shares.setdefault(collection, threading.Semaphore(self._share)), self._reads]
 
     @contextmanager
-    def _turn(self, needed: list[threading.Semaphore]) -> Iterator[ExitStack]:
+    def _permits(self, needed: list[threading.Semaphore]) -> Iterator[ExitStack]:
         thread = threading.get_ident()
         with ExitStack() as taken:
-            for turns in () if thread in self._held else needed:
-                while not turns.acquire(timeout=_CHECKPOINT_SECONDS):
+            for semaphore in () if thread in self._held else needed:
+                while not semaphore.acquire(timeout=_CHECKPOINT_SECONDS):
                     checkpoint()
-                taken.callback(turns.release)
+                taken.callback(semaphore.release)
             with self._lock:
                 self._held[thread] += 1
             try:

@@ -168,7 +168,7 @@ def _tests(where: Filter) -> Iterator[Test]:
 
 
 class _Postings:
-    """Evaluates a wide filter in the server. In SQL each test is a subquery that every item is put through.
+    """Evaluates a wide filter in the server. In SQL each test is a subquery that runs for every item.
 
     One statement reads the items under each term that any test asks for, and the tests are combined as masks.
     `keys` has each of those items once.

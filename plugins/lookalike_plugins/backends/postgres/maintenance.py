@@ -20,7 +20,7 @@ from lookalike_server.api.codec import FLOAT, unpack, unpack_vectors
 
 _log = logging.getLogger(__name__)
 
-# Unasked, it looks this often for work that another server left.
+# It also polls this often for work that another server left.
 _ROUND_SECONDS = 30
 # While another server builds, every write here would otherwise start a round.
 _PAUSE_SECONDS = 0.05
@@ -82,7 +82,7 @@ class Maintenance:
             if self._stopping.is_set():
                 return
             try:
-                with self._connections.apart() as self._session:
+                with self._connections.dedicated() as self._session:
                     try:
                         self._round(self._session)
                     finally:

@@ -45,8 +45,8 @@ class PostgresReader(BaseReader):
         if not ids:
             return {}
         places = {text_key(item_id): item_id for item_id in ids}
-        ahead = self._prefetching(str(len(ids) <= self._prefetched_rows(1)))
-        query = f"SELECT key, {ahead}, place FROM items_{self._number} found WHERE place = ANY(%b::bytea[])"
+        prefetched = self._prefetching(len(ids), "row_number() OVER ()")
+        query = f"SELECT key, {prefetched}, place FROM items_{self._number} found WHERE place = ANY(%b::bytea[])"
         self._hold_prefetched(rows := self._session.run(query, list(places)))
         keys = {place: key for key, _, _, place in rows}
         return {item_id: keys[place] for place, item_id in places.items() if place in keys}
@@ -125,16 +125,17 @@ class PostgresReader(BaseReader):
     def _rows_in_budget(self) -> int:
         return _PREFETCHED_BYTES // (self.header.dimensions * FLOAT.itemsize + _LONGEST_PREFETCHED_ITEM)
 
-    def _prefetched_rows(self, queries: int) -> int:
-        """How many rows each of so many queries may prefetch."""
-        return min(_PREFETCHED_ROWS, self._rows_in_budget // queries)
+    def _prefetching(self, rows: int, rank: str, queries: int = 1) -> str:
+        """Two columns of SQL, the item and the vector of `found.key` or nulls, for queries of so many rows each.
 
-    def _prefetching(self, condition: str) -> str:
-        """Two columns of SQL: the item and the vector of `found.key`, or nulls unless the condition holds."""
+        A long result has only its first items by `rank`, and no vectors, since the rest would need a read anyway.
+        """
+        most = min(_PREFETCHED_ROWS, self._rows_in_budget // queries)
         is_short = f"length(item) <= {_LONGEST_PREFETCHED_ITEM}"
-        item = f"SELECT item FROM items_{self._number} WHERE key = found.key AND {is_short}"
-        vector = f"SELECT vector FROM features_{self._number} WHERE key = found.key"
-        return ", ".join(f"CASE WHEN {condition} THEN ({query}) END" for query in (item, vector))
+        item = f"(SELECT item FROM items_{self._number} WHERE key = found.key AND {is_short})"
+        if rows > most:
+            return f"CASE WHEN {rank} <= {most} THEN {item} END, NULL"
+        return f"{item}, (SELECT vector FROM features_{self._number} WHERE key = found.key)"
 
     def _hold_prefetched(self, rows: Sequence[Row]) -> None:
         """Each row starts with a key and the columns of `_prefetching`."""

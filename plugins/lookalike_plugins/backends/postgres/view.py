@@ -60,9 +60,9 @@ class PostgresView(PostgresReader, BaseView):
         return unpack_arrays(self._session.run(query, self._number, text_key(name))[0][0])
 
     def _keys_without(self, tag: bytes, start: int, limit: int) -> Indices:
-        # As a scalar subquery it is one look-up for each item. A join could read the whole table for each batch.
-        has = f"SELECT true FROM arrays_{self._number} WHERE key = item.key AND tag = %b"
-        query = f"SELECT key FROM items_{self._number} item WHERE key >= %s AND ({has}) IS NULL ORDER BY key LIMIT %s"
+        # In this form the planner walks the keys in order. With NOT EXISTS it could read a whole table for each batch.
+        lacks = f"coalesce((SELECT false FROM arrays_{self._number} WHERE key = item.key AND tag = %b), true)"
+        query = f"SELECT key FROM items_{self._number} item WHERE key >= %s AND {lacks} ORDER BY key LIMIT %s"
         return np.sort(self._session.keys(query, start, tag, limit))
 
     def _read_log(self, since: int) -> list[bytes]:
@@ -95,7 +95,7 @@ class PostgresView(PostgresReader, BaseView):
         """For each probe, keys that are likely to hold its k closest. Also how many a full reply has."""
         index, count = Index.of(self._session, self.header, self._cache), self.header.count
         size = index.shortlist_size(k)
-        prefetched = self._prefetching(f"found.rank <= {self._prefetched_rows(len(probes))}")
+        prefetched = self._prefetching(size, "found.rank", len(probes))
         select = f"SELECT key, {prefetched} FROM unnest(ARRAY({{}})) WITH ORDINALITY AS found (key, rank)"
         most = most_to_sort(size, count, self._effort)
         # The planner would read every list for a filter that few pass.

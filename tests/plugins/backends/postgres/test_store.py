@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lookalike_server.api import Reason, RefusalError, unit
+from lookalike_server.api import Reason, RefusalError, StoredArray, unit
 from lookalike_server.api.filters import And, Compare, Exists, In, Not, Or
 from lookalike_server.testing.backend.support import (
     NAME,
@@ -186,6 +186,22 @@ def test_servers_build_one_index_that_takes_in_writes_made_meanwhile(opened, sql
         assert [key for (key,) in indexed] == view.matching(None).tolist()
     first.drop(NAME)
     eventually(lambda: own_tables(sql) == [])
+
+
+@pytest.mark.parametrize("analysed", [False, True])
+def test_a_batch_of_a_fill_reads_only_its_own_items(opened, sql, analysed):
+    backend = opened()
+    backend.create(NAME, SPEC)
+    put(backend, numbered(5000, 2))
+    with backend.write(NAME) as transaction:
+        transaction.put_arrays({key: {"codes": StoredArray("1", np.ones(2))} for key in range(1000)})
+    if analysed:
+        sql("ANALYZE")
+    query = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^(items|arrays)_'"
+    with backend.view(NAME) as view:
+        ((before,),) = view._session.run(query)
+        assert view.lacking("codes", "1", 990, 256).tolist() == list(range(1000, 1256))
+        assert view._session.run(query)[0][0] - before < 400
 
 
 def test_a_rolled_back_key_is_not_remembered(opened):
