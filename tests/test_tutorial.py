@@ -81,8 +81,8 @@ def test_an_older_collection_gains_the_examples_array_and_is_ordered_by_it_and_b
     with cli.serving("--http-port", 0) as server, Client(server.address) as client:
         # `hog` sees shapes, and no colours.
         shop = client.create_collection("shop", "hog")
-        shop.add([Item("blue", product(blue, 50)), Item("red", product(red, 44)), Item("thin", product(blue, 10))])
-        assert ids(shop.search(like=example, ranker="knn")) == ["blue", "red", "thin"]
+        shop.add([Item("blue", product(blue, 50)), Item("red", product(red, 44)), Item("wide", product(blue, 62))])
+        assert ids(shop.search(like=example, ranker="knn")) == ["blue", "red", "wide"]
         assert "colourway" not in [plugin.name for plugin in client.plugins()]
         before = shop.info()
 
@@ -90,7 +90,7 @@ def test_an_older_collection_gains_the_examples_array_and_is_ordered_by_it_and_b
     query = {"like": example, "ranker": "knn", "rerank": ["colourway"], "options": {"colourway.weight": 0.9}}
     with cli.serving("--http-port", 0) as server, Client(server.address) as client:
         shop = client.collection("shop")
-        assert ids(shop.search(**query)) == ["red", "blue", "thin"]
+        assert ids(shop.search(**query)) == ["red", "blue", "wide"]
         assert not any(record.arrays for record in exported(shop).values())
 
     (tmp_path / "settings.toml").write_text('[presets.hog]\nrerankers = ["colourway"]')
@@ -105,13 +105,13 @@ def test_an_older_collection_gains_the_examples_array_and_is_ordered_by_it_and_b
         assert (shop.info().fingerprint, shop.info().problem) == (before.fingerprint, "")
         assert shop.info().revision > before.revision
         assert shop.search(like=example).rerankers == ["colourway"]
-        assert ids(shop.search(**query)) == ["red", "blue", "thin"]
+        assert ids(shop.search(**query)) == ["red", "blue", "wide"]
 
         shop.update(["red"], set={"in_stock": False})
-        assert ids(shop.search(**query)) == ["blue", "thin", "red"]
+        assert ids(shop.search(**query)) == ["blue", "wide", "red"]
 
         # The stored array decides, not the pixels: this blue picture has the red one's.
-        records["thin"].item.id = "disguised"
-        records["thin"].arrays["colourway.colours"].CopyFrom(records["red"].arrays["colourway.colours"])
-        shop.import_records([Record.from_message(records["thin"])], before.fingerprint).raise_for_failures()
-        assert ids(shop.search(**query)) == ["disguised", "blue", "thin", "red"]
+        records["wide"].item.id = "disguised"
+        records["wide"].arrays["colourway.colours"].CopyFrom(records["red"].arrays["colourway.colours"])
+        shop.import_records([Record.from_message(records["wide"])], before.fingerprint).raise_for_failures()
+        assert ids(shop.search(**query)) == ["disguised", "blue", "wide", "red"]

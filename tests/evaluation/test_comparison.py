@@ -134,6 +134,27 @@ def test_rerankers_are_compared_on_the_same_queries_once_their_arrays_are_stored
     assert timed == [(names, 0) for names in ([], ["by_folder"], ["by_folder", "copies"], ["copies"]) for _ in range(3)]
 
 
+def test_a_reranker_whose_arrays_cannot_be_stored_stops_no_other_method(folder):
+    class Failing(ByFolder):
+        name = "failing"
+
+        def extract_arrays(self, picture):
+            raise ZeroDivisionError
+
+        def rerank(self, query, candidates):
+            return None
+
+    class Twin(ByFolder):
+        """Its array's name is taken, so a preset that has both is unusable."""
+
+        name = "twin"
+
+    specs, plugins = ["knn:rerank=failing", "knn:rerank=by_folder+twin", "knn"], [swatch, ByFolder, Failing, Twin]
+    report = evaluate(folder, specs, preset="swatch", plugins=plugins, baselines=False, queries=2, rounds=0)
+    assert report.results["knn:rerank=failing"].reason == "BUILD_FAILED"
+    assert report.results["knn"].figures["P@20"].mean == 3 / 20
+
+
 def test_a_failing_plugin_is_named_and_stops_no_other(clusters):
     class Broken(Ranker):
         name = "broken"

@@ -110,7 +110,7 @@ def test_code_that_no_file_vouches_for_has_no_digest(site):
 
 def test_a_built_in_extractor_depends_on_no_other_plugin(monkeypatch):
     read = []
-    monkeypatch.setattr(sources, "_content_digest", lambda file: read.append(file))
+    monkeypatch.setattr(sources, "weights_digest", lambda file: read.append(file))
     assert sources.source_digest([Dino])
     outside = {file.name for file in read if file.parent.name != "dino"}
     assert outside == {"patch_regions.py", "py.typed"}

@@ -24,6 +24,10 @@ from lookalike_server.evaluation.workspace import Say, Workspace
 from lookalike_server.rpc.status import CODES
 from lookalike_server.settings import Settings
 
+_LEAST = {"queries": 2, "rounds": 0, "min_shared": 1, "seed": 0, "subset": 2}
+# These stop one method, and let the others run.
+_METHOD_FAULTS = Reason.UNSUPPORTED_QUERY, Reason.PLUGIN_FAILED, Reason.INVALID_ARGUMENT, "BUILD_FAILED"
+
 
 def evaluate(
     dataset: str | os.PathLike[str],
@@ -49,9 +53,10 @@ def evaluate(
 
     `plugins` is as for `embedded`. `say` is given any messages, and turns on progress bars.
     """
-    _check_least(
-        queries=(queries, 2), rounds=(rounds, 0), min_shared=(min_shared, 1), seed=(seed, 0), subset=(subset, 2)
-    )
+    counts = {"queries": queries, "rounds": rounds, "min_shared": min_shared, "seed": seed, "subset": subset}
+    for argument, value in counts.items():
+        if value is not None and value < _LEAST[argument]:
+            raise invalid(f"`{argument}` must be at least {_LEAST[argument]}, not {value}.")
     data = read_dataset(dataset, encoding)
     part = (subset, seed) if subset and subset < len(data.items) else None
     data = data.subset(*part) if part else data
@@ -107,12 +112,6 @@ def evaluate(
     )
 
 
-def _check_least(**arguments: tuple[int | None, int]) -> None:
-    for name, (value, least) in arguments.items():
-        if value is not None and value < least:
-            raise invalid(f"`{name}` must be at least {least}, not {value}.")
-
-
 def _checked_preset(registry: Registry, name: str | None, settings: Settings, data: Dataset) -> str:
     name = name or ("vectors" if data.dimensions else settings.default_preset)
     if bool(registry.presets[name].parts) == bool(data.dimensions):
@@ -148,7 +147,7 @@ def _run(protocol: Protocol, collection: Collection, method: Method, drawn: list
                 trials.append(protocol.trial(collection, method, examples))
                 bar.update()
         except LookalikeError as error:
-            if error.reason not in (Reason.UNSUPPORTED_QUERY, Reason.PLUGIN_FAILED, Reason.INVALID_ARGUMENT):
+            if error.reason not in _METHOD_FAULTS:
                 raise
             return Result(str(method), problem=error.message, reason=error.reason)
     return Result.of(str(method), trials, protocol)

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+from lookalike_server.api.weights import weights_digest
+
 # A file that has changed since then may differ from the code that this process runs.
 _STARTED = time.time()
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -21,7 +23,7 @@ _IGNORED = {"lookalike_server", *sys.stdlib_module_names} - {"__main__"}
 def source_digest(extractors: Iterable[type]) -> str | None:
     """Covers the modules that the classes import, however indirectly, and the data files of their packages.
 
-    An installed library counts only by when it was installed. None means that files cannot vouch for the running code.
+    An installed library counts only by when it was installed. None means that the running code may not be in the files.
     """
     classes = [base for extractor in extractors for base in extractor.__mro__ if _top(base.__module__) not in _IGNORED]
     files = [getattr(sys.modules.get(base.__module__), "__file__", None) for base in classes]
@@ -34,7 +36,7 @@ def source_digest(extractors: Iterable[type]) -> str | None:
         used = walk.files | walk.package_data()
         if any(_STARTED < file.stat().st_mtime <= time.time() for file in used):
             return None
-        stamps = [f"{file} {_content_digest(file)}" for file in used]
+        stamps = [f"{file} {weights_digest(file)}" for file in used]
     except (OSError, SyntaxError):
         return None
     names = [f"{base.__module__}.{base.__qualname__}" for base in classes]
@@ -135,11 +137,6 @@ def _named_neighbours(file: Path, texts: set[str]) -> set[Path]:
     names = [text for text in texts if text.isprintable() and 0 < len(text.encode()) < 256]
     folders = [file.parent, *(file.parent / name for name in names if (file.parent / name).is_dir())]
     return {folder / name for folder in folders for name in names if (folder / name).is_file()}
-
-
-def _content_digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _top(module: str) -> str:

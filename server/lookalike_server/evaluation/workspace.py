@@ -78,6 +78,8 @@ class Workspace(ExitStack):
         settings = self._settings.model_copy(update={"presets": presets})
         address = self.enter_context(running(settings, self._plugins, private=True)).local
         client = self.enter_context(client_for(address, settings))
+        if self._served:
+            return client.collection(self._name)
         for stored in client.collections():
             if stored.name != self._name or stored.problem or not stored.keep_copies:
                 self._say("The stored features may be out of date, so they are made again.")

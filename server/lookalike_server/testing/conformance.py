@@ -50,22 +50,24 @@ def _failures(sandbox: Sandbox, plugin: Checkable, options: Mapping[str, Any]) -
     registry = sandbox.engine.registry
     if isinstance(plugin, Preset):
         yield from presets.CHECKS.failures(presets.PresetSubject(sandbox, plugin))
-    elif isinstance(plugin, type) and issubclass(plugin, Extractor):
+    elif not (isinstance(plugin, type) and issubclass(plugin, Extractor | Measure | Ranker | Reranker)):
+        raise TypeError(f"{plugin!r} is not a plugin class or a preset to check. Backends have BackendContract.")
+    elif issubclass(plugin, Extractor):
         instantiate(registry.extractors, plugin.name, options)
         subject = extractors.ExtractorSubject(partial(instantiate, registry.extractors, plugin.name), options)
         yield from (failures := list(extractors.CHECKS.failures(subject)))
         # By default `extract_arrays` is `extract`, whose faults it would only repeat.
         if not failures and plugin.extract_arrays is not Extractor.extract_arrays:
             yield from _array_failures(subject.shared.extractor, lambda: subject.fresh().extractor)
-    elif isinstance(plugin, type) and issubclass(plugin, Measure):
+    elif issubclass(plugin, Measure):
         make_measure = partial(instantiate, registry.measures, plugin.name, options)
         make_measure()
         yield from measures.CHECKS.failures(measures.MeasureSubject(make_measure))
-    elif isinstance(plugin, type) and issubclass(plugin, Ranker):
+    elif issubclass(plugin, Ranker):
         for model in models_of(instantiate(registry.rankers, plugin.name, options)):
             yield from rankers.MODEL_CHECKS.failures(model)
         yield from rankers.CHECKS.failures(SearchSubject(sandbox, plugin, {"ranker": plugin.name, "options": options}))
-    elif isinstance(plugin, type) and issubclass(plugin, Reranker):
+    else:
         make_reranker = partial(instantiate, registry.rerankers, plugin.name)
         yield from _array_failures(make_reranker(options), lambda: make_reranker({}))
         storing = Preset(name="conformance", parts=(Part(extractor=samples.Stripes.name),), rerankers=(plugin.name,))
@@ -73,9 +75,6 @@ def _failures(sandbox: Sandbox, plugin: Checkable, options: Mapping[str, Any]) -
         prefixed = {f"{plugin.name}.{name}": value for name, value in options.items()}
         choice = {"ranker": "knn", "rerank": [plugin.name], "options": prefixed}
         yield from rerankers.CHECKS.failures(SearchSubject(sandbox, plugin, choice, storing.name))
-    else:
-        kinds = "an extractor, measure, ranker, reranker or preset"
-        raise TypeError(f"{plugin!r} is not {kinds}. Backends have BackendContract.")
 
 
 def _array_failures(source: ArraySource, restart: Callable[[], ArraySource]) -> Iterator[Failure]:
