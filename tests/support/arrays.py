@@ -1,5 +1,6 @@
 """Plugins that store arrays, and ways to see what is stored."""
 
+import threading
 import time
 from pathlib import Path
 
@@ -36,6 +37,18 @@ class Scaled(Strip):
 
     def extract_batch(self, pictures):
         return [Features(np.array([float(Path(self.options.file).read_text()), len(pictures)]))] * len(pictures)
+
+
+class Gate:
+    """Holds up the picture of one width until it is opened."""
+
+    def __init__(self, width):
+        self.width, self.reached, self.opened = width, threading.Event(), threading.Event()
+
+    def __call__(self, picture):
+        if picture.width == self.width:
+            self.reached.set()
+            assert self.opened.wait(60)
 
 
 def widths(version="1", on_picture=lambda picture: None):

@@ -22,6 +22,11 @@ def checked_name(name: str) -> str:
     return name
 
 
+def info_of(backend: Backend, name: str) -> CollectionInfo:
+    with backend.view(name) as view:
+        return view.info
+
+
 class Catalogue:
     def __init__(self, backend: Backend, registry: Registry, presets: Presets, default_preset: str) -> None:
         self._backend = backend
@@ -69,8 +74,7 @@ class Catalogue:
                         transaction.set_fingerprint(self._presets.pinned(transaction.info.spec))
 
     def get(self, name: str) -> CollectionInfo:
-        with self._backend.view(checked_name(name)) as view:
-            return view.info
+        return info_of(self._backend, checked_name(name))
 
     def list(self) -> list[CollectionInfo]:
         return [collection for collection in self._backend.collections() if not is_staged(collection.name)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from lookalike_server.api import Array, Arrays, ArraySource, Extractor, StoredArray
+from lookalike_server.api import Array, Arrays, ArraySource, Extractor, RefusalError, StoredArray
 from lookalike_server.code_digest import stamped
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
@@ -34,7 +34,12 @@ class ArrayMaker:
 
     def make(self, picture: Image) -> dict[str, StoredArray]:
         self.load()
-        return versioned(extract_arrays(self.source, picture), self.versions)
+        try:
+            return versioned(extract_arrays(self.source, picture), self.versions)
+        except RefusalError:
+            raise
+        except BaseException as error:  # a panic in a Rust extension is not an `Exception`
+            raise plugin_fault(_kind(self.source), self.source.name, f"raised {type(error).__name__}") from error
 
 
 def versions_of(source: ArraySource) -> dict[str, str]:

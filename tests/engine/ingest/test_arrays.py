@@ -14,8 +14,9 @@ from lookalike.v1 import items_pb2 as pb
 from lookalike_plugins.backends.lmdb.store.transaction import LmdbTransaction
 from lookalike_server import embedded
 from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api.storage import BaseView
 from lookalike_server.engine.ingest import backfill
-from tests.support.arrays import Sized, expected, of_widths, plugins, stored_arrays, until, widths
+from tests.support.arrays import Gate, Sized, expected, of_widths, plugins, stored_arrays, until, widths
 from tests.support.making import counts, ids, refused
 from tests.support.records import Strip
 
@@ -25,18 +26,6 @@ def failing_on(*numbers):
         assert picture.width not in numbers
 
     return check
-
-
-class Gate:
-    """Holds up the picture of one width until it is opened."""
-
-    def __init__(self, width):
-        self.width, self.reached, self.opened = width, threading.Event(), threading.Event()
-
-    def __call__(self, picture):
-        if picture.width == self.width:
-            self.reached.set()
-            assert self.opened.wait(60)
 
 
 @pytest.fixture
@@ -148,6 +137,36 @@ def test_a_failing_reranker_fails_no_add_and_is_reported_until_the_items_are_gon
             photos.delete([bad])
         photos.wait_until_ready()
         assert (photos.info().background_failure, reranker.made.count(11)) == ("", 1)
+
+
+def test_a_panic_on_one_picture_is_reported_and_stops_no_other(serve):
+    class Panic(BaseException):
+        """As an extension written in Rust raises."""
+
+    def panic(picture):
+        if picture.width == 11:
+            raise Panic
+
+    with serve(widths(on_picture=panic)) as photos:
+        with refused("BUILD_FAILED", "item '11'.* reranker 'widths' raised Panic"):
+            photos.wait_until_ready(10)
+        assert stored_arrays(photos) == expected(10, 12, 13, 14, 15) | {"11": {}}
+
+
+def test_while_one_item_fails_each_add_has_only_the_new_items_looked_at(serve, monkeypatch):
+    lacking, scanned = BaseView.lacking, []
+
+    def counting(view, name, version, start, limit):
+        scanned.append(int((view.matching(None) >= start).sum()))
+        return lacking(view, name, version, start, limit)
+
+    with serve(widths(on_picture=failing_on(11))) as photos:
+        until(lambda: photos.info().background_failure)
+        monkeypatch.setattr(BaseView, "lacking", counting)
+        for count, item in enumerate(of_widths(*range(20, 26)), 1):
+            photos.add([item])
+            until(lambda: photos.info() and len(scanned) >= count)  # noqa: B023
+        assert sum(scanned) == 6
 
 
 def test_a_fill_reports_a_full_disk_and_goes_on_by_itself(serve, monkeypatch):

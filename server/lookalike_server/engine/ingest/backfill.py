@@ -13,6 +13,7 @@ from functools import partial
 from lookalike_server.api import Backend, CollectionInfo, Reason, RefusalError, View
 from lookalike_server.api.cancellation import caller_gone, checkpoint
 from lookalike_server.engine.background import background_pool
+from lookalike_server.engine.catalogue import info_of
 from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt
 from lookalike_server.engine.wording import quoted
 from lookalike_server.extraction.arrays import ArrayMaker
@@ -67,11 +68,12 @@ class _Fill:
     def start_again(self) -> None:
         self.next_key, self.done, self.next_pass_at, self.failed_item, self.failure = 0, -1, math.inf, None, ""
 
-    def reach_end(self, turnover: int) -> None:
+    def reach_end(self, collection: CollectionInfo) -> None:
+        self.collection = collection
         self.failure = self.failed_item[2] if self.failed_item else ""
         if self.next_pass_at == math.inf:
             self.next_pass_at = time.monotonic() + next(self.pauses, math.inf)
-        self.done = turnover
+        self.done = collection.turnover
 
 
 class Backfill:
@@ -152,7 +154,7 @@ class Backfill:
             for fill in ready:
                 try:
                     self._step(fill)
-                except Exception as error:
+                except BaseException as error:  # anything that ended this loop would leave `wait_until_ready` waiting
                     self._pause(fill, error)
 
     def _step(self, fill: _Fill) -> None:
@@ -160,12 +162,14 @@ class Backfill:
             _check_same_contents(fill, view.info)
             keys = view.lacking(fill.name, fill.version, fill.next_key, _ITEMS_PER_COMMIT)
             ids = {key: item.id for key, item in zip(keys.tolist(), view.items(keys), strict=True)}
-            copies = {key: copy for key in ids if (copy := view.working_copy(key)) is not None}
-            turnover = view.info.turnover
-        if not ids:
-            with self._lock:
-                fill.reach_end(turnover)
-            return
+            if not ids:
+                # Skips the items that were added with their arrays, so that no later step scans them again.
+                changes = view.changes(fill.collection.revision) or ()
+                fill.next_key = max([fill.next_key, *(change.key + 1 for change in changes)])
+                with self._lock:
+                    fill.reach_end(view.info)
+                return
+            copies = {key: copy for key, copy in zip(ids, view.working_copies(keys), strict=True) if copy is not None}
         made, next_key = self._make(fill, ids, copies), max(ids) + 1
         if made:
             with self._backend.write(fill.collection.name) as transaction:
@@ -199,11 +203,14 @@ class Backfill:
                     fill.failed_item = key, ids[key], failure
         return made
 
-    def _pause(self, fill: _Fill, error: Exception) -> None:
+    def _pause(self, fill: _Fill, error: BaseException) -> None:
         reason = error.reason if isinstance(error, RefusalError) else None
         if reason == Reason.COLLECTION_NOT_FOUND:
             with self._lock:
                 del self._fills[fill.collection.uid, fill.name]
+            # The name may now have another uid, as it does after PostgreSQL restarts.
+            with suppress(RefusalError):
+                self.refresh(info_of(self._backend, fill.collection.name))
         elif not self._stopping.is_set():
             cause = error if reason else "The server's log has the details."
             failure = f"The array '{fill.name}' could not be made for the items that lack it. {cause}"

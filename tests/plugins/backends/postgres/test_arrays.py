@@ -4,7 +4,8 @@ import pytest
 
 from lookalike_server import embedded
 from lookalike_server.engine.ingest import backfill
-from tests.support.arrays import Sized, expected, of_widths, plugins, stored_arrays, widths
+from tests.support.arrays import Gate, Sized, expected, of_widths, plugins, stored_arrays, until, widths
+from tests.support.postgres import postgres_server
 from tests.support.records import contents
 
 
@@ -36,3 +37,20 @@ def test_servers_with_different_versions_stop_undoing_each_others_work(url, tmp_
             revisions.append(client.collection("c").info().revision)
     assert len(set(revisions[-6:])) == 1
     assert len(new.made) == 2 * 4
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("postgres")
+def test_a_fill_goes_on_by_itself_after_the_database_restarts(tmp_path, monkeypatch):
+    monkeypatch.setattr(backfill, "_RETRY_SECONDS", 0.05)
+    with postgres_server(fsync="off") as database:
+        with embedded(tmp_path, plugins(), backend=database.url) as client:
+            client.create_collection("c", "p").add(of_widths(10, 11))
+        gate = Gate(10)
+        with embedded(tmp_path, plugins(widths(on_picture=gate)), backend=database.url) as client:
+            photos = client.collection("c")
+            assert gate.reached.wait(60)
+            database.crash()
+            database.start()
+            gate.opened.set()
+            until(lambda: stored_arrays(photos) == expected(10, 11))
