@@ -8,12 +8,10 @@ from lookalike._search.hits import Hit, Hits, Match
 from lookalike._session import AsyncSession, Session
 from lookalike._tables.metadata_table import MetadataTable
 from lookalike._transfer.backups import verify_backup
-from lookalike._transfer.pages import AsyncImport, Import
-from lookalike._transfer.records import ExportPage, Record, Spec
-from lookalike._types.descriptions import CollectionInfo, PluginInfo
+from lookalike._transfer.pages import AsyncImport, ExportPage, Import, Record, Spec
 from lookalike._types.files import id_of, path_of
 from lookalike._types.items import Item, PictureInfo, StoredItem
-from lookalike._types.reports import AddReport, Failure, TableReport, UnmatchedRow
+from lookalike._types.reports import AddReport, CollectionInfo, Failure, PluginInfo, TableReport, UnmatchedRow
 from lookalike.errors import (
     AccessError,
     AlreadyExistsError,

@@ -11,7 +11,7 @@ from lookalike._rpc.transports import AsyncioTransport, BlockingTransport, Trans
 from lookalike._transfer.backup_file import FilePath, expanded
 from lookalike._transfer.backups import Counting, Names, back_up, restore
 from lookalike._transfer.pages import AsyncImport, Import
-from lookalike._types.descriptions import CollectionInfo, Plugins
+from lookalike._types.reports import CollectionInfo, Plugins
 from lookalike._types.values import checked_text
 from lookalike.v1 import collections_pb2 as pb
 from lookalike.v1 import server_pb2

@@ -17,11 +17,9 @@ from lookalike._session import AsyncSession, Session
 from lookalike._tables.applying import apply_table
 from lookalike._tables.metadata_table import TableSource
 from lookalike._transfer.backups import Counting
-from lookalike._transfer.pages import Records, export_pages, import_records
-from lookalike._transfer.records import ExportPage
-from lookalike._types.descriptions import CollectionInfo
+from lookalike._transfer.pages import ExportPage, Records, export_pages, import_records
 from lookalike._types.items import Item, StoredItem
-from lookalike._types.reports import AddReport, TableReport
+from lookalike._types.reports import AddReport, CollectionInfo, TableReport
 from lookalike._types.values import Value, Where, checked_text, encode_where, write_fields
 from lookalike.errors import FailedPreconditionError, UnavailableError, invalid
 from lookalike.v1 import collections_pb2, items_pb2, search_pb2

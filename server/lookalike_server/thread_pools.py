@@ -1,9 +1,14 @@
-"""Holds native thread pools to one thread. Work is spread a request or a picture at a time; more would only contend."""
+"""Limits native thread pools to one thread, and makes low-priority pools for background work.
+
+Work is spread a request or a picture at a time, so more native threads would only contend.
+"""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
 from threadpoolctl import LibController, ThreadpoolController
 
@@ -21,6 +26,8 @@ _lock = threading.RLock()
 _holders = 0
 _held = ExitStack()
 _loaded_earlier: list[LibController] = []
+
+_NICENESS = 10
 
 
 def limit_process() -> None:
@@ -66,3 +73,17 @@ def _restoring() -> Iterator[None]:
     for pool in ThreadpoolController().lib_controllers:
         # A library that was loaded meanwhile gets as many threads as the others had.
         pool.set_num_threads(threads.get(pool.filepath, max(threads.values(), default=1)))
+
+
+def background_pool(threads: int, name: str) -> ThreadPoolExecutor:
+    """Threads for work that should give way to searches."""
+    return ThreadPoolExecutor(threads, f"lookalike-{name}", _lower_priority)
+
+
+def _lower_priority() -> None:
+    limit_this_thread()
+    # Only on Linux does a thread have a priority of its own.
+    if sys.platform == "linux":
+        with suppress(OSError):
+            thread = threading.get_native_id()
+            os.setpriority(os.PRIO_PROCESS, thread, os.getpriority(os.PRIO_PROCESS, thread) + _NICENESS)

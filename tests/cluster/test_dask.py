@@ -166,7 +166,7 @@ def test_a_cluster_that_cannot_do_the_work_says_why(cluster, server, tmp_path, m
     folder, photos = make_folder(tmp_path / "photos", 2), server.create_collection("photos", "fragile")
     for name in list(cluster.workers):
         cluster.kill_worker(name)
-    monkeypatch.setattr("lookalike_server.cluster.tasks._WORKERLESS_SECONDS", 0)
+    monkeypatch.setattr("lookalike_server.cluster.sending._WORKERLESS_SECONDS", 0)
     with dask_workers(cluster.address) as send:
         with refused("UNAVAILABLE", "no workers"):
             photos.add_folder(folder, send=send)
@@ -180,7 +180,7 @@ def test_a_cluster_that_cannot_do_the_work_says_why(cluster, server, tmp_path, m
 
 def test_a_lost_scheduler_is_named(cluster, server, tmp_path, monkeypatch):
     folder, photos = make_folder(tmp_path / "photos", 2), server.create_collection("photos", "fragile")
-    monkeypatch.setattr("lookalike_server.cluster.tasks._CONNECT_SECONDS", 2)
+    monkeypatch.setattr("lookalike_server.cluster.sending._CONNECT_SECONDS", 2)
     with dask_workers(cluster.address) as send:
         cluster.stop()
         with refused("UNAVAILABLE", cluster.address):

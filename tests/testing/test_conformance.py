@@ -26,7 +26,6 @@ from lookalike_server.api import (
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.testing import (
     ConformanceError,
-    arrays,
     check_plugin,
     extractors,
     find_failures,
@@ -203,10 +202,10 @@ FAULTS = [
     (extractors, "batches_agree", batched(lambda pictures: centred(stacked(pictures)))),
     (extractors, "batches_agree", batched(through_shared_buffer(stacked))),
     (extractors, "weights_can_move", with_weights(lambda path: (path.parents[1] / "conftest.py").read_bytes())),
-    (arrays, "valid_arrays", storing(colours, gives_arrays={"a": "1", "b": "1"})),
-    (arrays, "valid_arrays", storing(lambda picture: standardised(colours(picture)[::3]))),
-    (arrays, "arrays_repeatable", storing(lambda picture: noise(3))),
-    (arrays, "arrays_thread_safe", storing(through_shared_buffer(colours))),
+    (extractors, "valid_arrays", storing(colours, gives_arrays={"a": "1", "b": "1"})),
+    (extractors, "valid_arrays", storing(lambda picture: standardised(colours(picture)[::3]))),
+    (extractors, "arrays_repeatable", storing(lambda picture: noise(3))),
+    (extractors, "arrays_thread_safe", storing(through_shared_buffer(colours))),
     (measures, "finite_scores", measure(lambda query, items: np.sqrt(items.vectors) @ query.vector)),
     (measures, "odd_features", measure(lambda q, items: items.vectors @ q.vector / np.linalg.norm(q.vector))),
     (measures, "tiny_batches", measure(lambda q, items: np.stack([unit(i.vector) @ unit(q.vector) for i in items]))),
@@ -259,8 +258,9 @@ def test_a_fault_is_caught_by_its_check(fault):
 
 
 def test_every_check_has_a_fault_here():
-    lists = {kind: kind.CHECKS for kind in (extractors, arrays, measures, rankers, rerankers, presets)}
+    lists = {kind: kind.CHECKS for kind in (extractors, measures, rankers, rerankers, presets)}
     checks = {(kind, function.__name__): function for kind in lists for function, *_ in lists[kind].checks}
+    checks |= {(extractors, function.__name__): function for function, *_ in extractors.ARRAY_CHECKS.checks}
     checks |= {(rankers, function.__name__): function for function, *_ in rankers.MODEL_CHECKS.checks}
     assert set(checks.values()) == {checks[fault[:2]] for fault in FAULTS}
 

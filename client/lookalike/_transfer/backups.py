@@ -7,8 +7,7 @@ from pathlib import Path
 
 from lookalike._rpc.connection import Connection
 from lookalike._transfer.backup_file import BackupWriter, FilePath, damaged, expanded, read_frames
-from lookalike._transfer.pages import AsyncImport, export_pages
-from lookalike._transfer.records import ExportPage
+from lookalike._transfer.pages import AsyncImport, ExportPage, export_pages
 from lookalike.errors import AlreadyExistsError, LookalikeError, NotFoundError, invalid
 from lookalike.v1 import collections_pb2
 from lookalike.v1.transfer_pb2 import BackupFrame

@@ -1,11 +1,14 @@
-"""Exports a collection's records in pages, and imports them into another."""
+"""Whole records: exports them from a collection in pages, and imports them into another."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from google.protobuf.message import DecodeError
 
 from lookalike._rpc.blocking import blocking, each_of
 from lookalike._rpc.connection import Connection
-from lookalike._transfer.records import ExportPage, Record
+from lookalike._types.items import StoredItem
 from lookalike._types.reports import AddReport, count_results
 from lookalike._types.values import checked_text
 from lookalike.errors import FailedPreconditionError, invalid
@@ -15,6 +18,73 @@ from lookalike.v1 import transfer_pb2 as pb
 PAGE_BYTES = 16 << 20
 # An export that has carried the collection so many times over, and this many ids besides, is not catching up.
 _MOST_TIMES, _SPARE_IDS = 10, 100_000
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How a collection's features were made."""
+
+    preset: str
+    fingerprint: str
+    metric: str
+    keep_copies: bool
+
+    @classmethod
+    def from_message(cls, message: pb.CollectionSpec) -> Self:
+        return cls(message.preset, message.fingerprint, message.metric, message.keep_copies)
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that is stored of one item. `data` is a serialised `lookalike.v1.Record`."""
+
+    data: bytes = field(repr=False)
+
+    @property
+    def item(self) -> StoredItem:
+        return StoredItem.from_message(self.to_message().item)
+
+    @classmethod
+    def from_message(cls, message: pb.Record) -> Self:
+        return cls(message.SerializeToString(deterministic=True))
+
+    def to_message(self) -> pb.Record:
+        try:
+            return pb.Record.FromString(self.data)
+        except (DecodeError, TypeError):
+            raise invalid("A record's `data` must be a serialised lookalike.v1.Record.") from None
+
+
+@dataclass(frozen=True)
+class ExportPage:
+    """`records` and `removed` apply to what the earlier pages gave, or with `restart` to nothing.
+
+    `pruned` holds the metadata that is kept under those ids, as serialised `lookalike.v1.PrunedItems`.
+
+    Once a page is `complete`, the result is the collection as it then was, with `count` items.
+    """
+
+    spec: Spec
+    restart: bool
+    records: list[Record] = field(repr=False)
+    removed: list[str] = field(repr=False)
+    token: str
+    complete: bool
+    count: int
+    pruned: list[bytes] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def from_message(cls, message: pb.ExportResponse) -> Self:
+        return cls(
+            Spec.from_message(message.spec),
+            message.restart,
+            [Record.from_message(record) for record in message.records],
+            list(message.removed),
+            message.token,
+            message.complete,
+            message.count,
+            [each.SerializeToString(deterministic=True) for each in message.pruned],
+        )
 
 
 async def export_pages(connection: Connection, collection: str, token: str = "") -> AsyncGenerator[pb.ExportResponse]:

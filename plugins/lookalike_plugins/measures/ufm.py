@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from lookalike_server.api import FeatureBatch, Features, Floats, Measure, RegionBatch, checkpoint
+from lookalike_plugins.measures.vectors import PairwiseMeasure
+from lookalike_server.api import FeatureBatch, Floats, RegionBatch, checkpoint
 
 # A floor on a picture's width, as a share of its regions' mean length. With one region, the width would be 0.
 _LEAST_WIDTH = 0.1
@@ -13,15 +14,11 @@ _LEAST_WIDTH = 0.1
 _BLOCK = 1024
 
 
-class Ufm(Measure):
+class Ufm(PairwiseMeasure):
     """Unified feature matching: how well each picture's regions are matched among the other's, from 0 to 1."""
 
     name = "ufm"
     needs_regions = True
-
-    def similarities(self, query: Features, items: FeatureBatch) -> Floats:
-        row: Floats = self.pairwise(FeatureBatch.of([query]), items)[0]
-        return row
 
     def pairwise(self, queries: FeatureBatch, items: FeatureBatch) -> Floats:
         similarities = np.empty((len(queries), len(items)), np.float32)

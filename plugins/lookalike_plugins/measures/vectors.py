@@ -10,13 +10,15 @@ import numpy as np
 from lookalike_server.api import FeatureBatch, Features, Floats, Measure, unit
 
 
-class _Pairwise(Measure):
+class PairwiseMeasure(Measure):
+    """Defines `similarities` by `pairwise`."""
+
     def similarities(self, query: Features, items: FeatureBatch) -> Floats:
         row: Floats = self.pairwise(FeatureBatch.of([query]), items)[0]
         return row
 
 
-class Cosine(_Pairwise):
+class Cosine(PairwiseMeasure):
     """The cosine of the angle between two vectors, from -1 to 1."""
 
     name = "cosine"
@@ -36,7 +38,7 @@ class Cosine(_Pairwise):
         return np.sqrt(np.maximum(2 - 2 * similarities, 0))
 
 
-class _Distance(_Pairwise):
+class _Distance(PairwiseMeasure):
     metric = "l2"
     norm: ClassVar[Literal["cityblock", "euclidean"]]
 

@@ -21,10 +21,9 @@ from lookalike_server.api.filters import Filter
 from lookalike_server.api.fronts import pareto_fronts
 from lookalike_server.api.hooks import hookimpl
 from lookalike_server.api.measure import Measure
-from lookalike_server.api.model import Fitted, Model
 from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.preset import Part, Preset
-from lookalike_server.api.ranker import Example, Kind, Mode, Probe, Query, Ranker, Ranking, Suggest
+from lookalike_server.api.ranker import Example, Fitted, Kind, Mode, Model, Probe, Query, Ranker, Ranking, Suggest
 from lookalike_server.api.records import (
     NO_KEY,
     PICTURE_FIELDS,

@@ -1,15 +1,17 @@
-"""Finds or starts the server that a command talks to."""
+"""Loads a command's settings, sets up its log, and finds or starts the server that it talks to."""
 
 import argparse
 import json
+import logging
 import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from pythonjsonlogger.json import JsonFormatter
+
 from lookalike import Client, LookalikeError, NotFoundError, UnavailableError
-from lookalike_server.logs import configure_logs
 from lookalike_server.serving import ADDRESS_FILE, Addresses, client_for, running
 from lookalike_server.settings import Settings
 
@@ -59,7 +61,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
         for name in ("data", "backend", "host", "port", "http_port", "tls_cert", "tls_key")
     }
     settings = Settings.load(arguments.config, **given)
-    configure_logs(settings)
+    _configure_logs(settings)
     # A folder named on the command line outranks a backend named anywhere else.
     return settings.model_copy(update={"backend": None}) if arguments.data else settings
 
@@ -106,3 +108,16 @@ def _local_server(settings: Settings, stack: ExitStack) -> tuple[str, bool]:
                 client.collections()
             return owner.local, owner.grpc is None
         time.sleep(0.2)
+
+
+def _configure_logs(settings: Settings) -> None:
+    """Only for the command line: a program that embeds the server keeps its own logging."""
+    handler = logging.StreamHandler()
+    if settings.log_format == "json":
+        names = {"levelname": "level", "name": "logger"}
+        handler.setFormatter(JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp=True))
+    else:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    # Libraries stay at warnings: their debugging output can hold headers, and so keys.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("lookalike_server").setLevel(settings.log_level.upper())

@@ -13,8 +13,7 @@ def dask_workers(scheduler: str) -> Iterator[Sender]:
     """Gives the `send` with which `add_folder` has this scheduler's workers read and extract the files."""
     if find_spec("distributed") is None:
         raise invalid("Indexing on a cluster needs the `dask` extra. In a clone: pip install '.[dask]'.")
-    from lookalike_server.cluster.sending import ClusterSender
-    from lookalike_server.cluster.tasks import Cluster
+    from lookalike_server.cluster.sending import Cluster
 
     with closing(Cluster(scheduler)) as cluster:
-        yield ClusterSender(cluster)
+        yield cluster.send

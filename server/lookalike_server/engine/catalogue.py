@@ -1,16 +1,17 @@
-"""Creates, describes and deletes collections."""
+"""Creates, describes and deletes collections, and names the staged ones."""
 
 import re
-from contextlib import suppress
-from typing import get_args
+from contextlib import nullcontext, suppress
+from typing import Literal, get_args
 
 from lookalike_server.api import Backend, CollectionInfo, CollectionSpec, Reason, RefusalError
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry
-from lookalike_server.engine.transfer.staging import Purpose, drop_if_there, is_staged, staged_name
-from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.engine.wording import ignoring, invalid, quoted
 
 _NAME = re.compile(r"[^\W_][\w .-]{0,127}")
+
+Purpose = Literal["import", "rebuild"]
 
 
 def checked_name(name: str) -> str:
@@ -40,13 +41,10 @@ class Catalogue:
         spec = self.spec_for(preset, keep_copies)
         pipeline, _ = self._presets.pipeline(preset)
         if all(collection.name != name for collection in self.list()):
-            # A model that cannot be had should fail here, not with each picture.
+            # A model that cannot be loaded should fail here, not with each picture.
             pipeline.load()
-        try:
+        with ignoring(Reason.COLLECTION_EXISTS) if exist_ok else nullcontext():
             return self._backend.create(name, spec)
-        except RefusalError as refusal:
-            if refusal.reason != Reason.COLLECTION_EXISTS or not exist_ok:
-                raise
         existing = self.get(name)
         if existing.spec.preset != preset:
             raise RefusalError(
@@ -77,7 +75,7 @@ class Catalogue:
         return info_of(self._backend, checked_name(name))
 
     def list(self) -> list[CollectionInfo]:
-        return [collection for collection in self._backend.collections() if not is_staged(collection.name)]
+        return [collection for collection in self._backend.collections() if "/" not in collection.name]
 
     def delete(self, name: str) -> None:
         """Also drops any unfinished rebuild or import of that name, even if no collection has the name yet."""
@@ -96,3 +94,21 @@ class Catalogue:
         except RefusalError as refusal:
             return refusal.message
         return ""
+
+
+def staged_name(collection: str, purpose: Purpose) -> str:
+    """A staged collection is hidden from clients while an import or a rebuild fills it."""
+    return f"{collection}/{purpose}"
+
+
+def look_up(backend: Backend, name: str) -> CollectionInfo | None:
+    with ignoring(Reason.COLLECTION_NOT_FOUND):
+        return info_of(backend, name)
+    return None
+
+
+def drop_if_there(backend: Backend, name: str) -> bool:
+    with ignoring(Reason.COLLECTION_NOT_FOUND):
+        backend.drop(name)
+        return True
+    return False

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 from lookalike_server import thread_pools
 from lookalike_server.api import CollectionInfo
-from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import Catalogue
 from lookalike_server.engine.duplicates.listing import Duplicates
 from lookalike_server.engine.ingest.backfill import Backfill
@@ -22,6 +21,7 @@ from lookalike_server.engine.transfer.importing import Imports
 from lookalike_server.engine.transfer.rebuilding import Rebuilds
 from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.settings import Settings
+from lookalike_server.thread_pools import background_pool
 
 
 class Engine:

@@ -67,6 +67,11 @@ def key_array(keys: Sequence[int]) -> Indices:
     return np.array(keys, np.int64)
 
 
+def keys_of(reader: Reader, ids: Sequence[str]) -> Indices:
+    """The keys of those of the ids that exist."""
+    return key_array(list(reader.find(ids).values()))
+
+
 def stored_records(reader: Reader, keys: Indices) -> Iterator[Record]:
     """Working copies are read as they are reached."""
     items, vectors, regions = reader.items(keys), reader.vectors(keys), reader.regions(keys)
@@ -82,8 +87,8 @@ def record_by_digest(reader: Reader, digest: bytes) -> Record | None:
 
 def items_by_id(reader: Reader, ids: Sequence[str]) -> dict[str, tuple[int, Item]]:
     """The keys and items of those of the ids that exist."""
-    keys = list(reader.find(ids).values())
-    return {item.id: (key, item) for key, item in zip(keys, reader.items(key_array(keys)), strict=True)}
+    keys = keys_of(reader, ids)
+    return {item.id: (key, item) for key, item in zip(keys.tolist(), reader.items(keys), strict=True)}
 
 
 class Items:
@@ -104,7 +109,7 @@ class Items:
         """The items past `after`, read `limit` at a time for as long as they are asked for."""
         passing = parse_where(where, self._limits)
         with self._backend.view(checked_name(collection)) as view:
-            # Only so much of an id decides its place in the order.
+            # Backends order ids by their first bytes alone.
             ordered = prefix.encode()[:_ORDERED_BYTES].decode(errors="ignore")
             after = after if after >= ordered else _just_before(ordered)
             while len(found := view.scan(after or None, limit, passing)):
@@ -187,7 +192,7 @@ class Items:
 
     def _select(self, reader: Reader, selection: Selection) -> Indices:
         if selection.ids is not None:
-            return key_array(list(reader.find(selection.ids).values()))
+            return keys_of(reader, selection.ids)
         passing = parse_where(selection.where, self._limits)
         if passing is None and not selection.everything:
             raise invalid("No items were chosen. Give ids or a filter that is not empty, or ask for `everything`.")
@@ -195,7 +200,7 @@ class Items:
 
 
 def _prune(transaction: Transaction, ids: Sequence[str], pruned: PrunedItems) -> int:
-    keys = key_array(list(transaction.find(ids).values()))
+    keys = keys_of(transaction, ids)
     files = [item for item in transaction.items(keys) if is_file(item.version)]
     pruned.read(files)
     for item in files:

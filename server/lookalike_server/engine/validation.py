@@ -1,15 +1,27 @@
-"""Checks the ids, metadata and vectors that callers send."""
+"""Checks the ids, metadata and vectors that callers send, and the lengths of what extractors give."""
 
+import json
 import math
 
 import numpy as np
 
-from lookalike_server.api import PICTURE_FIELDS, Floats, Metadata, Reason, RefusalError, Value, over_limit
+from lookalike_server.api import (
+    PICTURE_FIELDS,
+    Features,
+    Floats,
+    Metadata,
+    Reader,
+    Reason,
+    RefusalError,
+    Value,
+    over_limit,
+)
 from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.extraction.pipeline import LARGEST_VALUE
 from lookalike_server.settings import Limits
 
-# Sums of squares of larger values overflow float32; smaller ones lose their direction.
-_LARGEST, _SMALLEST = 1e15, 1e-30
+# A vector of smaller values loses its direction in float32.
+_SMALLEST = 1e-30
 
 
 def check_id(item_id: str, limits: Limits) -> None:
@@ -53,25 +65,51 @@ def _checked_size(name: str, value: Value) -> int:
     return 8
 
 
+def invalid_vector(message: str) -> RefusalError:
+    return RefusalError(Reason.INVALID_VECTOR, message)
+
+
 def unpack_vector(packed: bytes, limits: Limits) -> Floats:
     if not packed or len(packed) % 4:
-        raise RefusalError(Reason.INVALID_VECTOR, f"A vector is one or more float32 values, not {len(packed)} bytes.")
+        raise invalid_vector(f"A vector is one or more float32 values, not {len(packed)} bytes.")
     if len(packed) > 4 * limits.dimensions:
         raise over_limit(f"The vector has {len(packed) // 4:,} values", "dimensions", limits.dimensions)
     vector = np.frombuffer(packed, "<f4")
     largest = float(np.abs(vector).max())
-    if not largest <= _LARGEST:
-        raise RefusalError(
-            Reason.INVALID_VECTOR, f"The vector holds {largest}. Values must be finite and within ±1e15."
-        )
+    if not largest <= LARGEST_VALUE:
+        raise invalid_vector(f"The vector holds {largest}. Values must be finite and within ±1e15.")
     if largest < _SMALLEST:
-        raise RefusalError(Reason.INVALID_VECTOR, "The vector is all zeros, so it has no direction to compare.")
+        raise invalid_vector("The vector is all zeros, so it has no direction to compare.")
     return vector
 
 
 def check_dimensions(vector: Floats, dimensions: int) -> None:
     """`dimensions` is 0 until a collection has had an item, and then any length is accepted."""
     if dimensions and len(vector) != dimensions:
+        raise invalid_vector(f"The vector has {len(vector)} values, but this collection's have {dimensions}.")
+
+
+class Lengths:
+    """Checks extracted features against the collection's lengths. The first features set any that it lacks."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._spec = reader.info.spec
+        regions = reader.regions(np.empty(0, np.int64)) if reader.info.dimensions else None
+        self._vector = reader.info.dimensions
+        self._region = 0 if regions is None else regions.vectors.shape[1]
+
+    def check(self, features: Features) -> None:
+        self._vector = self._agreed("a vector", len(features.vector), self._vector)
+        if features.regions is not None:
+            self._region = self._agreed("regions", features.regions.vectors.shape[1], self._region)
+
+    def _agreed(self, what: str, length: int, fixed: int) -> int:
+        if fixed in (0, length):
+            return length
+        names = [f"'{part['name']}'" for part in json.loads(self._spec.fingerprint)["extractors"]]
+        who = f"The extractor {names[0]}" if len(names) == 1 else f"One of the extractors {', '.join(names)}"
         raise RefusalError(
-            Reason.INVALID_VECTOR, f"The vector has {len(vector)} values, but this collection's have {dimensions}."
+            Reason.PLUGIN_FAILED,
+            f"{who} gave {what} of length {length}, but the collection's length is {fixed}. An extractor must give "
+            "every picture the same length, and raise its `version` when that changes.",
         )

@@ -1,4 +1,7 @@
-"""Refusals and pieces of error messages that several parts of the server share."""
+"""The refusals, and pieces of their messages, that several parts of the server share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from lookalike_server.api import Reason, RefusalError
 
@@ -20,3 +23,13 @@ def replaced_meanwhile(collection: str) -> RefusalError:
 
 def no_such_item(item_id: str, collection: str, advice: str) -> RefusalError:
     return RefusalError(Reason.ITEM_NOT_FOUND, f"There is no item {quoted(item_id)} in '{collection}'. {advice}")
+
+
+@contextmanager
+def ignoring(*reasons: Reason) -> Iterator[None]:
+    """As `contextlib.suppress`, for refusals with these reasons."""
+    try:
+        yield
+    except RefusalError as refusal:
+        if refusal.reason not in reasons:
+            raise

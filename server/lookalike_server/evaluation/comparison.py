@@ -15,6 +15,7 @@ from lookalike_server.api import Mode, Reason, RefusalError
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.search.plan import plan_for
 from lookalike_server.engine.search.request import Example, Search
+from lookalike_server.engine.wording import ignoring
 from lookalike_server.evaluation import workspace
 from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method
@@ -126,12 +127,9 @@ def _check_methods(registry: Registry, preset: str, mode: Mode, methods: Sequenc
     all_of = [Example()] if mode == "all_of" else []
     for method in methods:
         search = Search("", ranker=method.ranker, rerank=method.rerank, options=method.options, all_of=all_of)
-        try:
+        # A method that does not serve the protocol gets a row that says so.
+        with ignoring(Reason.UNSUPPORTED_QUERY):
             plan_for(search, registry.presets[preset], registry)
-        except RefusalError as refusal:
-            # This one gets a row that says why it did not run.
-            if refusal.reason != Reason.UNSUPPORTED_QUERY:
-                raise
         if method.measure:
             instantiate(registry.measures, method.measure, {})
 

@@ -8,7 +8,7 @@ from typing import Any
 from lookalike_server.api import ArraySource, Extractor, Measure, Part, Preset, Ranker, RefusalError, Reranker
 from lookalike_server.engine.plugins.registry import instantiate
 from lookalike_server.engine.search.models import models_of
-from lookalike_server.testing import arrays, extractors, measures, presets, rankers, rerankers, samples
+from lookalike_server.testing import extractors, measures, presets, rankers, rerankers, samples
 from lookalike_server.testing.checklist import Failure, describe
 from lookalike_server.testing.sandbox import Sandbox, sandbox_with
 from lookalike_server.testing.searches import SearchSubject
@@ -79,4 +79,4 @@ def _failures(sandbox: Sandbox, plugin: Checkable, options: Mapping[str, Any]) -
 
 def _array_failures(source: ArraySource, restart: Callable[[], ArraySource]) -> Iterator[Failure]:
     if source.gives_arrays:
-        yield from arrays.CHECKS.failures(arrays.ArraySubject(source, restart))
+        yield from extractors.ARRAY_CHECKS.failures(extractors.ArraySubject(source, restart))

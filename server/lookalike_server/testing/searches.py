@@ -22,6 +22,7 @@ from lookalike_server.api import (
     Value,
 )
 from lookalike_server.engine.search.request import Example
+from lookalike_server.engine.wording import ignoring
 from lookalike_server.testing import samples
 from lookalike_server.testing.checklist import (
     Checklist,
@@ -89,12 +90,8 @@ class SearchSubject:
 @contextmanager
 def unless_refused(case: str) -> Iterator[None]:
     """A plugin may say that it does not serve a kind of query."""
-    with given(case):
-        try:
-            yield
-        except RefusalError as refusal:
-            if refusal.reason != Reason.UNSUPPORTED_QUERY:
-                raise
+    with given(case), ignoring(Reason.UNSUPPORTED_QUERY):
+        yield
 
 
 CHECKS: Checklist[SearchSubject] = Checklist()

@@ -1,6 +1,10 @@
-"""The HTTP server: its routes for the API, health, metrics and the web page."""
+"""The HTTP server: its routes for the API, health, metrics and the web page.
+
+It stops other sites' pages from using the server through a visitor's browser: CSP, CSRF and DNS rebinding.
+"""
 
 import errno
+import ipaddress
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,18 +13,30 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
+from yarl import URL
 
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.api.cancellation import server_stopping
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.server import Api
 from lookalike_server.settings import Settings
-from lookalike_server.web.guards import HEADERS, check_host, check_site
 from lookalike_server.web.json_api import failure, failure_for, json_handler, thumbnail_handler
 
 _PAGE = Path(__file__).with_name("page")
 # Not left to `mimetypes`, which on Windows may call a script plain text.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+_HEADERS = {
+    # Trusted Types stop scripts from inserting text as HTML.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
 
 
 def application(api: Api) -> web.Application:
@@ -31,10 +47,10 @@ def application(api: Api) -> web.Application:
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if request.path != "/healthz":
-                check_host(request, settings)
+                _check_host(request, settings)
             # Any site may link to the page.
             if request.path != "/":
-                check_site(request, settings)
+                _check_site(request, settings)
             if api.gate.stopping and request.path.startswith("/v1/"):
                 raise server_stopping()
             return await handler(request)
@@ -45,7 +61,7 @@ def application(api: Api) -> web.Application:
             return failure_for(error)
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
-        response.headers.update(HEADERS)
+        response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
 
     async def health(request: web.Request) -> web.Response:
@@ -117,3 +133,48 @@ def _page_routes() -> list[web.RouteDef]:
         return web.FileResponse(file, headers=headers)
 
     return [web.get(path, handle) for path in files]
+
+
+def _check_host(request: web.Request, settings: Settings) -> None:
+    """Refuses an unknown Host. In DNS rebinding, a site points its own name at this server to become same-origin.
+
+    An IP address or `localhost` cannot be rebound. Such a site has no API key either, so a server with keys accepts
+    any name unless `http_hosts` is set.
+    """
+    if settings.keys and not settings.http_hosts:
+        return
+    name = _host_of(f"http://{request.host}")
+    if not (name in settings.http_hosts or name.rpartition(".")[2] == "localhost" or _is_address(name)):
+        raise RefusalError(
+            Reason.PERMISSION_DENIED,
+            f"This server does not answer to the name {name[:100]!r}. If that is its name, add it to http_hosts.",
+        )
+
+
+def _check_site(request: web.Request, settings: Settings) -> None:
+    """Refuses cross-site requests. Browsers send Sec-Fetch-Site over TLS or on loopback, and otherwise only Origin."""
+    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
+    if site is not None:
+        own = site in ("same-origin", "none")
+    else:
+        # A proxy may have replaced the Host.
+        own = origin is None or origin.partition("://")[2] == request.host or _host_of(origin) in settings.http_hosts
+    if not own:
+        raise RefusalError(
+            Reason.PERMISSION_DENIED, "Pages of other sites may not use this server. Call it from your own server."
+        )
+
+
+def _host_of(url: str) -> str:
+    try:
+        return URL(url).raw_host or ""
+    except ValueError:
+        return ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -219,13 +219,13 @@ def test_threads_get_the_same_features_on_one_core_each(save):
 
 @pytest.mark.parametrize("kind", USABLE)
 def test_a_gpu_gives_the_features_of_the_cpu(save, kind, monkeypatch):
-    from lookalike_plugins.extractors.huggingface import loading
+    from lookalike_plugins.extractors.huggingface import encoders
 
-    if loading.best_device() == "cpu":
+    if encoders.best_device() == "cpu":
         pytest.skip("There is no GPU")
     folder = save(kind)
     gpu = loaded(folder)
-    monkeypatch.setattr(loading, "best_device", lambda: "cpu")
+    monkeypatch.setattr(encoders, "best_device", lambda: "cpu")
     cpu = loaded(folder)
     assert gpu.extract(noise()).vector @ cpu.extract(noise()).vector > 0.9999
     if gpu.reads_text:

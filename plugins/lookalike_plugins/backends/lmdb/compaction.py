@@ -16,9 +16,15 @@ from lookalike_plugins.backends.lmdb.index import index_file
 from lookalike_plugins.backends.lmdb.index.index_file import Training
 from lookalike_plugins.backends.lmdb.store import data_file
 from lookalike_plugins.backends.lmdb.store.catalogue import Catalogue, Header
-from lookalike_plugins.backends.lmdb.store.data_file import FORMAT_KEY, FORMAT_VERSION, SMALLEST_MAP, TABLES
+from lookalike_plugins.backends.lmdb.store.data_file import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    SMALLEST_MAP,
+    TABLES,
+    opening,
+    refusing_when_full,
+)
 from lookalike_plugins.backends.lmdb.store.environment import OWNER_LOCK, owning
-from lookalike_plugins.backends.lmdb.store.failures import opening, refusing_when_full
 from lookalike_plugins.backends.lmdb.store.tables import CONTENT_TABLES, PRUNED_TABLES, Table, Tables, number_key
 from lookalike_server.api import ModelStamp, Reason, RefusalError
 from lookalike_server.api.codec import text_key

@@ -10,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from lookalike_server.api import Floats, Reason, RefusalError
+from lookalike_server.api.weights import weights_digest
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -53,8 +54,7 @@ def _download() -> str:
 
 def _is_intact(path: str) -> bool:
     try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == _SHA256
+        return weights_digest(Path(path)) == _SHA256
     except OSError:
         return False
 

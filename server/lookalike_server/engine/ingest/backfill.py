@@ -12,7 +12,6 @@ from functools import partial
 
 from lookalike_server.api import Backend, CollectionInfo, Reason, RefusalError, View
 from lookalike_server.api.cancellation import caller_gone, checkpoint
-from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.catalogue import info_of
 from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt
 from lookalike_server.engine.wording import quoted
@@ -20,6 +19,7 @@ from lookalike_server.extraction.arrays import ArrayMaker
 from lookalike_server.extraction.decoding import open_working_copy
 from lookalike_server.extraction.pipeline import attempt
 from lookalike_server.extraction.records import StoredArrays
+from lookalike_server.thread_pools import background_pool
 
 _log = logging.getLogger(__name__)
 

@@ -10,13 +10,12 @@ from weakref import WeakValueDictionary
 
 from lookalike_server.api import Backend, CollectionInfo, Features, Item, Metadata, Reader, Reason, Record, RefusalError
 from lookalike_server.api.cancellation import server_stopping
-from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.catalogue import checked_name, info_of
 from lookalike_server.engine.ingest.extractions import Extractions, Job
 from lookalike_server.engine.ingest.upsert import Outcome, Prepared, upsert
 from lookalike_server.engine.items import record_by_digest
-from lookalike_server.engine.lengths import Lengths
 from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
-from lookalike_server.engine.validation import check_id, check_metadata, check_version, unpack_vector
+from lookalike_server.engine.validation import Lengths, check_id, check_metadata, check_version, unpack_vector
 from lookalike_server.engine.wording import invalid, replaced_meanwhile
 from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.extraction.pipeline import Pipeline, attempt
@@ -68,8 +67,7 @@ class Ingest:
         self._in_flight: WeakValueDictionary[tuple[str, bytes], Future[Record]] = WeakValueDictionary()
 
     def begin(self, collection: str, items: Sequence[NewItem]) -> PendingBatch:
-        with self._backend.view(checked_name(collection)) as view:
-            info = view.info
+        info = info_of(self._backend, checked_name(collection))
         pipeline = self._presets.pipeline_of(info)
         if any(item.image is not None for item in items):
             pipeline.load()
@@ -79,7 +77,7 @@ class Ingest:
                 _check_same_contents(info, view.info)
                 contents = [self._content(new, view, pipeline, jobs) for new in items]
         finally:
-            # All at once, so that they can share batches; and after a failure too, since others may wait for them.
+            # The jobs start together, to share batches. They start after a failure too, as later items may await them.
             self._extractions.start(pipeline, jobs)
         # The bytes are dropped here, so each is freed as soon as it has been read.
         emptied = [replace(new, image=None, vector=None) for new in items]
@@ -110,7 +108,7 @@ class Ingest:
             if new.vector is not None:
                 return self._vector_record(new.vector, reader.info, pipeline)
         except RefusalError as refusal:
-            # The backend's failure, not the item's.
+            # UNAVAILABLE is the backend's failure, so it fails the call and not the item.
             if refusal.reason == Reason.UNAVAILABLE:
                 raise
             return refusal
@@ -151,7 +149,7 @@ class Ingest:
 
 def _finished(content: _Content) -> Record | RefusalError | None:
     finished = attempt(Future.result, content) if isinstance(content, Future) else content
-    # That is no fault of the item's, so the whole batch is left for the caller to send again.
+    # UNAVAILABLE is no fault of the item's, so the caller must send the whole batch again.
     if isinstance(finished, RefusalError) and finished.reason == Reason.UNAVAILABLE:
         raise finished
     return finished

@@ -4,17 +4,18 @@ A file that is out of sight cannot be told from one that is gone, so only deleti
 """
 
 import os
+import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PureWindowsPath
 
 import numpy as np
 
 from lookalike_server.api import Filter, Item, Metadata, Pruned, RefusalError, Transaction, checkpoint
 from lookalike_server.engine.file_versions import file_stamp, is_file, is_renamed, is_untouched
-from lookalike_server.engine.ingest.same_photo import is_another_shot, is_edit
 from lookalike_server.engine.validation import check_metadata
 from lookalike_server.settings import Limits
 
@@ -23,6 +24,16 @@ _MOST_PER_ID = 32
 _MOST_DUPLICATES = 64
 _NEIGHBOURS = 4
 _SCANNED_AT_ONCE = 1024
+
+# Names that cameras count up and use again, so they say nothing of the picture.
+_CAMERA_NAME = re.compile(
+    r"((c?imgp?|img_e|_mg|_?dsc[a-z]?|dcp|dji|gopr|pict|sam|sdc|scan)[_ -]?\d+"
+    r"|1\d\d_\d{4}|p1[0-9]\d0\d{3}|p[a-c][0-3]\d{5})( \(\d+\))?",
+    re.IGNORECASE,
+)
+_ORIGINAL = re.compile(r"orig(inals?)?|unedited|old|bak|backup|before|prev(ious)?|copy", re.IGNORECASE)
+_NUMBER = re.compile(r"v?\d{1,2}")
+_WORD = re.compile(r"[^\W_]+")
 
 
 class PrunedItems:
@@ -81,7 +92,7 @@ class PrunedItems:
     def arrive(self, new: Item, old: Item | None) -> Metadata:
         """The fields for `new`, its own and any that it inherits. `old` is the item that it replaces."""
         returned = self._returning(new, old)
-        if old is not None and returned is None and not (is_file(new.version) and is_another_shot(old, new)):
+        if old is not None and returned is None and not (is_file(new.version) and _is_another_shot(old, new)):
             if is_file(old.version):
                 self._keep(old, heir=old.id)
             return {**old.metadata, **new.metadata}
@@ -147,7 +158,7 @@ class PrunedItems:
         if not is_file(new.version):
             return None
         # A file that is replaced in place keeps its fields, unless its stamp shows that it came from elsewhere.
-        is_free = old is None or is_another_shot(old, new)
+        is_free = old is None or _is_another_shot(old, new)
         candidates = [
             each
             for each in kept.values()
@@ -172,7 +183,7 @@ class PrunedItems:
     def _original_of(self, new: Item) -> Pruned | None:
         """An edit has the fields of its original, also where the editor kept that under another name."""
         earlier = reversed(self._by_id[new.id].values()) if is_file(new.version) else ()
-        return next((each for each in earlier if is_edit(each.item, each.heir, new)), None)
+        return next((each for each in earlier if _is_edit(each.item, each.heir, new)), None)
 
     def _pass_to_duplicate(self, item: Item) -> None:
         """A file that was copied, and removed only after the copy was added, leaves the copy the fields it lacks."""
@@ -194,7 +205,7 @@ class PrunedItems:
         """A photo that seemed replaced had only moved, so its fields do not describe the one that has its old name."""
         for key in self._transaction.find([item.id]).values():
             (other,) = self._transaction.items(np.array([key]))
-            if not is_edit(item, moved_to, other):
+            if not _is_edit(item, moved_to, other):
                 own = {name: value for name, value in other.metadata.items() if item.metadata.get(name) != value}
                 self._transaction.update(key, replace(other, metadata=own))
 
@@ -243,3 +254,40 @@ class PrunedItems:
         if self._by_id[item_id].pop(digest, None):
             del self._by_digest[digest][item_id]
             self._changed.add(item_id)
+
+
+def _has_camera_name(item: Item) -> bool:
+    path = _path(item.id)
+    return path.parent.parent.name == "DCIM" or _CAMERA_NAME.fullmatch(path.stem) is not None
+
+
+def _is_another_shot(old: Item, new: Item) -> bool:
+    """Whether a camera has used the name again."""
+    times = _taken(old), _taken(new)
+    return all(times) and times[0] != times[1] and _has_camera_name(old)
+
+
+def _is_edit(old: Item, moved_to: str, new: Item) -> bool:
+    """Whether `new` took the place of `old` as its edit or re-shoot, and `old` was only put aside, at `moved_to`."""
+    before, after = _path(old.id), _path(moved_to)
+    was, now = _WORD.findall(before.stem), _WORD.findall(after.stem)
+    if _taken(old) and _taken(old) == _taken(new):
+        # The frames of a burst share their second, and may be renumbered.
+        is_renumbered = after != before and re.sub(r"\d", "", str(after)) == re.sub(r"\d", "", str(before))
+        return not is_renumbered
+    if not moved_to or _is_another_shot(old, new):
+        return False
+    if after.parent.parent == before.parent and after.name == before.name:
+        folder = after.parent.name
+        return bool(_ORIGINAL.fullmatch(folder)) and (folder.lower().startswith("orig") or not _has_camera_name(old))
+    is_numbered = now[:-1] == was and _NUMBER.fullmatch(now[-1]) if now else False
+    return after.parent == before.parent and bool(is_numbered or any(map(_ORIGINAL.fullmatch, set(now) - set(was))))
+
+
+def _taken(item: Item) -> str:
+    return item.picture.taken if item.picture else ""
+
+
+def _path(item_id: str) -> PureWindowsPath:
+    """The client's operating system is not known, and a Windows path takes both separators."""
+    return PureWindowsPath(item_id)

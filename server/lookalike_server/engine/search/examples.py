@@ -19,11 +19,10 @@ from lookalike_server.api import (
     checkpoint,
 )
 from lookalike_server.engine.items import key_array
-from lookalike_server.engine.lengths import Lengths
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.search.request import Example, Search, Upload
 from lookalike_server.engine.search.source import Source
-from lookalike_server.engine.validation import check_dimensions, unpack_vector
+from lookalike_server.engine.validation import Lengths, check_dimensions, unpack_vector
 from lookalike_server.engine.wording import invalid, no_such_item, replaced_meanwhile
 from lookalike_server.extraction.arrays import extract_arrays
 from lookalike_server.extraction.decoding import Decoder, cropped, open_working_copy, side_for

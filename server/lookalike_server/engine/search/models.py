@@ -14,11 +14,10 @@ from cachetools import LRUCache
 from lookalike_server.api import Arrays, Backend, CollectionInfo, Model, ModelStamp, Ranker, Reason, RefusalError, View
 from lookalike_server.api.cancellation import caller_gone, wait_for
 from lookalike_server.code_digest import stamped
-from lookalike_server.engine.background import background_pool
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.search.fitted import FittedModel, fit, sample_for
 from lookalike_server.plugin_errors import blaming, plugin_fault
-from lookalike_server.thread_pools import limit_this_thread
+from lookalike_server.thread_pools import background_pool, limit_this_thread
 
 _log = logging.getLogger(__name__)
 

@@ -17,14 +17,13 @@ from lookalike_server.api import (
     RefusalError,
     Transaction,
 )
-from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.catalogue import checked_name, drop_if_there, info_of, look_up, staged_name
 from lookalike_server.engine.ingest.backfill import Backfill
 from lookalike_server.engine.ingest.upsert import Outcome, Prepared, upsert
-from lookalike_server.engine.items import key_array
+from lookalike_server.engine.items import keys_of
 from lookalike_server.engine.plugins.presets import Presets, holds_own_vectors
 from lookalike_server.engine.transfer.record_checks import Shape, check_pruned, check_spec, checked_record
-from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
-from lookalike_server.engine.wording import invalid, quoted, replaced_meanwhile
+from lookalike_server.engine.wording import ignoring, invalid, quoted, replaced_meanwhile
 from lookalike_server.extraction.pipeline import attempt
 from lookalike_server.settings import Limits
 
@@ -41,8 +40,7 @@ class Imports:
 
     def add(self, collection: str, fingerprint: str, incoming: Sequence[Incoming]) -> list[Outcome | RefusalError]:
         """Adds to an existing collection, as pictures and vectors are added."""
-        with self._backend.view(checked_name(collection)) as view:
-            info = view.info
+        info = info_of(self._backend, checked_name(collection))
         self._check_fingerprint(collection, info.spec, fingerprint)
         checked = self._checked(incoming, info.spec)
         expected = None if info.count else self._extracted_shape(info)
@@ -70,10 +68,9 @@ class Imports:
             raise _taken(collection)
         staged = staged_name(collection, "import")
         drop_if_there(self._backend, staged)
-        try:
+        with ignoring(Reason.COLLECTION_EXISTS):
             return self._backend.create(staged, spec).uid
-        except RefusalError as refusal:
-            raise _superseded(collection) if refusal.reason == Reason.COLLECTION_EXISTS else refusal from None
+        raise _superseded(collection)
 
     def write(
         self,
@@ -86,8 +83,7 @@ class Imports:
     ) -> None:
         """Writes all of it to an unfinished import, or none."""
         with _staged(collection) as staged:
-            with self._backend.view(staged) as view:
-                info = view.info
+            info = info_of(self._backend, staged)
             _check_same_import(collection, info, import_id)
             self._check_fingerprint(collection, info.spec, fingerprint)
             checked = self._checked(incoming, info.spec)
@@ -100,7 +96,7 @@ class Imports:
                     if isinstance(record, RefusalError):
                         raise RefusalError(record.reason, f"The record {quoted(item_id)} is refused. {record}")
                     records[item_id] = record
-                transaction.delete(key_array(list(transaction.find(removed).values())))
+                transaction.delete(keys_of(transaction, removed))
                 transaction.put(list(records.values()))
                 outdated = transaction.pruned([*removed, *records])
                 transaction.put_pruned(dict.fromkeys(outdated, ()) | {items[0].item.id: items for items in pruned})
@@ -141,7 +137,7 @@ class Imports:
         return [(item_id, attempt(check, each) if isinstance(each, Record) else each) for item_id, each in incoming]
 
     def _stored_shape(self, name: str) -> Shape | None:
-        """Asked while writing, so that no other writer can fix another shape meanwhile. Emptying does not reset it."""
+        """Call it within the write, so that no other writer can set a shape meanwhile. Emptying does not reset it."""
         with self._backend.view(name) as view:
             regions, dimensions = view.regions(view.scan(None, 1, None)), view.info.dimensions
             return Shape(dimensions, 0 if regions is None else regions.vectors.shape[1]) if dimensions else None
@@ -164,10 +160,10 @@ def _of_one_shape(incoming: Sequence[Incoming], shape: Shape | None) -> Iterator
 
 @contextmanager
 def _staged(collection: str) -> Iterator[str]:
-    try:
+    with ignoring(Reason.COLLECTION_NOT_FOUND):
         yield staged_name(checked_name(collection), "import")
-    except RefusalError as refusal:
-        raise _superseded(collection) if is_missing(refusal) else refusal from None
+        return
+    raise _superseded(collection)
 
 
 def _check_same_import(collection: str, staged: CollectionInfo, import_id: str) -> None:

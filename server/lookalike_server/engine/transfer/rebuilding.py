@@ -24,15 +24,14 @@ from lookalike_server.api import (
     Transaction,
     View,
 )
-from lookalike_server.engine.catalogue import Catalogue
+from lookalike_server.engine.catalogue import Catalogue, drop_if_there, info_of, look_up, staged_name
 from lookalike_server.engine.ingest.backfill import Backfill
 from lookalike_server.engine.ingest.extractions import Extractions, Job
 from lookalike_server.engine.items import items_by_id, key_array, record_by_digest, same_metadata
-from lookalike_server.engine.lengths import Lengths
 from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt, holds_own_vectors
-from lookalike_server.engine.transfer.following import Cursor, Walk, read_token, write_token
-from lookalike_server.engine.transfer.staging import drop_if_there, is_missing, look_up, staged_name
-from lookalike_server.engine.wording import invalid, quoted
+from lookalike_server.engine.transfer.exporting import Cursor, Walk, read_token, write_token
+from lookalike_server.engine.validation import Lengths
+from lookalike_server.engine.wording import ignoring, invalid, quoted
 from lookalike_server.extraction.decoding import open_working_copy
 from lookalike_server.extraction.pipeline import Pipeline
 from lookalike_server.extraction.records import Draft, StoredArrays, up_to_date, with_missing_arrays
@@ -94,22 +93,14 @@ class _NotYetError(Exception):
         self.position = position
 
 
+@dataclass
 class Rebuilds:
-    def __init__(
-        self,
-        backend: Backend,
-        catalogue: Catalogue,
-        presets: Presets,
-        extractions: Extractions,
-        backfill: Backfill,
-        workers: int,
-    ) -> None:
-        self._backend = backend
-        self._catalogue = catalogue
-        self._presets = presets
-        self._extractions = extractions
-        self._backfill = backfill
-        self._workers = workers
+    _backend: Backend
+    _catalogue: Catalogue
+    _presets: Presets
+    _extractions: Extractions
+    _backfill: Backfill
+    _workers: int
 
     def begin(self, collection: str, preset: str, token: str) -> Step | Progress:
         """Starts a step's extractions, or says that there is nothing left to do."""
@@ -126,16 +117,13 @@ class Rebuilds:
         _check_possible(live, spec)
         pipeline, _ = self._presets.pipeline(preset)
         pipeline.load()
-        try:
+        with ignoring(Reason.COLLECTION_NOT_FOUND, Reason.COLLECTION_EXISTS):
             if not token:
                 staged = self._stage(collection, spec)
                 position = _Position(staged.uid, sweep_after="" if staged.count else None)
             with self._backend.view(collection) as view, self._backend.view(name) as staged_view:
                 if (staged_view.info.uid, staged_view.info.spec) == (position.uid, spec):
                     return self._plan(view, staged_view, Step(collection, pipeline, position))
-        except RefusalError as refusal:
-            if refusal.reason not in (Reason.COLLECTION_NOT_FOUND, Reason.COLLECTION_EXISTS):
-                raise
         if look_up(self._backend, collection) is None:
             drop_if_there(self._backend, name)
         if (live := self._catalogue.get(collection)).spec == spec:
@@ -164,7 +152,7 @@ class Rebuilds:
         except _NotYetError as not_yet:
             step.position = not_yet.position
         except RefusalError as refusal:
-            if not is_missing(refusal):
+            if refusal.reason != Reason.COLLECTION_NOT_FOUND:
                 raise
         return Progress(done, total, write_token(_TOKEN, step.position))
 
@@ -174,13 +162,10 @@ class Rebuilds:
             return staged
         if staged:
             drop_if_there(self._backend, name)
-        try:
+        # Two rebuilds that start together share the staged collection, if they have one preset.
+        with ignoring(Reason.COLLECTION_EXISTS):
             return self._backend.create(name, spec)
-        except RefusalError as refusal:
-            # Two rebuilds that start together share the staged collection, if they have one preset.
-            if refusal.reason == Reason.COLLECTION_EXISTS and (staged := look_up(self._backend, name)):
-                return staged
-            raise
+        return info_of(self._backend, name)
 
     def _plan(self, live: View, staged: View, step: Step) -> Step:
         walk = Walk(live, step.position.cursor)

@@ -16,14 +16,19 @@ from lookalike_server.api import (
     Metric,
     PictureInfo,
     Pruned,
-    Reason,
     Record,
-    RefusalError,
     Regions,
     over_limit,
 )
 from lookalike_server.engine.plugins.presets import holds_own_vectors
-from lookalike_server.engine.validation import check_dimensions, check_id, check_metadata, check_version, unpack_vector
+from lookalike_server.engine.validation import (
+    check_dimensions,
+    check_id,
+    check_metadata,
+    check_version,
+    invalid_vector,
+    unpack_vector,
+)
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.extraction.arrays import ARRAY_BYTES, LABEL_LENGTH, is_finite_numbers, is_label
 from lookalike_server.extraction.decoding import open_working_copy
@@ -53,7 +58,7 @@ class Shape(NamedTuple):
     def check(self, features: Features) -> None:
         check_dimensions(features.vector, self.dimensions)
         if (found := self.of(features).region_dimensions) != self.region_dimensions:
-            raise _bad_features(
+            raise invalid_vector(
                 f"Its regions have {found} values each, but this collection's have {self.region_dimensions}."
             )
 
@@ -132,9 +137,9 @@ def _check_regions(regions: Regions, limits: Limits) -> None:
     _check_values(regions.vectors, "region vectors", limits)
     _check_values(regions.weights[:, None], "region weights", limits)
     if not np.isfinite(regions.boxes).all():
-        raise _bad_features("The region boxes must be finite.")
+        raise invalid_vector("The region boxes must be finite.")
     if not are_shares(regions.weights):
-        raise _bad_features("The region weights are not shares of 1.")
+        raise invalid_vector("The region weights are not shares of 1.")
 
 
 def _check_arrays(arrays: StoredArrays, limits: Limits) -> None:
@@ -153,8 +158,4 @@ def _check_values(values: Floats, what: str, limits: Limits) -> None:
     if values.shape[-1] > limits.dimensions:
         raise over_limit(f"A vector has {values.shape[-1]:,} values", "dimensions", limits.dimensions)
     if not (values.size and np.abs(values).max() <= LARGEST_VALUE):
-        raise _bad_features(f"The {what} must have values, all finite and within ±1e15.")
-
-
-def _bad_features(message: str) -> RefusalError:
-    return RefusalError(Reason.INVALID_VECTOR, message)
+        raise invalid_vector(f"The {what} must have values, all finite and within ±1e15.")

@@ -1,7 +1,7 @@
 import lmdb
 import pytest
 
-from lookalike_plugins.backends.lmdb.store.failures import refusing_when_full
+from lookalike_plugins.backends.lmdb.store.data_file import refusing_when_full
 from lookalike_server.api import RefusalError
 
 

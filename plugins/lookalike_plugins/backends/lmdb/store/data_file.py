@@ -1,6 +1,11 @@
-"""A data folder's `data.mdb`: checked before it is trusted, and only ever created or replaced whole."""
+"""A data folder's `data.mdb`: checked before it is trusted, and only ever created or replaced whole.
 
+The failures of LMDB and of the disk become refusals here.
+"""
+
+import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,8 +14,8 @@ from typing import Any
 import lmdb
 import lmdb.verify
 
-from lookalike_plugins.backends.lmdb.store.failures import RESTORE, unreadable
 from lookalike_plugins.backends.lmdb.store.tables import CONTENT_TABLES, STORE_TABLES
+from lookalike_server.api import Reason, RefusalError
 
 # Format 1 lacks only tables, which are created empty.
 FORMAT_VERSION = 2
@@ -20,6 +25,14 @@ SMALLEST_MAP = 2**20
 # LMDB aborts the process when a scan runs into a blank page. So much is verified in about a tenth of a second.
 ALWAYS_VERIFIED_BYTES = 2**25
 _MOST_GROWTH = 2**40
+
+_RESTORE = "Put back a copy of the data folder, or restore a backup into a new one"
+
+_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+# LMDB passes on Windows' own codes: ERROR_HANDLE_DISK_FULL, ERROR_DISK_FULL and ERROR_DISK_QUOTA_EXCEEDED.
+_NO_ROOM_ON_WINDOWS = {39, 112, 1295}
+# A transaction that has met a bad page answers its later calls with BadTxnError.
+DAMAGE = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.CursorFullError, lmdb.BadTxnError)
 
 
 def path_in(folder: Path) -> Path:
@@ -50,11 +63,11 @@ def checked_format(folder: Path, *, thorough: bool = False) -> int:
     data = path_in(folder)
     if not data.exists() or not data.stat().st_size:
         problem = "has an empty data.mdb" if data.exists() else "held a store, but its data.mdb is missing"
-        raise unreadable(folder, problem, f"{RESTORE}. To start afresh, delete its .mdb and .ivf files")
-    foreign = unreadable(
+        raise _unreadable(folder, problem, f"{_RESTORE}. To start afresh, delete its .mdb and .ivf files")
+    foreign = _unreadable(
         folder,
         "holds a data.mdb that is damaged at its start, or is not a Lookalike store",
-        f"Check that it is the right folder. {RESTORE}",
+        f"Check that it is the right folder. {_RESTORE}",
     )
     try:
         with open_alone(data, readonly=True, map_size=SMALLEST_MAP) as env:
@@ -74,7 +87,7 @@ def checked_format(folder: Path, *, thorough: bool = False) -> int:
         raise foreign
     if int(version) > FORMAT_VERSION:
         problem = f"has format {int(version)}, and this version of Lookalike reads up to format {FORMAT_VERSION}"
-        raise unreadable(folder, problem, "Upgrade Lookalike")
+        raise _unreadable(folder, problem, "Upgrade Lookalike")
     if size < extent:
         # At its full length, the file need not be verified at the next start.
         with suppress(OSError):
@@ -90,7 +103,7 @@ def _verify(folder: Path, problem: str) -> None:
         findings = [str(error)]
     # A leaked page only wastes room.
     if findings := [finding for finding in findings if "a leak" not in finding]:
-        raise unreadable(folder, f"{problem} ({findings[0]})", RESTORE)
+        raise _unreadable(folder, f"{problem} ({findings[0]})", _RESTORE)
 
 
 def extent_of(env: lmdb.Environment) -> int:
@@ -133,3 +146,41 @@ def _sync_names(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _unreadable(folder: Path, problem: str, way_out: str) -> RefusalError:
+    return RefusalError(Reason.STORE_UNREADABLE, f"The data folder {folder} {problem}. {way_out}.")
+
+
+@contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    """Names the folder in failures that have no better explanation."""
+    try:
+        yield
+    except DAMAGE as error:
+        raise _unreadable(folder, f"has a damaged data.mdb ({error})", _RESTORE) from error
+    except lmdb.MemoryError as error:
+        way_out = "Raise `ulimit -v`, or lower the lmdb backend's option map_size if it is set"
+        raise _unreadable(folder, "cannot be given enough address space", way_out) from error
+    except (OSError, lmdb.Error) as error:
+        raise _unreadable(folder, f"cannot be opened ({error})", "Check it, or choose another") from error
+
+
+@contextmanager
+def refusing_when_full(way_out: str = "Free some space and try again") -> Iterator[None]:
+    try:
+        yield
+    except (OSError, lmdb.Error) as error:
+        if not _is_disk_full(error):
+            raise
+        cause = os.strerror(error.errno or 0) if isinstance(error, OSError) else error.reason
+        raise RefusalError(
+            Reason.STORAGE_FULL, f"The server's disk has no room ({cause}), so nothing was written. {way_out}."
+        ) from error
+
+
+def _is_disk_full(error: OSError | lmdb.Error) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _NO_ROOM
+    # LMDB reports a write that was cut short, as the last one before a disk fills is, as EIO.
+    return error.code in _NO_ROOM | (_NO_ROOM_ON_WINDOWS if sys.platform == "win32" else {errno.EIO})

@@ -9,8 +9,15 @@ import filelock
 import lmdb
 
 from lookalike_plugins.backends.lmdb.store import data_file
-from lookalike_plugins.backends.lmdb.store.data_file import FORMAT_KEY, FORMAT_VERSION, SMALLEST_MAP, TABLES
-from lookalike_plugins.backends.lmdb.store.failures import DAMAGE, opening, refusing_when_full
+from lookalike_plugins.backends.lmdb.store.data_file import (
+    DAMAGE,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    SMALLEST_MAP,
+    TABLES,
+    opening,
+    refusing_when_full,
+)
 from lookalike_plugins.backends.lmdb.store.tables import Tables
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.api.errors import damaged
