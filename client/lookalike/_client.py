@@ -8,9 +8,9 @@ from lookalike._rpc.blocking import blocking, wrapped
 from lookalike._rpc.connection import Connection
 from lookalike._rpc.endpoints import Endpoints, Tls
 from lookalike._rpc.transports import AsyncioTransport, BlockingTransport, Transport
-from lookalike._transfer.backup_file import FilePath, expanded
 from lookalike._transfer.backups import Counting, Names, back_up, restore
 from lookalike._transfer.pages import AsyncImport, Import
+from lookalike._types.files import FilePath, expanded
 from lookalike._types.reports import CollectionInfo, Plugins
 from lookalike._types.values import checked_text
 from lookalike.v1 import collections_pb2 as pb

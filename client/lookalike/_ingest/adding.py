@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from lookalike._rpc.blocking import each_of
@@ -36,7 +37,7 @@ async def add_items(
     lasting: bool,
 ) -> AddReport:
     """`lasting` says that the items' files and buffers stay unchanged until the call ends, so reading them can wait."""
-    upload = _Upload(connection, collection, await connection.limits(), report, progress, lasting)
+    upload = _Upload(connection, collection, await connection.limits(), report, progress or (lambda _: None), lasting)
     source = _checked(items)
     try:
         while True:
@@ -63,27 +64,21 @@ async def _checked(items: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator
         yield item
 
 
+@dataclass
 class _Upload:
-    def __init__(
-        self,
-        connection: Connection,
-        collection: str,
-        limits: Mapping[str, int],
-        report: AddReport,
-        progress: Progress | None,
-        lasting: bool,
-    ) -> None:
-        self.pipe = Pipe(connection, pb.AddItemsStreamResponse)
-        self._connection = connection
-        self._collection = collection
-        self._limits = limits
-        self._report = report
-        self._progress = progress or (lambda report: None)
-        self._lasting = lasting
+    _connection: Connection
+    _collection: str
+    _limits: Mapping[str, int]
+    _report: AddReport
+    _progress: Progress
+    _lasting: bool
+
+    def __post_init__(self) -> None:
+        self.pipe = Pipe(self._connection, pb.AddItemsStreamResponse)
         self._flushed = time.monotonic()
         self._held: list[tuple[Item, pb.NewItem]] = []
         self._held_bytes = 0
-        self._batch = pb.AddItemsStreamRequest(collection=collection)
+        self._batch = pb.AddItemsStreamRequest(collection=self._collection)
         self._batch_pictures = self._batch_bytes = 0
         self._window: deque[int] = deque()
         self._unanswered_ids: Counter[str] = Counter()

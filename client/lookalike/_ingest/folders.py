@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from lookalike._types.files import FileVersion, id_of, located
+from lookalike._types.files import FileVersion, expanded, id_of, located
 from lookalike._types.pictures import unreadable
 from lookalike._types.reports import Failure
 from lookalike.errors import invalid
@@ -58,7 +58,7 @@ def list_pictures(paths: Iterable[str | os.PathLike[str]], *, missing_ok: bool =
         if not isinstance(given, str | os.PathLike) or given == "":
             raise invalid(f"A folder is named by a str or a Path, not by {given!r}.")
         try:
-            path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path's raises on an unknown user
+            path = expanded(given)
             if stat.S_ISDIR(path.stat().st_mode):
                 walk.folders.append(path.resolve())
             else:

@@ -11,6 +11,7 @@ from lookalike._tables.cells import is_placeholder, same_date, unquoted
 from lookalike._tables.columns import Column, column_values
 from lookalike._tables.csv_file import folded_name, read_table
 from lookalike._tables.file_matching import Files, Matches, NoMatch, named_ids
+from lookalike._types.files import expanded
 from lookalike._types.reports import UnmatchedRow
 from lookalike._types.values import Value
 from lookalike.errors import invalid
@@ -59,7 +60,7 @@ class KeyedRows:
         for option, choices in ("decimal", (".", ",")), ("empty", ("clear", "keep")):
             if (given := getattr(table, option)) not in (None, *choices):
                 raise invalid(f'`{option}` is "{choices[0]}" or "{choices[1]}", not {given!r}.')
-        path = self._path = Path(os.path.expanduser(table.path))  # noqa: PTH111 - Path's raises on an unknown user
+        path = self._path = expanded(table.path)
         keys = [table.key] if table.key else usual_keys
         header, self._delimiter, rows = read_table(path, (), table.encoding, one_of=keys, whole=table.empty == "clear")
         if not rows:

@@ -14,8 +14,6 @@ from lookalike._types.pictures import unreadable
 from lookalike.errors import AlreadyExistsError, LookalikeError, invalid
 from lookalike.v1.transfer_pb2 import BackupFrame
 
-FilePath = str | os.PathLike[str]
-
 # Format 1 is the same, without pruned items.
 _FORMAT_VERSION = 2
 _MAGIC = b"LOOKALIKE-BACKUP"
@@ -23,10 +21,6 @@ _NUMBER = struct.Struct(">I")
 _HEADER = _MAGIC + _NUMBER.pack(_FORMAT_VERSION)
 # Keeps a damaged length from claiming gigabytes of memory.
 _FRAME_BYTES = 256 << 20
-
-
-def expanded(path: FilePath) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises on an unknown user
 
 
 def _checksum(previous: bytes, length: bytes, payload: bytes) -> bytes:

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from lookalike._rpc.connection import Connection
-from lookalike._transfer.backup_file import BackupWriter, FilePath, damaged, expanded, read_frames
+from lookalike._transfer.backup_file import BackupWriter, damaged, read_frames
 from lookalike._transfer.pages import AsyncImport, ExportPage, export_pages
+from lookalike._types.files import FilePath, expanded
 from lookalike.errors import AlreadyExistsError, LookalikeError, NotFoundError, invalid
 from lookalike.v1 import collections_pb2
 from lookalike.v1.transfer_pb2 import BackupFrame
@@ -19,7 +20,7 @@ Counting = Callable[[int, int], object]
 
 async def back_up(connection: Connection, path: Path, names: Names, progress: Counting | None) -> dict[str, int]:
     counts = _chosen(await _collections(connection), names, "on the server")
-    offload, tally = connection.transport.offload, _Tally(counts, progress)
+    offload, tally = connection.transport.offload, Tally(counts, progress)
     try:
         with closing(BackupWriter(path)) as writer:
             for name in list(counts):
@@ -38,13 +39,12 @@ async def back_up(connection: Connection, path: Path, names: Names, progress: Co
     return counts
 
 
-async def _save(connection: Connection, name: str, writer: BackupWriter, tally: "_Tally") -> None:
+async def _save(connection: Connection, name: str, writer: BackupWriter, tally: "Tally") -> None:
     async with aclosing(export_pages(connection, name)) as pages:
         async for page in pages:
             if page.restart:
                 await connection.transport.offload(writer.rewind)
-            tally.recount(name, page.count)
-            tally.advance(name, len(page.records), page.restart)
+            tally.advance(name, len(page.records), restart=page.restart, count=page.count)
             page.token, page.restart = "", False
             await connection.transport.offload(partial(writer.write, BackupFrame(collection=name, page=page)))
 
@@ -80,7 +80,7 @@ async def restore(
     offload = connection.transport.offload
     counts = await offload(partial(to_restore, path, names, new_name))
     imports = {name: AsyncImport(connection, name if new_name is None else new_name, "") for name in counts}
-    existing, tally = await _collections(connection), _Tally(counts, progress)
+    existing, tally = await _collections(connection), Tally(counts, progress)
     if taken := [each.name for each in imports.values() if each.name in existing]:
         raise AlreadyExistsError(
             "COLLECTION_EXISTS",
@@ -93,7 +93,7 @@ async def restore(
                 if frame.collection in imports:
                     await imports[frame.collection].write(ExportPage.from_message(frame.page))
                     tally.advance(frame.collection, len(frame.page.records))
-        # Only now that the server has accepted every record of them all.
+        # No collection appears until the server has accepted the records of them all.
         for name, each in imports.items():
             await each.finish(counts[name])
     except BaseException:
@@ -105,7 +105,7 @@ async def restore(
     return {each.name: counts[name] for name, each in imports.items()}
 
 
-class _Tally:
+class Tally:
     """Progress over several collections. An item that changed during the backup comes twice, and counts once."""
 
     def __init__(self, counts: dict[str, int], progress: Counting | None) -> None:
@@ -113,10 +113,10 @@ class _Tally:
         self._done = dict.fromkeys(counts, 0)
         self._progress = progress
 
-    def recount(self, name: str, count: int) -> None:
-        self._counts[name] = count
-
-    def advance(self, name: str, records: int, restart: bool = False) -> None:
+    def advance(self, name: str, records: int, *, restart: bool = False, count: int | None = None) -> None:
+        """With `restart`, the records are all that is done so far. `count` is the collection's latest size."""
+        if count is not None:
+            self._counts[name] = count
         self._done[name] = min(records + (0 if restart else self._done[name]), self._counts[name])
         if self._progress:
             self._progress(sum(self._done[name] for name in self._counts), sum(self._counts.values()))

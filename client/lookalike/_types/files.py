@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, Self
 
+FilePath = str | os.PathLike[str]
+
 _MARK = "\N{REPLACEMENT CHARACTER}"
 _NOT_UNICODE = re.compile(f"[\ud800-\udfff{_MARK}]")
 _UNDECODED = re.compile("[\udc80-\udcff]+")
@@ -13,7 +15,7 @@ _ESCAPED = re.compile(f"{_MARK}([0-9A-F]{{4}})")
 _VERSION = re.compile(r"file:(\d+):(-?\d+)(?::(-?\d+):(\d+)(:link)?)?")
 
 
-def id_of(path: str | os.PathLike[str]) -> str:
+def id_of(path: FilePath) -> str:
     """A path as an id. A byte of it that is not valid Unicode is escaped, so that `path_of` can undo it."""
     # An ASCII locale leaves a UTF-8 name undecoded. It is decoded here, so that the id does not depend on the locale.
     text = os.fspath(Path(path).absolute())
@@ -25,6 +27,11 @@ def path_of(item_id: str) -> Path:
     """The file that `add_folder` gave this id."""
     text = _ESCAPED.sub(lambda found: chr(int(found[1], 16)), item_id)
     return Path(os.fsdecode(text.encode(errors="surrogateescape")) if sys.getfilesystemencoding() == "ascii" else text)
+
+
+def expanded(path: FilePath) -> Path:
+    """With ~ expanded. Unlike `Path.expanduser`, it does not raise on an unknown user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def located(path: Path) -> Path:

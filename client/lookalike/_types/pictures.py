@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from lookalike._types.files import expanded
 from lookalike.errors import LookalikeError, NotFoundError, invalid, over_limit
 
 _ORIENTATION = 0x0112
@@ -21,7 +22,7 @@ Picture = os.PathLike[str] | bytes | bytearray | memoryview | PilImage
 
 def picture_bytes(picture: Picture | str, limit: int) -> bytes:
     if isinstance(picture, str | os.PathLike):
-        data = _read(Path(os.path.expanduser(picture)), limit)  # noqa: PTH111 - Path's raises on an unknown user
+        data = _read(expanded(picture), limit)
     elif isinstance(picture, bytes | bytearray | memoryview):
         data = bytes(picture)
     elif isinstance(picture, PilImage):

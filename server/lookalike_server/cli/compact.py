@@ -1,9 +1,8 @@
 """Erase what was deleted from a data folder, and give back its room. No server may be using the folder."""
 
 import argparse
-import os
 
-from lookalike_server.cli.connect import add_storage_flags, settings_from
+from lookalike_server.cli.connect import add_storage_flags, named_server, settings_from
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.wording import invalid
 
@@ -14,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if os.environ.get("LOOKALIKE_SERVER") and not (arguments.data or arguments.backend):
+    if named_server(arguments):
         raise invalid(
             "LOOKALIKE_SERVER is set, but a running server cannot be compacted. "
             "Stop it, and on its machine name its folder with --data."

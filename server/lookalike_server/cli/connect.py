@@ -19,14 +19,13 @@ from lookalike_server.settings import Settings
 _OWNER_SECONDS = 10
 
 
+def add_config_flag(parser: argparse.ArgumentParser, about: str = "a TOML file of settings") -> None:
+    default = os.environ.get("LOOKALIKE_CONFIG") or None
+    parser.add_argument("--config", type=Path, metavar="FILE", default=default, help=about)
+
+
 def add_storage_flags(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
-    parser.add_argument(
-        "--config",
-        type=Path,
-        metavar="FILE",
-        default=os.environ.get("LOOKALIKE_CONFIG") or None,
-        help="a TOML file of settings",
-    )
+    add_config_flag(parser)
     place = parser.add_mutually_exclusive_group()
     place.add_argument(
         "--data", type=Path, metavar="DIR", help="the data folder (default: lookalike in your user data folder)"
@@ -66,6 +65,12 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
     return settings.model_copy(update={"backend": None}) if arguments.data else settings
 
 
+def named_server(arguments: argparse.Namespace) -> str | None:
+    """The address of --server, or else of LOOKALIKE_SERVER unless a flag names a store."""
+    fallback = None if arguments.data or arguments.backend else os.environ.get("LOOKALIKE_SERVER")
+    return getattr(arguments, "server", None) or fallback
+
+
 class OwnerGoneError(Exception):
     """This command was using another command's server, which has ended. Run again, it starts its own."""
 
@@ -73,13 +78,10 @@ class OwnerGoneError(Exception):
 @contextmanager
 def connected(arguments: argparse.Namespace, *, creating: bool = False) -> Iterator[Client]:
     settings = settings_from(arguments)
-    address = arguments.server
-    if not (address or arguments.data or arguments.backend):
-        address = os.environ.get("LOOKALIKE_SERVER")
     if arguments.data and not creating and not settings.data.is_dir():
         raise NotFoundError("FILE_NOT_FOUND", f"There is no data folder {settings.data}. `lookalike add` creates one.")
     with ExitStack() as stack:
-        if address:
+        if address := named_server(arguments):
             yield stack.enter_context(client_for(address, settings, tls=arguments.tls_ca or arguments.tls))
             return
         address, borrowed = _local_server(settings, stack)

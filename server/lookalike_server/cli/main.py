@@ -7,45 +7,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 
 from lookalike import LookalikeError
 from lookalike_server.api import RefusalError
-from lookalike_server.cli import (
-    add,
-    backup,
-    collections,
-    compact,
-    demo,
-    duplicates,
-    evaluate,
-    items,
-    migrate,
-    plugins,
-    rebuild,
-    restore,
-    search,
-    serve,
-)
 from lookalike_server.cli.connect import OwnerGoneError
 from lookalike_server.cli.output import note
 
-COMMANDS = {
-    "serve": serve,
-    "add": add,
-    "search": search,
-    "collections": collections,
-    "items": items,
-    "duplicates": duplicates,
-    "rebuild": rebuild,
-    "backup": backup,
-    "restore": restore,
-    "compact": compact,
-    "migrate": migrate,
-    "plugins": plugins,
-    "eval": evaluate,
-    "demo": demo,
-}
+# In the order of the help. Each is a module of this package.
+_NAMES = "serve add search collections items duplicates rebuild backup restore compact migrate plugins eval demo"
+COMMANDS = {name: import_module(f"lookalike_server.cli.{name}") for name in _NAMES.split()}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ import argparse
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,8 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from lookalike import AlreadyExistsError, Client, Collection, LookalikeError, NotFoundError
-from lookalike_server.cli.connect import add_server_flags, connected, settings_from
+from lookalike._transfer.backups import Counting, Tally
+from lookalike_server.cli.connect import add_server_flags, connected, named_server, settings_from
 from lookalike_server.cli.output import note, print_table, progress_bar
 
 
@@ -76,8 +77,8 @@ def _target(to: argparse.Namespace, tls: str | bool) -> AbstractContextManager[C
 
 def _place(side: argparse.Namespace) -> str:
     """What tells this store from others, without any password."""
-    if address := side.server or (not (side.data or side.backend) and os.environ.get("LOOKALIKE_SERVER")):
-        return str(address)
+    if address := named_server(side):
+        return address
     url = urlsplit(settings_from(side).backend_url)
     options = [(name, value) for name, value in parse_qsl(url.query) if "password" not in name.lower()]
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path} {options}"
@@ -93,7 +94,7 @@ class Bookmark(BaseModel):
 
 
 class Bookmarks:
-    """A file for each collection. A wrong one does no harm: the source checks its token, and the target its id."""
+    """A file for each collection. A stale bookmark is harmless: the source checks its token, and the target its id."""
 
     def __init__(self, folder: Path, source: str, target: str) -> None:
         self._folder = folder
@@ -108,7 +109,7 @@ class Bookmarks:
     def write(self, name: str, bookmark: Bookmark) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._file(name).with_suffix(".partial")
-        # A token holds an item's id.
+        # The file is private, since a token holds an item's id.
         draft.touch(0o600)
         draft.write_bytes(bookmark.model_dump_json().encode())
         draft.replace(self._file(name))
@@ -125,7 +126,7 @@ class _ImportGoneError(LookalikeError):
 
 
 def migrate(
-    source: Client, target: Client, names: Sequence[str], bookmarks: Bookmarks, progress: Callable[[int, int], object]
+    source: Client, target: Client, names: Sequence[str], bookmarks: Bookmarks, progress: Counting
 ) -> list[str]:
     """Copies the named collections, or all, and gives their names."""
     chosen = [source.collection(name).info() for name in names] or source.collections()
@@ -139,15 +140,11 @@ def migrate(
             f"Nothing was copied, since a migration never overwrites, and the target has {', '.join(map(repr, taken))}."
             " Delete them there, or name only the others.",
         )
-    done = {name: totals[name] for name in existing}
-
-    def show(name: str, sent: int, total: int) -> None:
-        # An item that changes meanwhile is sent twice, and counts once.
-        done[name], totals[name] = min(sent, total), total
-        progress(sum(done.values()), sum(totals.values()))
-
+    tally = Tally(totals, progress)
+    for name in existing:
+        tally.advance(name, totals[name])
     for name in [name for name in totals if name not in existing]:
-        copy = partial(_copy, source.collection(name), target, bookmarks, partial(show, name))
+        copy = partial(_copy, source.collection(name), target, bookmarks, tally)
         bookmark = bookmarks.read(name)
         try:
             copy(bookmark)
@@ -155,7 +152,7 @@ def migrate(
             if not bookmark.import_id:
                 raise
             copy(Bookmark())
-    # Only now, so that an interrupted run knows the collections that it has finished.
+    # The bookmarks go last, so that a run after an interruption knows which collections are its own copies.
     for name in totals:
         bookmarks.remove(name)
     return list(totals)
@@ -172,9 +169,7 @@ def _is_our_copy(target: Client, name: str, bookmark: Bookmark) -> bool:
     return True
 
 
-def _copy(
-    collection: Collection, target: Client, bookmarks: Bookmarks, show: Callable[[int, int], None], start: Bookmark
-) -> None:
+def _copy(collection: Collection, target: Client, bookmarks: Bookmarks, tally: Tally, start: Bookmark) -> None:
     copy, sent = target.start_import(collection.name, resume=start.import_id), start.sent
     for page in collection.export(start.token):
         with _noticing_loss():
@@ -184,7 +179,7 @@ def _copy(
             bookmarks.write(collection.name, Bookmark(import_id=copy.id, token=page.token, sent=sent, count=count))
             if page.complete:
                 copy.finish(page.count)
-        show(sent, page.count)
+        tally.advance(collection.name, sent, restart=True, count=page.count)
 
 
 @contextmanager

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from lookalike._transfer.backup_file import expanded, read_frames
+from lookalike._transfer.backup_file import read_frames
 from lookalike._transfer.backups import Names, to_restore
+from lookalike._types.files import expanded
 from lookalike.v1.transfer_pb2 import ExportResponse
 from lookalike_server.api import RefusalError, over_limit
 from lookalike_server.cli.arguments import check_paths

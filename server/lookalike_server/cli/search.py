@@ -9,6 +9,9 @@ from lookalike_server.cli.arguments import add_where_flag, example, json_object,
 from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
+# The flags that are arguments of `search` just as they are.
+_PASSED_ON = "where limit offset ranker measure options min_similarity group_by collapse_copies explain exact"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
@@ -54,18 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
             all_of=[example(collection, text) for text in all_of],
             relevant=judged_ids(collection, arguments.relevant or ()),
             irrelevant=judged_ids(collection, arguments.irrelevant or ()),
-            where=arguments.where,
-            limit=arguments.limit,
-            offset=arguments.offset,
-            ranker=arguments.ranker,
             rerank=[] if arguments.rerank == ["none"] else arguments.rerank,
-            measure=arguments.measure,
-            options=arguments.options,
-            min_similarity=arguments.min_similarity,
-            group_by=arguments.group_by,
-            collapse_copies=arguments.collapse_copies,
-            explain=arguments.explain,
-            exact=arguments.exact,
+            **{name: getattr(arguments, name) for name in _PASSED_ON.split()},
         )
     if arguments.json:
         print_json(map(asdict, hits))

@@ -151,20 +151,19 @@ class Items:
             check_id(move.target, self._limits)
             check_version(move.version, self._limits)
         with self._backend.write(checked_name(collection)) as transaction:
-            keys, pruned = transaction.find(sources), PrunedItems(transaction, self._limits)
-            items = dict(zip(keys, transaction.items(key_array(list(keys.values()))), strict=True))
-            pruned.read([*items.values(), *(Item(move.target, move.digest) for move in moves)])
+            stored, pruned = items_by_id(transaction, sources), PrunedItems(transaction, self._limits)
+            pruned.read([*(item for _, item in stored.values()), *(Item(move.target, move.digest) for move in moves)])
             for move in moves:
-                item = items.get(move.source)
+                key, item = stored.get(move.source, (0, None))
                 if item is None or item.digest != move.digest:
                     raise no_such_item(move.source, collection, "It was removed or replaced meanwhile; try again.")
                 is_moved_file = move.target != item.id and is_file(item.version)
                 metadata = pruned.move(item, move.target, move.version) if is_moved_file else item.metadata
                 if move.version not in ("", item.version) or not same_metadata(metadata, item.metadata):
                     version = move.version or item.version
-                    transaction.update(keys[item.id], replace(item, metadata=metadata, version=version))
-            _prune(transaction, [target for target in targets if target not in keys], pruned)
-            transaction.rename({keys[move.source]: move.target for move in moves if move.source != move.target})
+                    transaction.update(key, replace(item, metadata=metadata, version=version))
+            _prune(transaction, [target for target in targets if target not in stored], pruned)
+            transaction.rename({stored[move.source][0]: move.target for move in moves if move.source != move.target})
             pruned.flush()
 
     def prune(self, collection: str, ids: Sequence[str]) -> int:

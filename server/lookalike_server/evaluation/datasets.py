@@ -15,6 +15,7 @@ import numpy as np
 from lookalike import Failure, Item, id_of, path_of
 from lookalike._ingest.folders import list_pictures
 from lookalike._tables.csv_file import read_table
+from lookalike._types.files import expanded
 from lookalike._types.pictures import unreadable
 from lookalike.errors import invalid
 
@@ -48,7 +49,7 @@ class Dataset:
 
 def read_dataset(given: str | os.PathLike[str], encoding: str = "utf-8") -> Dataset:
     try:
-        path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
+        path = expanded(given).absolute()
         path.stat()
         if path.is_dir():
             tables = sorted(file for file in path.iterdir() if file.name.lower() == "labels.csv")

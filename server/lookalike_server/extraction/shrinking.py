@@ -1,8 +1,7 @@
 """From a picture in any of Pillow's modes to a small 8-bit one, without a second full-size buffer."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -97,8 +96,7 @@ def tiles(image: Image.Image, block: Size = (1, 1)) -> Iterator[tuple[Size, Imag
 
 def _converter(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
     if image.mode in DEEP_MODES:
-        scale = GreyScale.measure(image, (tile for _, tile in tiles(image)))
-        return lambda tile: _deep_to_grey(tile, scale)
+        return _deep_grey_converter(image)
     if image.mode in ("CMYK", "LAB"):
         return lambda tile: tile
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
@@ -107,36 +105,32 @@ def _converter(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
     return lambda tile: tile if tile.mode == mode else tile.convert(mode)
 
 
-@dataclass(frozen=True)
-class GreyScale:
-    """A linear map to 8 bits from the values of a deeper grey picture."""
+def _deep_grey_converter(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
+    """A linear map to 8 bits, chosen from the range of the whole picture's values."""
+    tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else dict[int, Any]()
+    unsigned = image.mode == "I" and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1
 
-    black: float
-    white: float
-    unsigned: bool
+    low, high = math.inf, -math.inf
+    for _, tile in tiles(image):
+        values = _values(tile, unsigned)
+        if tile.mode == "F":
+            values = values[np.abs(values) < _NO_DATA]
+        if values.size:
+            low, high = min(low, float(values.min())), max(high, float(values.max()))
 
-    @classmethod
-    def measure(cls, image: Image.Image, tiles: Iterable[Image.Image]) -> "GreyScale":
-        """Choose the scale from the values in `tiles`, which cover `image`."""
-        tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else dict[int, Any]()
-        unsigned = image.mode == "I" and tags.get(ExifTags.Base.SampleFormat, (1,))[0] == 1
-        low, high = math.inf, -math.inf
-        for tile in tiles:
-            values = _values(tile, unsigned)
-            if tile.mode == "F":
-                values = values[np.abs(values) < _NO_DATA]
-            if values.size:
-                low, high = min(low, float(values.min())), max(high, float(values.max()))
-        black, white = _black_and_white(low, high, floating=image.mode == "F")
-        # Pillow honours "white is zero" only up to 8 bits.
-        if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
-            black, white = white, black
-        return cls(black, white, unsigned)
+    black, white = _black_and_white(low, high, floating=image.mode == "F")
+    # Pillow honours "white is zero" only up to 8 bits.
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+        black, white = white, black
 
-    def apply(self, tile: Image.Image) -> Image.Image:
-        values = _values(tile, self.unsigned).astype(np.float64)
-        levels = (values - self.black) * (255 / (self.white - self.black))
-        return Image.fromarray(np.nan_to_num(levels.clip(0, 255)).round().astype(np.uint8))
+    def convert(tile: Image.Image) -> Image.Image:
+        levels = (_values(tile, unsigned).astype(np.float64) - black) * (255 / (white - black))
+        grey = Image.fromarray(np.nan_to_num(levels.clip(0, 255)).round().astype(np.uint8))
+        if (key := tile.info.get("transparency")) is not None:
+            grey.putalpha(Image.fromarray(np.asarray(tile) != key))
+        return grey
+
+    return convert
 
 
 def _values(tile: Image.Image, unsigned: bool) -> NDArray[Any]:
@@ -154,10 +148,3 @@ def _black_and_white(low: float, high: float, *, floating: bool) -> tuple[float,
         # Floats may be in any unit, so a usual range is assumed only if the values fill a fair part of it.
         return 0, next((white for white in _FLOAT_WHITES if white / 16 <= high <= white), high)
     return 0, next((white for white in _INTEGER_WHITES if high <= white), high)
-
-
-def _deep_to_grey(tile: Image.Image, scale: GreyScale) -> Image.Image:
-    grey = scale.apply(tile)
-    if (key := tile.info.get("transparency")) is not None:
-        grey.putalpha(Image.fromarray(np.asarray(tile) != key))
-    return grey

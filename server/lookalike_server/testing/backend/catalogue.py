@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lookalike_server.api import Backend, CollectionSpec, Reason, RefusalError, Transaction
+from lookalike_server.api import Backend, CollectionSpec, Reason, Transaction
 from lookalike_server.testing.backend.support import (
     NAME,
     PATIENCE_S,
@@ -149,9 +149,8 @@ class CatalogueContract:
     def test_a_switch_to_a_new_name_needs_it_free(self, backend: Backend) -> None:
         uid = backend.create("staged", SPEC).uid
         put(backend, [record("a")], "staged")
-        with pytest.raises(RefusalError) as caught:
+        with refused(Reason.COLLECTION_EXISTS):
             backend.switch(NAME, "staged", new=True)
-        assert caught.value.reason == Reason.COLLECTION_EXISTS
         backend.switch("free", "staged", new=True)
         assert [(info.name, info.uid == uid, info.count) for info in backend.collections()] == [
             ("free", True, 1),

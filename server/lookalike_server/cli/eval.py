@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,6 +11,7 @@ from tempfile import TemporaryFile
 
 from lookalike.errors import invalid
 from lookalike_server.api import Reason
+from lookalike_server.cli.connect import add_config_flag
 from lookalike_server.cli.output import note, plain, print_table
 from lookalike_server.evaluation import Estimate, Report, evaluate
 from lookalike_server.evaluation.protocols import PROTOCOLS
@@ -39,8 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--plots", metavar="DIR", type=Path, help="draw the curves there; needs the plots extra")
     add("--encoding", metavar="NAME", default="utf-8", help="that of labels.csv (default: utf-8)")
     add("--cache", metavar="DIR", type=Path, help="where features are kept (default: LOOKALIKE_CACHE, or your cache)")
-    config = os.environ.get("LOOKALIKE_CONFIG") or None
-    add("--config", metavar="FILE", type=Path, default=config, help="a TOML file of settings, for its presets")
+    add_config_flag(parser, "a TOML file of settings, for its presets")
 
 
 def run(arguments: argparse.Namespace) -> int:
