@@ -98,7 +98,7 @@ class AsyncClient:
         return AsyncImport(self._connection, name, resume)
 
     async def plugins(self) -> Plugins:
-        """The server's extractors, measures, rankers, presets and backends, with their options."""
+        """The server's extractors, measures, rankers, rerankers, presets and backends, with their options."""
         return Plugins(await self._connection.call(server_pb2.ListPluginsRequest(), server_pb2.ListPluginsResponse))
 
 

@@ -188,7 +188,7 @@ class AsyncCollection:
             request.token = step.token
 
     async def wait_until_ready(self, timeout: float | None = None) -> None:
-        """Waits for background fitting and indexing. Searches work without waiting."""
+        """Waits for background fitting, indexing and filling of arrays. Searches work without waiting."""
         started = time.monotonic()
         while not (info := await self.info()).ready:
             if info.background_failure:

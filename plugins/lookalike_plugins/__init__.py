@@ -1,1 +1,1 @@
-"""The built-in extractors, measures, rankers and presets."""
+"""The built-in backends, extractors, measures, rankers, rerankers and presets."""

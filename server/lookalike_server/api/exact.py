@@ -19,7 +19,7 @@ _UNDERFLOW = float(np.finfo(np.float32).smallest_normal)
 _LEAST_SQUARE, _MOST_SQUARE = 1e-28, 1e36
 _CENTRE_SAMPLE = 32
 _PRODUCTS_AT_ONCE = 2**21
-# The temporary arrays of so many rows stay in the processor's cache.
+# The temporary arrays of this many rows stay in the processor's cache.
 _ROWS_AT_ONCE = 256
 # Below this share of a block, copying out the wanted rows beats multiplying them all.
 _GATHER_SHARE = 1 / 8
@@ -75,22 +75,22 @@ def lengths_from(centre: Floats | None, vectors: Floats) -> Floats:
 def closest(metric: Metric, blocks: Iterable[Block], probes: Floats, k: int) -> list[tuple[Indices, Floats]]:
     """For each probe, keys and exact scores that include its k closest and all that tie with them, in no set order."""
     probes = np.asarray(probes, np.float64)
-    leaders = [_Leaders(k) for _ in probes]
+    top_ks = [_TopK(k) for _ in probes]
     for block in blocks:
-        for probe, found, (scores, errors) in zip(probes, leaders, _estimates(block, probes), strict=True):
+        for probe, found, (scores, errors) in zip(probes, top_ks, _estimates(block, probes), strict=True):
             checkpoint()
             floor = found.floor()
             if floor == -np.inf and len(scores) > k:
                 at_least = scores - errors
                 at_least.partition(-k)
                 floor = at_least[-k]
-            hopeful: Indices = (scores >= floor - errors).nonzero()[0]
+            contenders: Indices = (scores >= floor - errors).nonzero()[0]
             if block.rows is not None:
-                hopeful = block.rows[hopeful]
-            for start in range(0, len(hopeful), _ROWS_AT_ONCE):
-                rows = hopeful[start : start + _ROWS_AT_ONCE]
+                contenders = block.rows[contenders]
+            for start in range(0, len(contenders), _ROWS_AT_ONCE):
+                rows = contenders[start : start + _ROWS_AT_ONCE]
                 found.add(block.keys[rows], exact_scores(metric, block.vectors.take(rows, axis=0), probe))
-    return [found.joined() for found in leaders]
+    return [found.joined() for found in top_ks]
 
 
 def _estimates(block: Block, probes: Floats) -> Iterator[tuple[Floats, Floats | float]]:
@@ -123,8 +123,8 @@ def _products(block: Block, directions: Floats) -> Iterator[Floats]:
             yield products if wanted is None else products[wanted]
 
 
-class _Leaders:
-    """The best so far for one probe."""
+class _TopK:
+    """The k best keys so far for one probe, with their ties and some that are yet to be dropped."""
 
     def __init__(self, k: int) -> None:
         self._floor = -np.inf

@@ -15,9 +15,9 @@ CELL_BYTES = LUMA_BYTES + 2 * CHROMA_SIDE**2
 
 # How far a copy's cells may be from its original's, in levels of 255: on average, in the spread about that, at worst.
 _OFFSET, _SPREAD, _WORST = 2.5, 2.5, 12
-# Those last two are for a picture this many pixels across. A larger one averages more of its noise away, to a limit.
+# `_SPREAD` and `_WORST` hold at this many pixels a side. They shrink for larger pictures, down to this share.
 _SMALL_SIDE, _LEAST_NOISE = 56, 0.5
-# In a faint picture, the differences must also be small beside the contrast. A flat one has nothing to go by.
+# In a faint picture, the differences must also be small beside the contrast. A flat picture has no copies.
 _CONTRAST_SHARE, _FLAT = 0.3, 1.5
 # Colour gets less room in a pale picture, which would otherwise pass for its black-and-white version.
 _CHROMA_GREY, _CHROMA_SHARE, _CHROMA_MOST = 1.5, 0.15, 3.5
@@ -27,8 +27,8 @@ def signatures(pictures: Sequence[PictureInfo | None]) -> tuple[Indices, Floats]
     """The places of the pictures that can be known by a signature, and those signatures as rows."""
     signed = {n: p.signature[:CELL_BYTES] for n, p in enumerate(pictures) if p and len(p.signature) >= CELL_BYTES}
     rows = np.frombuffer(b"".join(signed.values()), np.uint8).reshape(-1, CELL_BYTES).astype(np.float32)
-    telling = rows[:, :LUMA_BYTES].std(axis=1) >= _FLAT
-    return np.fromiter(signed, np.int64)[telling], rows[telling]
+    has_contrast = rows[:, :LUMA_BYTES].std(axis=1) >= _FLAT
+    return np.fromiter(signed, np.int64)[has_contrast], rows[has_contrast]
 
 
 def copies_of(picture: PictureInfo, others: Sequence[PictureInfo | None]) -> Indices:

@@ -146,7 +146,7 @@ class BaseView(BaseReader, View):
 class BaseTransaction(BaseReader, Transaction):
     """Keeps `header` up to date. Before committing, its owner logs `entries`, and saves the header if `has_changed`.
 
-    `has_stored` says whether it did more than free room.
+    `has_stored` is False for a transaction that only deleted or pruned, which a full store must still accept.
     """
 
     def __init__(self) -> None:

@@ -84,7 +84,7 @@ def _check(arguments: argparse.Namespace) -> int:
     # Imported here, as other commands have no use for the checks.
     from lookalike_server.testing import find_failures
 
-    # The report holds what would be logged.
+    # The log is silenced, since the report shows the same failures.
     logging.getLogger("lookalike_server").setLevel(logging.CRITICAL)
     names, registry = arguments.names, Registry((), settings_from(arguments).presets)
     for problem in registry.problems:

@@ -92,7 +92,7 @@ _decoder = cache(Decoder)
 
 @cache
 def _loaded(fingerprint: str, rerankers: tuple[str, ...]) -> Pipeline:
-    """These hold all that a preset says of extraction, so a worker needs no settings."""
+    """The fingerprint and the rerankers say all that a preset does of extraction, so a worker needs no settings."""
     registry = Registry((), {})
     presets = Presets(registry)
     preset = Preset(name=_PRESET, parts=presets.fingerprints.parts(fingerprint), rerankers=rerankers)

@@ -79,7 +79,7 @@ class Catalogue:
 
     def delete(self, name: str) -> None:
         """Also drops any unfinished rebuild or import of that name, even if no collection has the name yet."""
-        # Staged ones go first, so that a kill leaves none behind, and again last, for a rebuild that began meanwhile.
+        # Staged collections go first, so that a kill leaves none. The last line drops a rebuild that began meanwhile.
         dropped = [drop_if_there(self._backend, staged_name(checked_name(name), each)) for each in get_args(Purpose)]
         if any(dropped):
             drop_if_there(self._backend, name)
@@ -88,7 +88,7 @@ class Catalogue:
         drop_if_there(self._backend, staged_name(name, "rebuild"))
 
     def problem(self, collection: CollectionInfo) -> str:
-        """Why no features can be extracted for it, if that is so."""
+        """Why no features can be extracted for the collection. Empty if they can."""
         try:
             self._presets.pipeline_of(collection)
         except RefusalError as refusal:

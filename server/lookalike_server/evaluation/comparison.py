@@ -26,7 +26,7 @@ from lookalike_server.rpc.status import CODES
 from lookalike_server.settings import Settings
 
 _LEAST = {"queries": 2, "rounds": 0, "min_shared": 1, "seed": 0, "subset": 2}
-# These stop one method, and let the others run.
+# These errors stop only the method that raised them.
 _METHOD_FAULTS = Reason.UNSUPPORTED_QUERY, Reason.PLUGIN_FAILED, Reason.INVALID_ARGUMENT, "BUILD_FAILED"
 
 
@@ -138,7 +138,7 @@ def _run(protocol: Protocol, collection: Collection, method: Method, drawn: list
     trials = []
     with _bar(str(method), len(drawn), "queries", say) as bar:
         try:
-            # Not counted: the first query pays for imports. Models are fitted and arrays stored meanwhile.
+            # A warm-up that is not counted: the first query pays for imports, and starts the fitting of models.
             protocol.trial(collection, method, drawn[0])
             collection.wait_until_ready()
             for examples in drawn:

@@ -43,7 +43,7 @@ class Dataset:
 
     def subset(self, size: int, seed: int) -> Self:
         ids = sorted(self.items)
-        # Its own stream of numbers, so that it has no bearing on which items become queries.
+        # The subset has its own random stream, so that it does not affect which items become queries.
         return self.only(ids[n] for n in np.random.default_rng([seed, 1]).permutation(len(ids))[:size])
 
 

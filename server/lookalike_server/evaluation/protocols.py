@@ -215,7 +215,7 @@ class Copies(Protocol):
     def trial(self, collection: Collection, method: Method, examples: Examples) -> Trial:
         (original,) = collection.get(examples)
         file = Path(str(self.data.items[original.id].image))
-        # By id, so that every method gets the same crop.
+        # Seeded by the id, so that every method gets the same crop.
         left, top = np.random.default_rng([self.seed, zlib.crc32(original.id.encode())]).uniform(0, 0.5, 2).tolist()
         crop = Crop(file, box=(left, top, left + 0.5, top + 0.5))
         uploads: dict[str, bytes | Crop] = {"copy": half_size_copy(file), "crop": crop}

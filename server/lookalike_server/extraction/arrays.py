@@ -1,4 +1,4 @@
-"""Holds the named arrays of extractors and rerankers to their contract."""
+"""Makes and checks the named arrays of extractors and rerankers."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from lookalike_server.api import Array, Arrays, ArraySource, Extractor, RefusalE
 from lookalike_server.code_digest import stamped
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
-# For all the arrays that one plugin gives one picture.
+# The limit on all the arrays that one plugin gives one picture.
 ARRAY_BYTES = 1 << 20
 ARRAY_TYPES = (
     "bool",

@@ -50,7 +50,7 @@ def traits_of(image: ImageFile.ImageFile, data: bytes, size: Size, small: Image.
     if patches is None and image.size != size and not has & (Has.CAMERA_LAYOUT | Has.LOST_DETAIL):
         patches = _top_patches(data, size)
     steps = _quantisation_steps(image)
-    # Last, since looking for a second frame unloads the first.
+    # This check comes last, since looking for a second frame unloads the first.
     if has_more_frames(image, data):
         has |= Has.MORE_FRAMES
     return Traits(has, steps=steps) if patches is None else Traits(has, sharp, steps, _jpeg_traces(patches))

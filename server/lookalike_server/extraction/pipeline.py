@@ -37,7 +37,7 @@ def attempt(work: Callable[[A], T], argument: A) -> T | RefusalError:
     try:
         return work(argument)
     except RefusalError as refusal:
-        # Its frames hold the picture, and a cycle would keep them until the next garbage collection.
+        # The traceback's frames hold the picture, and would stay in a cycle until the next garbage collection.
         return refusal.with_traceback(None)
 
 
@@ -52,7 +52,7 @@ class SharedExtractor:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        """Of its weights, by option, as they were when first read."""
+        """The digests of its weights, by option, as they were when first read."""
         with blaming("extractor", self.extractor.name):
             return _digests(self.extractor)
 

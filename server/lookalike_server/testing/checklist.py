@@ -63,7 +63,7 @@ def describe(error: BaseException) -> str:
 
 
 class Checklist(Generic[S]):
-    """The checks for one kind of subject. The first is basic: if it fails, the others would only repeat it."""
+    """The checks for one kind of subject. If the first fails, the rest would too, and are skipped."""
 
     def __init__(self, shared: "Checklist[Any] | None" = None) -> None:
         self.checks: list[tuple[Callable[[S], None], str, str]] = list(shared.checks) if shared else []

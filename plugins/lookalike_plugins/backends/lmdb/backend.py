@@ -129,7 +129,7 @@ class LmdbBackend(Backend):
             with self._view(collection.name) as (view, caches):
                 return caches.approximate.tend(view.header)
         except RefusalError:
-            # It has been dropped since.
+            # The collection has been dropped since.
             return True
 
     @contextmanager
@@ -159,7 +159,7 @@ class LmdbBackend(Backend):
     @contextmanager
     def _view(self, name: str) -> Iterator[tuple[LmdbView, Caches]]:
         with ExitStack() as stack:
-            # In one step, or a collection dropped in between would get caches that nothing frees.
+            # Reads under the lock, or a collection dropped meanwhile would get caches that nothing frees.
             with self._caches_lock:
                 tables = stack.enter_context(self._environment.read())
                 header = Catalogue(tables)[name]
@@ -185,7 +185,7 @@ class LmdbBackend(Backend):
                 caches.filters.follow(view)
                 caches.approximate.follow(view)
         except RefusalError:
-            # It has been dropped since.
+            # The collection has been dropped since.
             pass
         except Exception:
             _log.exception("The caches of the collection %r could not take in a write.", name)

@@ -69,7 +69,7 @@ def _rewrite(folder: Path, forget_pruned: bool) -> None:
         with old.begin(buffers=True) as txn, data_file.open_alone(draft, map_size=room, sync=False) as new:
             tables = Tables(txn, dbs)
             headers = sorted(Catalogue(tables).headers(), key=lambda header: header.number)
-            # Rebuilds and imports are staged under such names. They hold items that may have been deleted since.
+            # Unfinished rebuilds and imports are dropped, since they may hold items that have been deleted.
             staged = [header.name for header in headers if "/" in header.name]
             kept = [header for header in headers if header.name not in staged]
             left_out = {"changes", "models", *(PRUNED_TABLES if forget_pruned else ())}
@@ -127,12 +127,12 @@ def _can_keep_index(folder: Path, header: Header) -> bool:
 
 
 def _only_added_since(then: ModelStamp | Training, now: Header) -> bool:
-    """Otherwise what was learnt then, such as an anchor, a centroid or a code, may be a vector that is gone."""
+    """Whether nothing was deleted since a fit. If something was, an anchor or a centroid may be its vector."""
     return now.turnover - then.turnover == now.count - then.count
 
 
 def _give_owner(path: Path, *, of: Path) -> None:
-    """Otherwise `sudo lookalike compact` would leave files that the server's user cannot open."""
+    """Copies a file's owner, so that `sudo lookalike compact` leaves files that the server's user can open."""
     wanted, held = of.stat(), path.stat()
     try:
         if (held.st_uid, held.st_gid) != (wanted.st_uid, wanted.st_gid):

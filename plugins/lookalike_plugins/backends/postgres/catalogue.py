@@ -63,7 +63,7 @@ LIST = f"SELECT {_CURRENT} FROM collections ORDER BY name"
 
 
 def _named(name: str) -> str:
-    """In hexadecimal, since a statement with parameters could not share its round trip."""
+    """The name is inlined in hexadecimal, since a statement with parameters could not share a round trip with BEGIN."""
     return f"FROM collections WHERE name = decode('{name.encode().hex()}', 'hex')"
 
 
@@ -94,7 +94,7 @@ def header_in(rows: list[Row], name: str) -> Header:
 
 
 def _json(header: Header) -> str:
-    """The name has a column of bytes, since the database's encoding may not hold it."""
+    """Leaves out the name, which has a column of bytes, since the database's encoding may not hold it."""
     return _HEADER.dump_json(header, exclude={"name"}).decode()
 
 

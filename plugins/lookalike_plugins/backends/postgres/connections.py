@@ -23,7 +23,7 @@ from lookalike_server.api import Reason, RefusalError, checkpoint
 BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0"
 BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-# The URL can change these. The timings find out a database that has vanished without closing its connections.
+# The URL can override these. The keepalives detect a database that has vanished without closing its connections.
 _DEFAULTS = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
@@ -33,9 +33,9 @@ _DEFAULTS = {
     "fallback_application_name": "lookalike",
     "target_session_attrs": "primary",
 }
-# Left to follow the database, the encoding could be SQL_ASCII, for which the driver gives bytes in place of text.
+# The encoding is fixed, since for a database in SQL_ASCII the driver would give bytes in place of text.
 _FIXED = {"client_encoding": "UTF8", "autocommit": True, "prepare_threshold": None}
-# Older versions of PostgreSQL lack the last two.
+# Older versions of PostgreSQL lack `transaction_timeout` and `idle_session_timeout`.
 _NO_TIMEOUTS = """
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
     SELECT set_config(name, '0', false) FROM unnest('{transaction_timeout, idle_session_timeout}'::text[]) name
@@ -55,7 +55,7 @@ _POOL_SIZE = 4096
 # Reads that one collection cannot take, so that its slow searches leave some for the others.
 _SPARE_READS = 2
 _IDLE_SECONDS = 60
-# The pool's pauses double until it gives up. It starts again with the next call, so this bounds the time to recover.
+# The pool backs off until this timeout and starts afresh at the next call, so this bounds the time to reconnect.
 _RECONNECT_SECONDS = 1
 _CHECKPOINT_SECONDS = 0.1
 
@@ -106,7 +106,7 @@ class Connections:
             held.callback(self._give_back, session)
             yield session, rows
             if begin == BEGIN_WRITE:
-                # COMMIT would roll back without a word.
+                # In a failed transaction, COMMIT would silently roll back.
                 if session.connection.info.transaction_status != TransactionStatus.INTRANS:
                     raise unavailable("the write was interrupted")
                 session.commit()

@@ -111,7 +111,7 @@ class Index:
 
     def sort(self, probes: Floats, size: int, keys: Indices, select: str) -> list[list[Row]]:
         """For each probe, the closest `size` of these keys. `select` makes rows of the query that it has as {}."""
-        # Adding 0 keeps the planner from the lists.
+        # Adding 0 stops the planner from using the IVFFlat index.
         query = f"SELECT key FROM index_{self.number} WHERE key = ANY(%s::bigint[]) ORDER BY ({self._distance}) + 0"
         statement, among = select.format(f"{query} LIMIT {size}"), key_list(keys.tolist())
         return self.session.pipeline(

@@ -20,7 +20,7 @@ from lookalike_server.api.codec import FLOAT, unpack, unpack_vectors
 
 _log = logging.getLogger(__name__)
 
-# It also polls this often for work that another server left.
+# The thread also polls this often, for work that another server left.
 _ROUND_SECONDS = 30
 # While another server builds, every write here would otherwise start a round.
 _PAUSE_SECONDS = 0.05
@@ -116,7 +116,7 @@ class Maintenance:
 
 
 def _free_retired(session: Session) -> None:
-    """Leaves those that a view still reads for a later round."""
+    """Frees retired tables. Those that a view still reads are left for a later round."""
     for (number,) in session.run("SELECT number FROM retired"):
         ((is_unused,),) = session.script(f"{BEGIN_WRITE}; SELECT pg_try_advisory_xact_lock({schema.IN_USE}, {number})")
         if is_unused:
@@ -146,7 +146,7 @@ def _build_index(session: Session, name: str, threshold: int, memory_bytes: int)
     session.script(f"ANALYZE items_{before.number}, terms_{before.number} (key, head), features_{before.number} (key)")
     last = _add_newer(index, before, last)
 
-    # By number, since a staged collection may have been given its name meanwhile.
+    # The header is looked up by number, since a staged collection may have been given its name meanwhile.
     if not (found := catalogue.headers_in(session.run(catalogue.locking_number(before.number)))):
         session.script("ROLLBACK")
         return

@@ -145,7 +145,7 @@ class Session:
                 copy.write_row(row)
 
     def commit(self) -> None:
-        """Is never cancelled: one that waits for a synchronous standby would end as a success, unreplicated."""
+        """Never cancelled, since a commit that waits for a synchronous standby would then succeed unreplicated."""
         with refusing():
             self.connection.commit()
 

@@ -18,14 +18,14 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from lookalike_plugins.extractors.huggingface.sources import Folder, Repository
 from lookalike_server.api import Floats, Reason, RefusalError, unit
 
-# Far more than words need. It spares tokenizing a book only to refuse it.
+# A generous bound, by which a very long text is refused without tokenizing it.
 _MOST_CHARACTERS_A_TOKEN = 64
 # Apple's backend is not thread-safe.
-_mps_turn = threading.Lock()
+_mps_lock = threading.Lock()
 
 _LOCAL_DATA_ONLY = {"local_files_only": True, "trust_remote_code": False}
 # `from_pretrained` changes PyTorch's global state while it runs.
-_one_at_a_time = threading.Lock()
+_loading_lock = threading.Lock()
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def _is_siglip(model: Any) -> bool:
 
 @contextmanager
 def _running_on(device: Any) -> Iterator[None]:
-    with torch.inference_mode(), _mps_turn if device.type == "mps" else nullcontext():
+    with torch.inference_mode(), _mps_lock if device.type == "mps" else nullcontext():
         yield
 
 
@@ -140,7 +140,7 @@ def _run(forward: Callable[..., Any], inputs: Mapping[str, Any], device: Any) ->
 
 
 def load_encoders(source: Folder | Repository, *, regions: bool) -> tuple[PictureEncoder, TextEncoder | None]:
-    # The server makes one call for each core.
+    # PyTorch needs no threads of its own, since the server makes one call for each core.
     torch.set_num_threads(1)
     try:
         pictures, texts = source.read(partial(_read, may_change=isinstance(source, Folder)))
@@ -164,7 +164,7 @@ def best_device() -> str:
 
 
 def _read(folder: Path, *, may_change: bool) -> tuple[PictureEncoder, TextEncoder | None]:
-    with _one_at_a_time:
+    with _loading_lock:
         processor = AutoImageProcessor.from_pretrained(folder, **_LOCAL_DATA_ONLY)
         model, report = AutoModel.from_pretrained(
             folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **_LOCAL_DATA_ONLY

@@ -24,7 +24,7 @@ from lookalike_server.api import (
 _PROBED_ANCHORS = 32
 _NEAR_AN_ANCHOR = 60
 _NEAR_THE_EXAMPLES = 300
-# So far below any float32 that it only orders the items that score 0.
+# A weight far below any float32, so that the similarities only break the ties among items that score 0.
 _NEGLIGIBLE = 1e-100
 
 _ALPHA = 0.99

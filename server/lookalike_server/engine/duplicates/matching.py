@@ -145,7 +145,7 @@ def detail_gap(one: Image, other: Image) -> float | None:
     """
     import cv2
 
-    # Requests already have a thread each.
+    # OpenCV needs no threads of its own, since each request has one.
     cv2.setNumThreads(1)
     size = min(one.width, other.width), min(one.height, other.height)
     first, second = (picture.resize(size, Resampling.LANCZOS) for picture in (one, other))

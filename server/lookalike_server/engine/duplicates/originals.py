@@ -46,7 +46,7 @@ def original_among(pictures: Sequence[PictureInfo], working: Callable[[int], Ima
     for place, picture in enumerate(pictures[1:], 1):
         leader = pictures[best]
         if picture.width * picture.height < leader.width * leader.height:
-            # Evidence from worse files of this size counts too, or one of them would later be chosen over this one.
+            # Worse files of this size count as evidence too. Otherwise one of them could later win over this file.
             peers = (peer for peer in pictures[place : place + _PEERS] if peer.width == picture.width)
             derived = any(_is_enlarged(leader, peer) for peer in peers)
         else:

@@ -24,7 +24,7 @@ from lookalike_server.thread_pools import background_pool
 _log = logging.getLogger(__name__)
 
 _ITEMS_PER_COMMIT = 64
-# After a failure that is not one picture's, such as a full disk.
+# The pause after a failure that is not one picture's, such as a full disk.
 _RETRY_SECONDS = 10
 # Items may still lack the array after a pass: the plugin failed, or a server with another version has replaced it.
 # Further passes are few and far apart, so that two such servers do not undo each other's work for ever.
@@ -77,7 +77,7 @@ class _Fill:
 
 
 class Backfill:
-    """Only the store says what is lacking, so a restarted server goes on where it stopped."""
+    """Keeps no progress of its own: the store says which items lack an array, so a restart loses nothing."""
 
     def __init__(
         self, backend: Backend, presets: Presets, pool: Executor, workers: int, stopping: threading.Event
@@ -93,7 +93,7 @@ class Backfill:
 
     def start(self, collections: Sequence[CollectionInfo]) -> None:
         """As `refresh`, without waiting for the store or for the plugins."""
-        # So that the thread stops waiting for the store when the server stops.
+        # Makes the server's stopping cancel the thread's work, as a caller's leaving cancels a request's.
         self._thread.submit(caller_gone.set, self._stopping)
         for collection in collections:
             if can_be_rebuilt(collection.spec):

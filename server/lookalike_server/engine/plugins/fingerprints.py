@@ -102,7 +102,7 @@ class Fingerprints:
 
 
 def _parse(fingerprint: str) -> _Fingerprint | None:
-    """None for that of one's own vectors, and for any other text that an import brought."""
+    """None for `OWN_VECTORS`, and for any other text from an import that is not a fingerprint."""
     try:
         return _Fingerprint.model_validate_json(fingerprint)
     except ValidationError:
@@ -140,7 +140,7 @@ def _kind(model: type[BaseModel], name: str, base: type) -> Any:
 
 @cache
 def _defaults(options: type[BaseModel]) -> dict[str, Any]:
-    """As a fingerprint would hold them. Options that serialise themselves as a whole have none."""
+    """The options' defaults, in a fingerprint's JSON form. Options with a serialiser of their own have none."""
     written = options.model_json_schema(mode="serialization", by_alias=False).get("properties", {})
     names = {name for name, field in options.model_fields.items() if name in written and not field.is_required()}
     return options.model_construct().model_dump(mode="json", include=names) if names else {}

@@ -45,7 +45,7 @@ class Presets:
 
     def pipeline(self, name: str) -> tuple[Pipeline, str]:
         """A preset's pipeline, not yet loaded, and its fingerprint."""
-        # Making one may mean reading large weights, which the other presets must not wait for.
+        # A pipeline that exists is read without the lock, since making another may mean reading large weights.
         if name not in self._pipelines:
             with self._lock:
                 if name not in self._pipelines:
@@ -67,7 +67,7 @@ class Presets:
         return pipeline
 
     def _rerankers(self, preset: Preset) -> Iterator[ArrayMaker]:
-        """One that is missing or broken fails the searches that use it, but no add."""
+        """A reranker that is missing or broken is left out, so that it fails only the searches that use it."""
         for name in dict.fromkeys(preset.rerankers or ()):
             try:
                 maker = ArrayMaker(instantiate(self._registry.rerankers, name, {}))
@@ -111,7 +111,7 @@ class Presets:
             try:
                 versions = self.pipeline_of(collection).extractor_versions
             except RefusalError as refusal:
-                # Anything else, such as missing weights, may be put right while the server runs.
+                # Other failures, such as missing weights, are not cached: they may be put right while the server runs.
                 if refusal.reason != Reason.FINGERPRINT_MISMATCH:
                     return {}
                 versions = {}

@@ -141,7 +141,7 @@ class Registry:
             raise invalid(f"Cannot use '{source}' of `plugins`: {_cause(error)}.") from error
 
     def _offered_by_hooks(self, holder: object) -> Iterator[tuple[PluginTable[Any], object]]:
-        # A manager for each, since pluggy stops at the first failure and does not say whose it was.
+        # Each holder has its own manager, since pluggy stops at the first failure and does not say whose it was.
         manager = pluggy.PluginManager("lookalike")
         manager.add_hookspecs(Hooks)
         manager.register(holder, getattr(holder, "__name__", type(holder).__name__))
@@ -165,7 +165,7 @@ class Registry:
         except (Exception, SystemExit) as error:
             problem = f"Skipped a plugin of '{source}': {_cause(error)}"
             _log.warning("%s", problem)
-            # Clients can list these.
+            # Clients can list the problems, so paths are left out.
             self.problems.append(_PATH.sub("<path>", problem))
 
 
@@ -175,7 +175,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _check_declarations(plugin: type[Any]) -> None:
-    """These are read when plugins are listed or chosen, where a mistake would fail the calls for all of them."""
+    """Checks class attributes early, since a mistake in one plugin's would fail every call that lists plugins."""
     who = plugin.__name__
     if not (isinstance(plugin.Options, type) and issubclass(plugin.Options, Plugin.Options)):
         raise TypeError(f"{who}.Options must be a subclass of its base class's Options")

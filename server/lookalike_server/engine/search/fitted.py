@@ -31,7 +31,7 @@ class FittedModel:
     def __init__(self, model: Model, arrays: Arrays) -> None:
         self._model = model
         self.arrays = arrays
-        # Every search shares them.
+        # The arrays are read-only, since all searches share them.
         for array in arrays.values():
             array.flags.writeable = False
         self._lock = threading.Lock()

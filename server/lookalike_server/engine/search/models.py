@@ -23,14 +23,14 @@ _log = logging.getLogger(__name__)
 
 _IN_MEMORY = 16
 _REFIT_SHARE = 0.1
-# Fitting so few is quick, and a refit in the background would change the revision between two pages.
-_ALWAYS_FRESH = 500
+# Up to this many items, a search waits for a refit: it is quick, and one in the background would reorder pages.
+_REFIT_AT_ONCE_ITEMS = 500
 _MOST_WAITS = 2
 _THREADS = 4
-# A fit outlasts its last caller by this long, so that one who tries again need not start afresh.
+# A fit goes on for this long after its last search has gone, so that a retry can join it.
 _RETRY_SECONDS = 1.0
 
-# A collection's uid and a model's stored name, and with them the state that it was fitted to.
+# A key is a collection's uid and a model's stored name. An identity adds the state that the model was fitted to.
 _Key = tuple[str, str]
 _Identity = tuple[str, str, ModelStamp]
 
@@ -60,10 +60,10 @@ def _is_stale(collection: CollectionInfo, stamp: ModelStamp) -> bool:
 
 
 def _is_usable(collection: CollectionInfo, stamp: ModelStamp) -> bool:
-    """Not once the size has doubled or halved, or half the items are new."""
+    """False once the collection has doubled or halved, or half its items are new."""
     if 2 * collection.count <= stamp.count or collection.turnover - stamp.turnover >= stamp.count:
         return False
-    return collection.count > _ALWAYS_FRESH or not _is_stale(collection, stamp)
+    return collection.count > _REFIT_AT_ONCE_ITEMS or not _is_stale(collection, stamp)
 
 
 def _is_fresh(collection: CollectionInfo, stamp: ModelStamp | None) -> bool:
@@ -75,7 +75,7 @@ class _Fit(NamedTuple):
     fitted: FittedModel
 
 
-class _Unwanted(threading.Event):
+class _Cancellation(threading.Event):
     """A fit's `caller_gone`: set once the server closes, or every search that waited for it has gone for a while."""
 
     def __init__(self, closed: threading.Event) -> None:
@@ -104,11 +104,11 @@ class _Job(NamedTuple):
     """A fit that is queued or under way."""
 
     future: Future[None]
-    unwanted: _Unwanted
+    cancellation: _Cancellation
 
 
 class Models:
-    """A search uses the stored model if that will do, or else the newest in memory. It never writes."""
+    """A search uses the stored model if it is recent enough, or else the newest in memory. It never writes."""
 
     def __init__(self, backend: Backend, registry: Registry) -> None:
         self._backend = backend
@@ -119,7 +119,7 @@ class Models:
         self._jobs: dict[_Key, _Job] = {}
         self._closed = threading.Event()
         self._storing: set[_Key] = set()
-        self._given_up: LRUCache[_Identity, None] = LRUCache(1024)
+        self._failed: LRUCache[_Identity, None] = LRUCache(1024)
         self._background = background_pool(1, "refit")
         # Each kind of model has its own threads, so that a quick fit never queues behind slow ones.
         self._pools: dict[type[Model], ThreadPoolExecutor] = {}
@@ -157,10 +157,10 @@ class Models:
 
     @cached_property
     def _known(self) -> dict[str, Model]:
-        """Lets a stored model be refreshed before any search has named it."""
+        """The installed rankers' models by stored name, so that one can be refitted before any search has used it."""
         known = {}
         for ranker in self._registry.rankers.plugins.values():
-            # A ranker that cannot even do this is reported when it is used.
+            # A ranker that fails to list its models is skipped here, and reported when a search uses it.
             with suppress(Exception, SystemExit):
                 known.update({_stored_name(model): model for model in ranker().models()})
         return known
@@ -184,44 +184,44 @@ class Models:
         with self._lock:
             job = self._jobs.get(key)
             # A fit that is only queued in the background is brought forward.
-            if job is None or (not job.unwanted.callers and job.future.cancel()):
+            if job is None or (not job.cancellation.callers and job.future.cancel()):
                 if type(model) not in self._pools:
                     self._pools[type(model)] = ThreadPoolExecutor(_THREADS, "lookalike-fit", limit_this_thread)
                 job = self._submit(self._pools[type(model)], collection, model)
-            job.unwanted.add(caller_gone.get() or threading.Event())
+            job.cancellation.add(caller_gone.get() or threading.Event())
         return job.future
 
     def _queue(self, collection: CollectionInfo, model: Model) -> bool:
         """False if fitting or storing has already failed for the collection as it is now."""
         key = _key(collection, model)
         with self._lock:
-            if (*key, _stamp(collection)) in self._given_up:
+            if (*key, _stamp(collection)) in self._failed:
                 return False
             if key not in self._storing:
                 job = self._jobs.get(key) or self._submit(self._background, collection, model)
-                job.unwanted.is_refit = True
+                job.cancellation.is_refit = True
         return True
 
     def _submit(self, pool: ThreadPoolExecutor, collection: CollectionInfo, model: Model) -> _Job:
         """Call it with the lock held."""
-        unwanted, context = _Unwanted(self._closed), Context()
-        context.run(caller_gone.set, unwanted)
-        future = pool.submit(context.run, self._run, collection, model, unwanted)
-        job = self._jobs[_key(collection, model)] = _Job(future, unwanted)
+        cancellation, context = _Cancellation(self._closed), Context()
+        context.run(caller_gone.set, cancellation)
+        future = pool.submit(context.run, self._run, collection, model, cancellation)
+        job = self._jobs[_key(collection, model)] = _Job(future, cancellation)
         return job
 
-    def _run(self, collection: CollectionInfo, model: Model, unwanted: _Unwanted) -> None:
+    def _run(self, collection: CollectionInfo, model: Model, cancellation: _Cancellation) -> None:
         key = _key(collection, model)
         with self._lock:
-            if unwanted.has_no_caller():
+            if cancellation.has_no_caller():
                 del self._jobs[key]
                 return
         try:
             self._fit(collection, model)
         except Exception as error:
             # A stopped fit has not failed. A search that joined it too late asks for another.
-            if not (isinstance(error, RefusalError) and unwanted.is_set()):
-                self._give_up(collection, model, "fit", error)
+            if not (isinstance(error, RefusalError) and cancellation.is_set()):
+                self._note_failure(collection, model, "fit", error)
                 raise
         finally:
             with self._lock:
@@ -251,7 +251,7 @@ class Models:
     def _store_later(self, collection: CollectionInfo, model: Model, new: _Fit) -> None:
         key = _key(collection, model)
         with self._lock:
-            if key not in self._storing and (*key, _stamp(collection)) not in self._given_up:
+            if key not in self._storing and (*key, _stamp(collection)) not in self._failed:
                 self._storing.add(key)
                 self._store_pool.submit(self._store, collection, model, new)
 
@@ -268,13 +268,13 @@ class Models:
                     transaction.put_model(name, fitted.arrays, stamp, revise=in_use)
         except Exception as error:
             # Searches go on with the model in memory, as they must on a full disk.
-            self._give_up(collection, model, "store", error)
+            self._note_failure(collection, model, "store", error)
         finally:
             with self._lock:
                 self._storing.discard(key)
 
-    def _give_up(self, collection: CollectionInfo, model: Model, step: str, error: Exception) -> None:
+    def _note_failure(self, collection: CollectionInfo, model: Model, step: str, error: Exception) -> None:
         if not (isinstance(error, RefusalError) and error.reason == Reason.COLLECTION_NOT_FOUND):
             _log.warning("Could not %s the model '%s' of '%s': %s", step, _stored_name(model), collection.name, error)
         with self._lock:
-            self._given_up[*_key(collection, model), _stamp(collection)] = None
+            self._failed[*_key(collection, model), _stamp(collection)] = None

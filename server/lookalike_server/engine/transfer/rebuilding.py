@@ -175,7 +175,7 @@ class Rebuilds:
         if len(step.ids) < len(steps) or len(steps) == _IDS_PER_STEP:
             step.position = replace(position, cursor=steps[step.ids[-1]])
             return step
-        # Swept last, since an item that has moved finds its features under its old id.
+        # Deletions are looked for last, so that a moved item can reuse the features staged under its old id.
         if position.sweep_after is not None:
             held = [item.id for item in staged.items(staged.scan(position.sweep_after or None, _IDS_PER_STEP, None))]
             step.ids += set(held).difference(live.find(held), step.ids)

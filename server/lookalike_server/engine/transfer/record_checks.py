@@ -38,7 +38,7 @@ from lookalike_server.extraction.signature import is_signature
 from lookalike_server.settings import Limits
 
 _PRESET_LENGTH, _FINGERPRINT_LENGTH = 256, 16_384
-# More than the picture would take uncompressed.
+# A working copy takes less than this even uncompressed.
 _WORKING_COPY_BYTES = 1 << 20
 _MOST_ARRAYS = 256
 _FORMAT = re.compile(r"[\w +-]{1,32}", re.ASCII)

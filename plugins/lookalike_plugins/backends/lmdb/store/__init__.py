@@ -1,1 +1,1 @@
-"""The data folder: its tables and their transactions, which are the only truth."""
+"""The data folder's tables and transactions. The indexes and filters are caches of what is stored here."""

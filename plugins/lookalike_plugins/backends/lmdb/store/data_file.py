@@ -22,7 +22,7 @@ FORMAT_VERSION = 2
 FORMAT_KEY = b"lookalike_format"
 TABLES = STORE_TABLES + CONTENT_TABLES
 SMALLEST_MAP = 2**20
-# LMDB aborts the process when a scan runs into a blank page. So much is verified in about a tenth of a second.
+# LMDB aborts the process when a scan runs into a blank page. A file of this size is verified in a tenth of a second.
 ALWAYS_VERIFIED_BYTES = 2**25
 _MOST_GROWTH = 2**40
 
@@ -51,7 +51,7 @@ def open_alone(path: Path, **options: Any) -> lmdb.Environment:
 
 
 def was_created(folder: Path) -> bool:
-    """Whether the folder has ever held a store. The other two kinds of file are only made after `data.mdb`."""
+    """Whether the folder has ever held a store. `lock.mdb` and index files are made only after `data.mdb`."""
     return path_in(folder).exists() or (folder / "lock.mdb").exists() or any(folder.glob("index-*.ivf"))
 
 

@@ -45,7 +45,7 @@ class Environment:
                 with data_file.drafting(folder) as draft, data_file.open_alone(draft, map_size=SMALLEST_MAP) as env:
                     env.sync(True)
             version = data_file.checked_format(folder)
-            # A compaction that was killed leaves one.
+            # A compaction that was killed leaves a draft behind.
             data_file.draft_in(folder).unlink(missing_ok=True)
             self._map_size = map_size or data_file.default_map_size(folder)
             self._env = resources.enter_context(_map(folder, self._map_size))
