@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.rankers import RankerTimings
+from benchmarks.cost import ALL_OF, AUTO, FEEDBACK, Costs
 from benchmarks.search import COLLECTION, knn, load
 from benchmarks.serving import Server, serving
 from benchmarks.timing import WARM_UP, Timings, measure
@@ -68,15 +68,15 @@ def _time(server: Server, workload: Workload) -> tuple[dict[str, str], dict[str,
     figures = load(server, workload)
     with Client(server.address) as client:
         collection = client.collection(COLLECTION)
-        rankers, search, filtered = RankerTimings(collection, workload), partial(knn, collection), {}
+        costs, search, filtered = Costs(collection, workload, [AUTO, FEEDBACK, ALL_OF]), partial(knn, collection), {}
         for case in CASES:
             measure(search, workload.tuning[case][:WARM_UP])
             filtered[f"`knn`, {case}"] = measure(search, workload.timed[case])
         figures["Server's peak memory, MB"] = f"{server.peak_mb:,.0f}"
         started = time.perf_counter()
-        rankers.check_against_exact()
+        costs.check_against_exact()
         figures["The exact searches that check recall, s"] = f"{time.perf_counter() - started:.1f}"
-    return figures, rankers.timings | filtered
+    return figures, {**costs.costs, **filtered}
 
 
 def _quality(corel: Dataset, queries: int, seed: int) -> None:

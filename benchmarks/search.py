@@ -7,9 +7,9 @@ from functools import partial
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import markdown
+from benchmarks import cost, markdown
+from benchmarks.cost import Cost, Costs
 from benchmarks.peers import PEERS, Peer
-from benchmarks.rankers import CHECKED, RankerTimings
 from benchmarks.serving import Server
 from benchmarks.timing import WARM_UP, Timings, measure
 from benchmarks.workload import BY_CONTENT, CASES, HITS, UNFILTERED, Query, Workload, best
@@ -25,16 +25,15 @@ METHOD = (
     f"Synthetic vectors. Searches ask for {HITS} hits, one search at a time, and each has a filter of its own. "
     "Lookalike is timed from the SDK, and pays for a hop: gRPC over loopback. The scan is exact and unfiltered, in "
     "NumPy on one thread, with no hop. For each case a peer gets the least effort at which its recall, on other "
-    f"queries, is within {_RECALL_SLACK} of Lookalike's or above it, or else its greatest. The recall of `auto`, "
-    f"feedback and `all_of` is against `exact=True`, on {CHECKED} searches. Memory is the peak of `RssAnon`, "
-    "leaving out those exact searches. A restart follows a clean stop, with a warm page cache."
+    f"queries, is within {_RECALL_SLACK} of Lookalike's or above it, or else its greatest. Memory is the peak of "
+    "`RssAnon`, leaving out exact searches. A restart follows a clean stop, with a warm page cache. " + cost.METHOD
 )
 
 
 @dataclass(frozen=True)
 class Outcome:
     figures: dict[str, str]
-    rankers: dict[str, Timings]
+    costs: dict[str, Cost]
 
 
 def load(server: Server, workload: Workload) -> dict[str, str]:
@@ -67,9 +66,9 @@ def run(server: Server, workload: Workload, peers: Sequence[str]) -> Outcome:
         collection.wait_until_ready()
         ours = {case: measure(search, workload.timed[case]) for case in CASES}
         scan = _scan(workload)
-        rankers = RankerTimings(collection, workload)
+        costs = Costs(collection, workload)
         peak_mb = server.peak_mb
-        rankers.check_against_exact()
+        costs.check_against_exact()
     figures |= _restart(server, workload)
     figures["Peak memory, MB"] = f"{max(peak_mb, server.peak_mb):,.0f}"
 
@@ -78,8 +77,9 @@ def run(server: Server, workload: Workload, peers: Sequence[str]) -> Outcome:
         return [*times, f"{timings.recall:.3f}", markdown.ratio(scan.median, timings.median), len(timings.milliseconds)]
 
     header = ["Median, ms", "99th percentile, ms", f"Recall@{HITS}", "Times as fast as the scan", "Searches"]
-    named = {"NumPy scan": scan, **{f"`knn`, {case}": ours[case] for case in CASES}, **rankers.timings}
+    named = {"NumPy scan": scan, **{f"`knn`, {case}": ours[case] for case in CASES}}
     markdown.table(["Search", *header], [[name, *cells(timings)] for name, timings in named.items()])
+    costs.report()
     markdown.table(list(figures), [list(figures.values())])
 
     rows, notes = [], []
@@ -100,15 +100,14 @@ def run(server: Server, workload: Workload, peers: Sequence[str]) -> Outcome:
         markdown.table(["Peer", "Filter", "Effort", *header, "Median over Lookalike's"], rows)
     if notes:
         markdown.paragraph("\n".join(notes))
-    return Outcome(figures, rankers.timings)
+    return Outcome(figures, costs.costs)
 
 
 def summarise(outcomes: Mapping[int, Outcome]) -> None:
     smallest = outcomes[min(outcomes)]
     rows = [[name, *(outcome.figures[name] for outcome in outcomes.values())] for name in smallest.figures]
-    for name, base in smallest.rankers.items():
-        growth = (f"{outcome.rankers[name].median / base.median:.2f}" for outcome in outcomes.values())
-        rows.append([f"Median {name}, over that at {min(outcomes):,}", *growth])
+    for name in smallest.costs:
+        rows.append([f"{name}, empty calls", *(f"{each.costs[name].empty_calls:.1f}" for each in outcomes.values())])
     markdown.paragraph("### By size")
     markdown.table(["", *(f"{size:,}" for size in outcomes)], rows)
 

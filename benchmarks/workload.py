@@ -14,7 +14,8 @@ from lookalike import Item
 HITS = 20
 UNFILTERED = "no filter"
 BY_CONTENT = "10% by content"
-_RANDOM_SHARES = {"50% at random": 0.5, "1% at random": 0.01, "0.01% at random": 0.0001}
+HALF = "50% at random"
+_RANDOM_SHARES = {HALF: 0.5, "1% at random": 0.01, "0.01% at random": 0.0001}
 CASES = (UNFILTERED, *_RANDOM_SHARES, BY_CONTENT)
 _TUNING_QUERIES = 50
 _AT_ONCE = 64

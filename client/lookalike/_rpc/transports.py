@@ -9,6 +9,7 @@ import queue
 import socket
 import threading
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
@@ -85,10 +86,36 @@ class Transport(ABC):
     async def close(self) -> None: ...
 
 
+class _Watchdog:
+    """Cancels a stream whose answer is late, since gRPC has deadlines only for whole calls. It ends with the stream."""
+
+    waiting: tuple[float, Any] | None = None
+    """The deadline and the call, while an answer is awaited."""
+
+    def __init__(self, stream: Stream, timeout: float) -> None:
+        ended = threading.Event()
+        self.end = weakref.finalize(stream, ended.set)
+        threading.Thread(target=self._watch, args=(ended, timeout), daemon=True).start()
+
+    def _watch(self, ended: threading.Event, timeout: float) -> None:
+        while not ended.wait(self._check() or timeout):
+            pass
+
+    def _check(self) -> float | None:
+        """The seconds that are left, if any."""
+        if waiting := self.waiting:
+            deadline, call = waiting
+            if (left := deadline - time.monotonic()) > 0:
+                return left
+            call.cancel()
+        return None
+
+
 class _BlockingStream(Stream):
     def __init__(self, start: Callable[..., Any], target: Target) -> None:
         self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._call = owned(start(iter(self._requests.get, None), metadata=target.headers))
+        self._watchdog: _Watchdog | None = None
 
     def send(self, request: Request) -> None:
         self._requests.put(request)
@@ -96,10 +123,8 @@ class _BlockingStream(Stream):
     async def receive(self, timeout: float | None) -> bytes | None:
         if timeout is None:
             return next(self._call, None)
-        # gRPC has deadlines only for whole calls.
-        watchdog = threading.Timer(timeout, self._call.cancel)
-        watchdog.daemon = True
-        watchdog.start()
+        watchdog = self._watchdog = self._watchdog or _Watchdog(self, timeout)
+        watchdog.waiting = time.monotonic() + timeout, self._call
         try:
             return next(self._call, None)
         except grpc.RpcError:
@@ -107,9 +132,11 @@ class _BlockingStream(Stream):
                 raise TimeoutError from None
             raise
         finally:
-            watchdog.cancel()
+            watchdog.waiting = None
 
     def cancel(self) -> None:
+        if self._watchdog:
+            self._watchdog.end()
         self._call.cancel()
         self._requests.put(None)
 
@@ -119,6 +146,7 @@ class BlockingTransport(Transport):
         super().__init__(target)
         self._opening = threading.Lock()
         self._opened: grpc.Channel | None = None
+        self._methods: dict[str, grpc.UnaryUnaryMultiCallable[Request, bytes]] = {}
 
     @property
     def _channel(self) -> grpc.Channel:
@@ -127,10 +155,9 @@ class BlockingTransport(Transport):
             return self._opened
 
     async def call(self, method: str, request: Request, timeout: float | None) -> bytes:
-        response: bytes = self._channel.unary_unary(method, serialise)(
-            request, timeout=timeout, metadata=self.target.headers
-        )
-        return response
+        if method not in self._methods:
+            self._methods[method] = self._channel.unary_unary(method, serialise)
+        return self._methods[method](request, timeout=timeout, metadata=self.target.headers)
 
     def stream(self, method: str) -> Stream:
         return _BlockingStream(self._channel.stream_stream(method, serialise), self.target)

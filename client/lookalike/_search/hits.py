@@ -43,17 +43,18 @@ def _match(message: pb.Match) -> Match:
 
 
 def _hit(message: pb.Hit) -> Hit:
-    return Hit(
-        message.id,
-        message.score,
-        message.similarity,
-        decode_fields(message.metadata),
-        tuple(message.example_scores),
-        message.front if message.HasField("front") else None,
-        tuple(map(_match, message.matches)),
-        PictureInfo.from_message(message.picture) if message.HasField("picture") else None,
-        message.verified,
-    )
+    # A frozen dataclass's `__init__` would cost as much as all the rest. Fields left out have the class's defaults.
+    hit = object.__new__(Hit)
+    fields = hit.__dict__
+    fields["id"], fields["score"], fields["similarity"] = message.id, message.score, message.similarity
+    fields["metadata"], fields["verified"] = decode_fields(message.metadata), message.verified
+    if message.HasField("picture"):
+        fields["picture"] = PictureInfo.from_message(message.picture)
+    if message.HasField("front"):
+        fields["front"], fields["example_scores"] = message.front, tuple(message.example_scores)
+    if matches := message.matches:
+        fields["matches"] = tuple(map(_match, matches))
+    return hit
 
 
 class Hits(list[Hit]):

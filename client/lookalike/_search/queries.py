@@ -1,10 +1,10 @@
 """Turns the arguments of a search into a request, and streams many of them."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from numbers import Real
-from typing import Literal, TypedDict
+from typing import Any, Final, Literal, TypedDict
 
 from lookalike._rpc.blocking import each_of
 from lookalike._rpc.connection import Connection, Pipe
@@ -40,44 +40,43 @@ class Query(TypedDict, total=False):
     suggest: Literal["informative", "top"] | None
 
 
+def _optional_number(value: object, what: str) -> float | None:
+    if not isinstance(value, Real | None):
+        raise invalid(f"{what} must be a number, not {value!r}.")
+    return None if value is None else float(value)
+
+
+_EXAMPLES: Final = "like", "all_of", "unlike"
+# For each plain argument, what makes the request's field from its value and its name.
+_ENCODERS: dict[str, Callable[[Any, str], object]] = {
+    **dict.fromkeys(["relevant", "irrelevant"], lambda ids, _: id_list(ids)),
+    **dict.fromkeys(["limit", "offset", "suggestions"], checked_count),
+    **dict.fromkeys(["ranker", "measure", "group_by", "suggest"], lambda text, what: checked_text(text or "", what)),
+    **dict.fromkeys(["explain", "collapse_copies", "exact", "unjudged_only"], lambda value, _: bool(value)),
+    "where": lambda where, _: encode_where(where),
+    "min_similarity": _optional_number,
+}
+
+
 async def search_request(connection: Connection, collection: str, query: Query) -> pb.SearchRequest:
     if not isinstance(query, Mapping):
         raise invalid(f"A query is a dict of the arguments of `search`, not a {type(query).__name__}.")
     if unknown := query.keys() - Query.__annotations__.keys():
         raise invalid(f"A search has no argument {min(unknown)!r}. It takes: {', '.join(Query.__annotations__)}.")
-    floor = query.get("min_similarity")
-    if not isinstance(floor, Real | None):
-        raise invalid(f"`min_similarity` must be a number, not {floor!r}.")
-    request = pb.SearchRequest(
-        collection=collection,
-        relevant=id_list(query.get("relevant")),
-        irrelevant=id_list(query.get("irrelevant")),
-        where=encode_where(query.get("where")),
-        limit=checked_count(query.get("limit", 20), "`limit`"),
-        offset=checked_count(query.get("offset", 0), "`offset`"),
-        ranker=checked_text(query.get("ranker") or "", "`ranker`"),
-        measure=checked_text(query.get("measure") or "", "`measure`"),
-        explain=bool(query.get("explain")),
-        collapse_copies=bool(query.get("collapse_copies")),
-        group_by=checked_text(query.get("group_by") or "", "`group_by`"),
-        exact=bool(query.get("exact")),
-        min_similarity=None if floor is None else float(floor),
-        unjudged_only=bool(query.get("unjudged_only")),
-        suggestions=checked_count(query.get("suggestions", 0), "`suggestions`"),
-        suggest=checked_text(query.get("suggest") or "", "`suggest`"),
-    )
+    fields: dict[str, Any] = {"limit": 20}
+    for name, value in query.items():
+        if encode := _ENCODERS.get(name):
+            fields[name] = encode(value, f"`{name}`")
+    request = pb.SearchRequest(collection=collection, **fields)
     if (rerank := query.get("rerank")) is not None:
         request.rerank.SetInParent()
         names = rerank if isinstance(rerank, list | tuple) else [rerank]
         request.rerank.names.extend(checked_text(name, "A reranker's name") for name in names)
-    write_fields(request.options, query.get("options") or {})
+    if options := query.get("options"):
+        write_fields(request.options, options)
 
     limits = await connection.limits()
-    groups = [
-        (request.like, listed(query.get("like"))),
-        (request.all_of, listed(query.get("all_of"))),
-        (request.unlike, listed(query.get("unlike"))),
-    ]
+    groups = [(getattr(request, name), listed(query[name])) for name in _EXAMPLES if name in query]
     examples = [example for _, group in groups for example in group]
 
     def fill() -> None:
@@ -104,10 +103,13 @@ async def search_many(
         raise invalid("`search_many` takes several dicts. For one query, use `search`.")
     # The size of each request that was sent, or the error that kept it here.
     window: deque[int | LookalikeError] = deque()
+    unanswered_bytes = 0
 
     async def next_result() -> Hits | LookalikeError:
+        nonlocal unanswered_bytes
         error = window.popleft()
         if not isinstance(error, LookalikeError):
+            unanswered_bytes -= error
             response = await pipe.receive()
             if response.HasField("answer"):
                 return Hits(response.answer)
@@ -126,8 +128,9 @@ async def search_many(
                 window.append(error)
             else:
                 pipe.send(request)
-                window.append(request.ByteSize())
-            while len(window) >= _WINDOW_QUERIES or sum(n for n in window if isinstance(n, int)) > _WINDOW_BYTES:
+                window.append(size := request.ByteSize())
+                unanswered_bytes += size
+            while len(window) >= _WINDOW_QUERIES or unanswered_bytes > _WINDOW_BYTES:
                 yield await next_result()
         while window:
             yield await next_result()

@@ -1,17 +1,22 @@
 """How backends turn records into bytes. Both built-in stores hold these bytes, so a change needs a new format."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from functools import reduce
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
 
-import msgpack
+import msgspec
 import numpy as np
 import safetensors.numpy
 
 from lookalike_server.api.errors import damaged
 from lookalike_server.api.features import Array, Arrays, Floats, RegionBatch, Regions
-from lookalike_server.api.records import Item, Metadata, PictureInfo, Pruned
+from lookalike_server.api.records import Item, Metadata, Pruned
 
+T = TypeVar("T")
 Packed = bytes | memoryview
 
 FLOAT = np.dtype("<f4")
@@ -34,48 +39,45 @@ def key_after(text: str | None) -> bytes:
     return b"" if text is None else text_key(text) + b"\0"
 
 
-def _as_map(value: object) -> dict[str, Any]:
-    return dict(value) if isinstance(value, Mapping) else vars(value)
-
-
 def pack(value: object) -> bytes:
     """MessagePack, with dataclasses as maps: a field added with a default needs no new format."""
-    packed: bytes = msgpack.packb(value, default=_as_map, buf_size=1024)
-    return packed
+    return msgspec.msgpack.encode(
+        value, enc_hook=lambda other: dict(other) if isinstance(other, Mapping) else other.item()
+    )
 
 
-def unpack(packed: Packed) -> Any:
-    try:
-        return msgpack.unpackb(packed)
-    except ValueError as error:
-        raise damaged("a record cannot be decoded") from error
+def unpacker(kind: type[T], what: str) -> Callable[[Packed], T]:
+    """The reverse of `pack`, for values of one type."""
+    decode, check_names = msgspec.msgpack.Decoder(kind).decode, msgspec.msgpack.Decoder(_names_of(kind)).decode
+
+    def unpack(packed: Packed) -> T:
+        try:
+            check_names(packed)
+            return decode(packed)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise damaged(f"{what} cannot be decoded") from error
+
+    return unpack
 
 
-def unpack_item(packed: Packed) -> Item:
-    return _item(unpack(packed))
+def _names_of(kind: Any) -> Any:
+    """A type that refuses unknown fields. msgspec skips those of a dataclass, so a garbled name would lose a value."""
+    if is_dataclass(kind):
+        names = [(field.name, _names_of(field.type), None) for field in fields(kind)]
+        return msgspec.defstruct("Names", names, forbid_unknown_fields=True, gc=False)
+    if not any(map(is_dataclass, arguments := get_args(kind))):
+        return msgspec.Raw
+    inner = tuple(_names_of(each) if is_dataclass(each) else each for each in arguments)
+    return reduce(operator.or_, inner) if isinstance(kind, UnionType) else get_origin(kind)[inner]
 
 
-def unpack_pruned(packed: Packed) -> list[Pruned]:
-    return [Pruned(_item(each["item"]), each["heir"]) for each in unpack(packed)]
-
-
-def _item(fields: dict[str, Any]) -> Item:
-    try:
-        if fields["picture"] is not None:
-            fields["picture"] = PictureInfo(**fields["picture"])
-        return Item(**fields)
-    except (KeyError, TypeError) as error:
-        raise damaged("an item's record has the wrong fields") from error
+unpack: Callable[[Packed], Any] = unpacker(object, "a record")
+unpack_item = unpacker(Item, "an item's record")
+unpack_pruned = unpacker(list[Pruned], "a pruned item's record")
 
 
 def unpack_fields(packed: Packed) -> Metadata:
-    """`Item.fields`, without the cost of making an item."""
-    fields = unpack(packed)
-    try:
-        metadata: Metadata = fields["metadata"]
-        return metadata if fields["picture"] is None else {**metadata, **PictureInfo(**fields["picture"]).fields}
-    except (KeyError, TypeError) as error:
-        raise damaged("an item's record has the wrong fields") from error
+    return unpack_item(packed).fields
 
 
 def pack_arrays(arrays: Arrays) -> bytes:

@@ -15,12 +15,13 @@ Arrays = Mapping[str, Array]
 
 def unit(vectors: Floats) -> Floats:
     """Scales along the last axis to length 1. A zero vector stays zero."""
-    squares = np.einsum("...i,...i->...", vectors, vectors)
-    if not np.all((squares > 1e-24) & (squares < 1e36)):
+    with np.errstate(all="ignore"):
+        squares = np.vecdot(vectors, vectors)
+    if squares.size and not (squares.min() > 1e-24 and squares.max() < 1e36):
         # Several times slower, but safe from underflow and overflow.
         squares = np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64)
-    scales = 1 / np.sqrt(np.where(squares > 0, squares, 1))
-    scaled: Floats = vectors * scales.astype(np.result_type(vectors, np.float32))[..., None]
+        squares = np.where(squares > 0, squares, 1)
+    scaled: Floats = vectors * (1 / np.sqrt(squares)).astype(np.result_type(vectors, np.float32), copy=False)[..., None]
     return scaled
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lookalike_server.api.cancellation import checkpoint
-from lookalike_server.api.features import Floats
+from lookalike_server.api.features import Floats, Indices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -28,14 +29,27 @@ def neighbour_graph(
     similarities: (vertices, vertices). All that tie for the last place are linked, so equal items are treated alike.
     outside: (vertices, others), to items that are not vertices but take up places among the nearest.
     """
+    cells = np.flatnonzero(_chosen(similarities, neighbours, outside))
+    return _graph(len(similarities), cells, weigh(similarities.take(cells).astype(np.float64)))
+
+
+def _chosen(similarities: Floats, neighbours: int, outside: Floats | None = None) -> NDArray[np.bool_]:
+    """(vertices, vertices): whether the column is among the row's nearest."""
+    rivals = similarities.copy() if outside is None else np.hstack([similarities, outside])
+    np.fill_diagonal(rivals, -np.inf)
+    # NumPy sorts rows this short sooner than it partitions them.
+    rivals.sort()
+    chosen = similarities >= rivals[:, max(rivals.shape[1] - neighbours, 0), None]
+    np.fill_diagonal(chosen, False)
+    return chosen
+
+
+def _graph(size: int, cells: Indices, weights: Floats) -> Graph:
+    """`cells` are the links' ascending places in the flattened matrix."""
     from scipy.sparse import csr_array
 
-    others = ~np.eye(len(similarities), dtype=bool)
-    rivals = np.where(others, similarities, -np.inf)
-    reach = kth_best(rivals if outside is None else np.hstack([rivals, outside]), neighbours)
-    rows, columns = np.nonzero(others & (similarities >= reach[:, None]))
-    weights = np.asarray(weigh(similarities[rows, columns].astype(np.float64)), np.float64)
-    return csr_array((weights, (rows, columns)), shape=(len(others), len(others)))
+    starts = cells.searchsorted(np.arange(size + 1) * size)
+    return csr_array((np.asarray(weights, np.float64), cells % size, starts), shape=(size, size))
 
 
 def normalised(weights: Graph) -> Graph:
@@ -57,8 +71,12 @@ def propagate(graph: Graph, seeds: Floats, alpha: float, steps: int) -> Floats:
 
 def mutual_graph(cosines: Floats, neighbours: int) -> Graph:
     """Links with the weight cos³, or a tenth of it if only one end chose the other: such links lead into hubs."""
-    chosen = neighbour_graph(cosines, neighbours, lambda near: np.clip(near, 0, 1) ** 3)
-    return (0.9 * chosen.minimum(chosen.T) + 0.1 * chosen.maximum(chosen.T)).tocsr()
+    size, chosen = len(cosines), _chosen(cosines, neighbours)
+    cells = np.flatnonzero(chosen | chosen.T)
+    ends = np.stack([cells, cells % size * size + cells // size])
+    near = cosines.take(ends).clip(0, 1) * chosen.take(ends)
+    there, back = near * near * near
+    return _graph(size, cells, 0.9 * np.minimum(there, back) + 0.1 * np.maximum(there, back))
 
 
 def smooth(weights: Graph, start: Floats, alpha: float, steps: int, fixed: int = 0) -> Floats:
@@ -66,12 +84,12 @@ def smooth(weights: Graph, start: Floats, alpha: float, steps: int, fixed: int =
 
     A vertex whose links are weak beside the usual ones keeps more of its own.
     """
-    from scipy.sparse import diags_array
-
     degrees: Floats = weights.sum(axis=1)
     shares = alpha / (degrees + 0.02 * np.median(degrees) + 1e-12)
     shares[:fixed] = 0
-    return iterate((diags_array(shares) @ weights).tocsr(), (1 - shares * degrees) * start, start, steps)
+    onward = weights.copy()
+    onward.data *= np.repeat(shares, np.diff(onward.indptr))
+    return iterate(onward, (1 - shares * degrees) * start, start, steps)
 
 
 def iterate(onward: "Graph | Floats", kept: Floats, start: Floats, steps: int) -> Floats:

@@ -10,19 +10,20 @@ from lookalike_server.api.records import Metric
 
 # Scores that agree to this many digits tie.
 _DIGITS = 12
+_TINY = 1e-300
 _IDS_AT_ONCE = 1024
 MOST_VECTORS = 4096
 
 
 def exact_scores(metric: Metric, vectors: Floats, probe: Floats) -> Floats:
-    # einsum, unlike BLAS, gives a row the same last bits wherever it stands.
-    vectors, probe = vectors.astype(np.float64), np.asarray(probe, np.float64)
+    # Unlike a matrix product, `vecdot` gives a row the same last bits wherever it stands.
+    vectors, probe = vectors.astype(np.float64), probe.astype(np.float64)
     if metric == "cosine":
-        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors) * (probe @ probe))
-        cosines: Floats = np.einsum("ij,j->i", vectors, probe) / np.where(lengths > 0, lengths, 1)
+        lengths = np.sqrt(np.vecdot(vectors, vectors) * probe.dot(probe))
+        cosines: Floats = np.vecdot(vectors, probe) / np.maximum(lengths, _TINY)
         return cosines.round(_DIGITS)
     vectors -= probe
-    fractions, exponents = np.frexp(-np.einsum("ij,ij->i", vectors, vectors))
+    fractions, exponents = np.frexp(-np.vecdot(vectors, vectors))
     rounded: Floats = np.ldexp(fractions.round(_DIGITS), exponents)
     return rounded
 
@@ -40,12 +41,11 @@ def best(snapshot: Reader, keys: Indices, scores: Floats, k: int, vectors: Float
 
 def best_first(source: Reader | ItemSource, keys: Indices, scores: Floats, k: int) -> Indices:
     """The places of the k highest scores. Ids are read only to break ties among them."""
-    order = (-scores).argsort()
-    losses = -scores[order]
-    stop = losses.searchsorted(losses[k - 1], "right") if k < len(order) else len(order)
-    is_tied = losses[1:stop] == losses[: stop - 1]
-    if is_tied.any():
-        same = np.flatnonzero(is_tied)
+    losses = -scores
+    order = losses.argsort()
+    losses = losses[order]
+    same = (losses[1:] == losses[:-1]).nonzero()[0]
+    if len(same) and len(same := same[losses[same] <= losses[min(k, len(order)) - 1]]):
         tied = np.union1d(same, same + 1)
         ids: list[str] = []
         for start in range(0, len(tied), _IDS_AT_ONCE):

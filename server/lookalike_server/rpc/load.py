@@ -248,6 +248,9 @@ class Load:
 
     async def _take_slot(self) -> ReadSlots | None:
         """None if the calls holding a slot have sent nothing large, so that reading this one too adds little memory."""
+        if self._slots.free:
+            await self._slots.take()
+            return self._slots
         try:
             async with asyncio.timeout(_MAX_WAIT_SECONDS):
                 if await self._take_brief_slot(needs_room=False):

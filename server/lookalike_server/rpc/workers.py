@@ -47,9 +47,12 @@ class _Pool:
         """While it waits for a thread, it can be refused by any of `queues`."""
         loop = asyncio.get_running_loop()
         places = self._places.setdefault(collection, asyncio.Semaphore(self._share))
-        async with AsyncExitStack() as waiting:
-            for queue in queues if places.locked() else ():
-                await waiting.enter_async_context(queue.waiting(collection))
+        if places.locked():
+            async with AsyncExitStack() as waiting:
+                for queue in queues:
+                    await waiting.enter_async_context(queue.waiting(collection))
+                await places.acquire()
+        else:
             await places.acquire()
         job = self._threads.submit(context.run, work)
         try:

@@ -16,7 +16,7 @@ from pydantic import Field
 from lookalike_plugins.backends.lmdb import compaction
 from lookalike_plugins.backends.lmdb.filters.filter_index import FilterIndex, FilterMemory
 from lookalike_plugins.backends.lmdb.index import index_file
-from lookalike_plugins.backends.lmdb.index.exact import ExactIndex
+from lookalike_plugins.backends.lmdb.index.exact import ExactIndex, VectorBudget
 from lookalike_plugins.backends.lmdb.index.keeper import IndexKeeper, background_worker
 from lookalike_plugins.backends.lmdb.store.catalogue import Catalogue, Header
 from lookalike_plugins.backends.lmdb.store.environment import Environment
@@ -32,7 +32,6 @@ from lookalike_server.api import (
     Reason,
     RefusalError,
     Transaction,
-    View,
 )
 
 SWEPT_PER_COMMIT = 4096
@@ -63,6 +62,7 @@ class LmdbBackend(Backend):
         self._opened: Environment | None = None
         self._caches: dict[int, Caches] = {}
         self._caches_lock = threading.Lock()
+        self._vector_budget = VectorBudget()
 
     @property
     def _environment(self) -> Environment:
@@ -126,16 +126,11 @@ class LmdbBackend(Backend):
 
     def refresh(self, collection: CollectionInfo) -> bool:
         try:
-            with self._view(collection.name) as (view, caches):
-                return caches.approximate.tend(view.header)
+            with self.view(collection.name) as view:
+                return view.caches.approximate.tend(view.header)
         except RefusalError:
             # The collection has been dropped since.
             return True
-
-    @contextmanager
-    def view(self, name: str) -> Iterator[View]:
-        with self._view(name) as (view, _):
-            yield view
 
     @contextmanager
     def write(self, name: str) -> Iterator[Transaction]:
@@ -157,7 +152,7 @@ class LmdbBackend(Backend):
             self._environment.require_room(tables)
 
     @contextmanager
-    def _view(self, name: str) -> Iterator[tuple[LmdbView, Caches]]:
+    def view(self, name: str) -> Iterator[LmdbView]:
         with ExitStack() as stack:
             # Reads under the lock, or a collection dropped meanwhile would get caches that nothing frees.
             with self._caches_lock:
@@ -166,12 +161,13 @@ class LmdbBackend(Backend):
                 caches = self._caches.get(header.number) or self._new_caches(header)
                 caches.approximate.name = name
                 view = LmdbView(tables, header, caches)
-            yield view, caches
+            yield view
 
     def _new_caches(self, header: Header) -> Caches:
         path = index_file.path_of(self._folder, header.number)
-        keeper = IndexKeeper(self._environment, self._worker, path, header, self.options.index_threshold)
-        caches = self._caches[header.number] = Caches(ExactIndex(), keeper, FilterIndex(self._filter_memory))
+        exact = ExactIndex(self._vector_budget)
+        keeper = IndexKeeper(self._environment, self._worker, path, header, self.options.index_threshold, exact)
+        caches = self._caches[header.number] = Caches(exact, keeper, FilterIndex(self._filter_memory))
         return caches
 
     def _matching(self, name: str, where: Filter | None) -> Indices:
@@ -181,9 +177,9 @@ class LmdbBackend(Backend):
     def _follow(self, name: str) -> None:
         """Brings the caches up to a write, so that searches need not. The write stands whatever happens here."""
         try:
-            with self._view(name) as (view, caches):
-                caches.filters.follow(view)
-                caches.approximate.follow(view)
+            with self.view(name) as view:
+                view.caches.filters.follow(view)
+                view.caches.approximate.follow(view)
         except RefusalError:
             # The collection has been dropped since.
             pass

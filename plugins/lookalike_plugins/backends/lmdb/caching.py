@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from lookalike_server.api import Indices
 from lookalike_server.api.cancellation import wait_for
 
 _Number = TypeVar("_Number", bound=np.generic)
@@ -26,6 +27,14 @@ def with_room(array: NDArray[_Number], size: int) -> NDArray[_Number]:
     longer = np.zeros(capacity_for(size), array.dtype)
     longer[: len(array)] = array
     return longer
+
+
+def rows_of(held: Indices, keys: Indices) -> tuple[Indices, NDArray[np.bool_]]:
+    """Each key's row among one or more ascending keys, and whether it is there at all."""
+    # Until an item is removed, a row needs no search.
+    rows = keys - held[0] if held[-1] - held[0] < len(held) else held.searchsorted(keys)
+    found = held.take(rows, mode="clip") == keys
+    return rows * found, found
 
 
 class RestartingLock:

@@ -1,22 +1,22 @@
 """A snapshot of one collection, and the caches that all its snapshots share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from lookalike_plugins.backends.lmdb.filters.filter_index import FilterIndex
 from lookalike_plugins.backends.lmdb.filters.selection import Selection
-from lookalike_plugins.backends.lmdb.index.approximate import approximate_nearest
-from lookalike_plugins.backends.lmdb.index.exact import ExactIndex
+from lookalike_plugins.backends.lmdb.index.approximate import ApproximateSearch
+from lookalike_plugins.backends.lmdb.index.exact import ExactIndex, scan
+from lookalike_plugins.backends.lmdb.index.inverted_lists import InvertedLists
 from lookalike_plugins.backends.lmdb.index.keeper import IndexKeeper
-from lookalike_plugins.backends.lmdb.index.scanning import scan
 from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_plugins.backends.lmdb.store.tables import Tables, number_key
-from lookalike_plugins.backends.lmdb.store.vector_blocks import RecentVectors
-from lookalike_server.api import Arrays, Candidates, Filter, Floats, Indices, checkpoint
+from lookalike_server.api import Arrays, Candidates, CollectionInfo, Filter, Floats, Indices, checkpoint
 from lookalike_server.api.codec import key_after, text_key, unpack_arrays
 from lookalike_server.api.exact import index_helps
 from lookalike_server.api.scoring import best, nothing
@@ -32,6 +32,8 @@ class Caches:
     filters: FilterIndex
 
 
+# Finds each probe's nearest items, or gives None for a probe that it cannot answer.
+_Method = Callable[[Floats], Sequence[Candidates | None]]
 # Reading an item's id costs as much as passing over so many in order.
 _IDS_PER_ITEM = 6
 _IDS_AT_ONCE = 1024
@@ -40,10 +42,15 @@ _IDS_AT_ONCE = 1024
 class LmdbView(LmdbReader, BaseView):
     def __init__(self, tables: Tables, header: Header, caches: Caches) -> None:
         super().__init__(tables, header)
-        self._caches = caches
+        self.caches = caches
         self._index = caches.approximate.serving(header.revision)
         self._selections: dict[Filter | None, Selection] = {}
-        self._recent = RecentVectors(self.blocks)
+        self._searches: dict[Filter | None, ApproximateSearch] = {}
+        self._info = header.info
+
+    @property
+    def info(self) -> CollectionInfo:
+        return self._info
 
     def matching(self, where: Filter | None) -> Indices:
         return self._select(where).keys.copy()
@@ -52,25 +59,19 @@ class LmdbView(LmdbReader, BaseView):
         return self.header.count if where is None else self._select(where).count
 
     def vectors(self, keys: Indices) -> Floats:
-        cached = self._caches.exact.vectors(keys)
-        return self._recent.read(keys) if cached is None else cached
+        cached = self.caches.exact.vectors(keys)
+        return self.blocks.read(keys) if cached is None else cached
 
     def nearest(self, probes: Floats, k: int, where: Filter | None, *, exact: bool = False) -> list[Candidates]:
-        count = self.count(where)
-        if k <= 0 or not count:
+        if k <= 0 or not self.header.count:
             return [nothing(self.header.dimensions)] * len(probes)
-        caches = self._caches
-        among = None if where is None else self._select(where)
-        is_large = self._index is not None or caches.approximate.wants_index(self.header)
-        if is_large and not exact and index_helps(count, k):
-            self._index = caches.approximate.for_search(self, self._index)
-            if self._index is not None:
-                caches.exact.free()
-                return approximate_nearest(self._index, self, probes, k, among, lambda: self._select(None))
-        keys = None if among is None else among.keys
-        if is_large:
-            return [best(self, *found, k) for found in scan(self, probes, k, keys)]
-        return caches.exact.nearest(self, probes, k, keys)
+        found: dict[int, Candidates] = {}
+        unanswered, methods = list(range(len(probes))), self._methods(k, where, exact)
+        while unanswered:
+            answers = next(methods)(probes[unanswered] if found else probes)
+            found.update((place, each) for place, each in zip(unanswered, answers, strict=True) if each is not None)
+            unanswered = [place for place in unanswered if place not in found]
+        return [found[place] for place in range(len(probes))]
 
     def scan(self, after: str | None, limit: int, where: Filter | None) -> Indices:
         start = key_after(after)
@@ -81,6 +82,34 @@ class LmdbView(LmdbReader, BaseView):
 
     def model(self, name: str) -> Arrays:
         return unpack_arrays(self._tables["models"][text_key(name)])
+
+    def _methods(self, k: int, where: Filter | None, exact: bool) -> Iterator[_Method]:
+        """Quickest first. The last answers every probe, and which one does depends on nothing but the snapshot."""
+        caches = self.caches
+        is_large = self._index is not None or caches.approximate.wants_index(self.header)
+        if is_large and not exact and index_helps(self.header.count, k):
+            if not self._searches:
+                self._index = caches.approximate.for_search(self, self._index)
+            if (index := self._index) is not None:
+                caches.exact.cache(self, load=False)
+                if where is not None and index_helps(self.header.count // 4, k):
+                    passing = caches.filters.tester(self, where)
+                    yield partial(self._search(index, None).post_filtered, self, k=k, passing=passing)
+                if index_helps(self.count(where), k):
+                    yield partial(self._search(index, where).nearest, self, k=k)
+        keys = None if where is None else self._select(where).keys
+        if keys is not None and not len(keys):
+            yield lambda probes: [nothing(self.header.dimensions)] * len(probes)
+        elif is_large:
+            yield lambda probes: [best(self, *scanned, k) for scanned in scan(self, probes, k, keys)]
+        else:
+            yield partial(caches.exact.nearest, self, k=k, among=keys)
+
+    def _search(self, index: InvertedLists, where: Filter | None) -> ApproximateSearch:
+        if where not in self._searches:
+            among = None if where is None else self._select(where)
+            self._searches[where] = ApproximateSearch(index, self, among, lambda: self._select(None))
+        return self._searches[where]
 
     def _keys_without(self, tag: bytes, start: int, limit: int) -> Indices:
         # Both tables are in order of key, and only items have arrays.
@@ -101,7 +130,7 @@ class LmdbView(LmdbReader, BaseView):
 
     def _select(self, where: Filter | None) -> Selection:
         if where not in self._selections:
-            self._selections[where] = self._caches.filters.select(self, where)
+            self._selections[where] = self.caches.filters.select(self, where)
         return self._selections[where]
 
     def _in_order(self, selection: Selection, start: bytes, keys: Iterator[int], limit: int) -> Iterator[int]:

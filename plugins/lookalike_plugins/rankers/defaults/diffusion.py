@@ -49,17 +49,15 @@ class Diffusion(Ranker):
         return [Probe(towards, size), *around(query.positives, 3, size // 2)]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
-        cosines = self._similarity.to(candidates)
+        points = self._similarity.points(candidates)
+        cosines = self._similarity.to(candidates, points)
         start = (self._weights @ kernel(cosines)).astype(np.float64)
-        best, rest = np.split(np.argsort(-start, kind="stable"), [self.options.candidates])
+        order = np.argsort(-start, kind="stable")
+        best, rest = order[: self.options.candidates], order[self.options.candidates :]
         known = evenly(len(cosines), _MOST_KNOWN_VERTICES)
-        across = cosines[np.ix_(known, best)]
-        links = np.block(
-            [
-                [self._among_known[np.ix_(known, known)], across],
-                [across.T, self._similarity.among(candidates.vectors[best])],
-            ]
-        )
+        across = cosines[known][:, best]
+        among = self._similarity.among(points[best])
+        links = np.block([[self._among_known[known][:, known], across], [across.T, among]])
         seeds = np.concatenate([self._targets[known], start[best]])
         flowed = smooth(mutual_graph(links, self.options.neighbours), seeds, self._alpha(query), _STEPS, len(known))
         scores = start.copy()

@@ -30,13 +30,17 @@ class Similarity:
         stretched: Floats = texts * np.clip(usual / np.maximum(own, 1e-6), 1, _MOST_STRETCH)
         return stretched
 
-    def to(self, items: FeatureBatch) -> Floats:
+    def points(self, items: FeatureBatch) -> Floats:
+        """(items, dimensions): the items as the index metric compares them."""
+        return self._space.vectors(items) if self._measure.metric == "cosine" else items.vectors
+
+    def to(self, items: FeatureBatch, points: Floats) -> Floats:
         """(known, items)."""
         if not self.by_cosine:
             reference = self._space.reference
             usual = self._squares(reference.take(evenly(len(reference), 32))).mean()
             return _as_cosines(self._squares(items), usual)
-        cosines = self.directions @ self._space.vectors(items).T
+        cosines = self.directions @ points.T
         if items.regions is not None and self.known.regions is not None:
             for crop in self._crops.tolist():
                 coverage = self._coverage(self.known[crop], items.regions)
@@ -45,7 +49,7 @@ class Similarity:
 
     def among_known(self) -> Floats:
         """(known, known)."""
-        cosines = self.to(self.known)
+        cosines = self.to(self.known, self.points(self.known))
         if self.by_cosine and self._texts.any():
             cosines[:, self._texts] = cosines[self._texts].T
             # Two texts are alike if they favour the same pictures.
@@ -53,12 +57,11 @@ class Similarity:
             cosines[np.ix_(self._texts, self._texts)] = favoured @ favoured.T
         return (cosines + cosines.T) / 2
 
-    def among(self, vectors: Floats) -> Floats:
+    def among(self, points: Floats) -> Floats:
         """(items, items), by the index metric, which is quick whatever the measure."""
         if self._measure.metric == "cosine":
-            directions = self._space.vectors(FeatureBatch(vectors))
-            return directions @ directions.T
-        near = vectors - vectors.mean(axis=0, dtype=np.float64)
+            return points @ points.T
+        near = points - points.mean(axis=0, dtype=np.float64)
         lengths = np.vecdot(near, near)
         usual = 2 * self._space["vectors"].var(axis=0, dtype=np.float64).sum()
         return _as_cosines(lengths[:, None] + lengths - 2 * near @ near.T, usual)

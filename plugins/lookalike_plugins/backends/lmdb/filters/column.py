@@ -5,6 +5,7 @@ import sys
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice, repeat
 
 import numpy as np
@@ -50,6 +51,12 @@ class _Cells:
         self._kinds, self._floats = with_room(self._kinds, size), with_room(self._floats, size)
         self._rests = with_room(self._rests, size)
         self._kinds[places], self._floats[places], self._rests[places] = kinds, floats, rests
+
+    def at(self, places: Indices) -> "_Cells":
+        cells = _Cells.__new__(_Cells)
+        cells.size, cells._kinds = len(places), self._kinds[places]
+        cells._floats, cells._rests = self._floats[places], self._rests[places]
+        return cells
 
     def erase(self, places: Indices) -> None:
         self._kinds[places] = _ABSENT
@@ -133,23 +140,29 @@ class Column:
         self._owners = with_room(self._owners, self._elements.size)
         self._owners[places] = owners
 
-    def test(self, clause: In | Compare | Exists) -> tuple[Mask, Indices]:
-        """Which rows pass, and which cannot be told from here: lists that may equal one in the clause."""
-        unsure = np.empty(0, np.int64)
+    def tests_rows_alone(self, clause: In | Compare | Exists) -> bool:
+        """False if testing even a few rows takes a pass over all texts, or over all the elements of lists."""
+        return not (self._elements.size or (isinstance(clause, Compare) and isinstance(clause.bound, str)))
+
+    def test(self, clause: In | Compare | Exists, rows: Indices | None = None) -> tuple[Mask, Indices]:
+        """Which of these rows, or of all, pass, and the places of those in doubt: lists that may equal the clause's."""
+        cells, unsure = self._rows if rows is None else self._rows.at(rows), np.empty(0, np.int64)
         if isinstance(clause, Exists):
-            return self._rows.of_kind(_LIST) if clause.as_list else ~self._rows.of_kind(_ABSENT), unsure
-        both = self._rows, self._elements
+            return cells.of_kind(_LIST) if clause.as_list else ~cells.of_kind(_ABSENT), unsure
         if isinstance(clause, In):
             wanted = [self._cell(value) for value in clause.values]
-            passing, elements = (cells.equal([cell for cell in wanted if cell[0] != _LIST]) for cells in both)
+            test = partial(_Cells.equal, cells=[cell for cell in wanted if cell[0] != _LIST])
             if lists := [cell for cell in wanted if cell[0] == _LIST]:
-                unsure = np.flatnonzero(self._rows.equal(lists))
+                unsure = np.flatnonzero(cells.equal(lists))
         elif isinstance(clause.bound, str):
-            by_code = self._compare_texts(clause.operator, clause.bound)
-            passing, elements = (cells.with_codes(by_code) for cells in both)
+            test = partial(_Cells.with_codes, wanted=self._compare_texts(clause.operator, clause.bound))
         else:
-            passing, elements = (cells.ordered(clause, _number(clause.bound)) for cells in both)
-        passing[self._owners[: len(elements)].compress(elements)] = True
+            test = partial(_Cells.ordered, clause=clause, bound=_number(clause.bound))
+        passing = test(cells)
+        if self._elements.size:
+            by_element = np.zeros(self.size, bool)
+            by_element[self._owners[: self._elements.size].compress(test(self._elements))] = True
+            passing |= by_element if rows is None else by_element[rows]
         return passing, unsure
 
     def _compare_texts(self, side: Operator, bound: str) -> Mask:

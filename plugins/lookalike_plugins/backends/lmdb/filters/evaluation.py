@@ -27,14 +27,14 @@ def leaves(where: Filter) -> Iterator[Leaf]:
         yield where
 
 
-def on_columns(where: Filter, columns: Mapping[str, Column], size: int) -> Verdicts:
-    """For the first `size` rows of shared columns."""
+def on_columns(where: Filter, columns: Mapping[str, Column], size: int, rows: Indices | None = None) -> Verdicts:
+    """For the first `size` rows of shared columns, or for the `size` that are given."""
 
     def test(leaf: Leaf) -> Verdicts:
         column = columns[leaf.field]
         with column.lock:
-            mask, unsure = column.test(leaf)
-        return mask[:size], unsure[unsure < size]
+            mask, unsure = column.test(leaf, rows)
+        return mask[:size], unsure[unsure < size] if len(unsure) else unsure
 
     return _evaluate(where, test, size)
 
@@ -93,7 +93,7 @@ class _Batch:
 
 def _evaluate(where: Filter, test: Callable[[Leaf], Verdicts], size: int) -> Verdicts:
     is_unsure = np.zeros(size, bool)
-    return _passing(where, test, is_unsure), np.flatnonzero(is_unsure)
+    return _passing(where, test, is_unsure), is_unsure.nonzero()[0]
 
 
 def _passing(where: Filter, test: Callable[[Leaf], Verdicts], is_unsure: Mask) -> Mask:
@@ -107,5 +107,6 @@ def _passing(where: Filter, test: Callable[[Leaf], Verdicts], is_unsure: Mask) -
             join(mask, _passing(clause, test, is_unsure), out=mask)
         return mask
     mask, unsure = test(where)
-    is_unsure[unsure] = True
+    if len(unsure):
+        is_unsure[unsure] = True
     return mask

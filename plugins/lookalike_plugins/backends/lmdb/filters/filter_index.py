@@ -2,13 +2,13 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
 
-from lookalike_plugins.backends.lmdb.caching import RestartingLock
+from lookalike_plugins.backends.lmdb.caching import RestartingLock, rows_of
 from lookalike_plugins.backends.lmdb.filters.column import Column
 from lookalike_plugins.backends.lmdb.filters.evaluation import in_batches, leaves, on_columns
 from lookalike_plugins.backends.lmdb.filters.key_table import KeyTable
@@ -98,13 +98,32 @@ class FilterIndex:
             return earlier
         keys = table.keys(snapshot)
         mask, unsure = self._draft(snapshot, table, keys, where, earlier)
-        for rows in _slices(unsure):
-            found = snapshot.fields(keys[rows])
-            mask[rows] = [fields is not None and (where is None or where.matches(fields)) for fields in found]
+        _settle(mask, unsure, snapshot, keys, where)
         selection = Selection(keys, mask, header.revision, header.next_key)
         if earlier is None or earlier.revision < header.revision:
             self._memory.selections.put(table, name, selection)
         return selection
+
+    def tester(self, snapshot: LmdbReader, where: Filter) -> Callable[[Indices], Mask]:
+        """What tells whether each key is of an item that passes, if possible without a pass over the collection."""
+        table, revision = self._caught_up(snapshot), snapshot.header.revision
+        conditions, columns = list(leaves(where)), None
+        if revision >= table.first_revision and len(conditions) <= _FEW_CONDITIONS:
+            held = table.keys(snapshot)
+            columns = self._columns(snapshot, table, held, frozenset(leaf.field for leaf in conditions))
+        if columns is None or not all(columns[leaf.field].tests_rows_alone(leaf) for leaf in conditions):
+            return self.select(snapshot, where).holds
+
+        def passing(keys: Indices) -> Mask:
+            rows, is_sure = rows_of(held, keys)
+            mask, unsure = on_columns(where, columns, len(rows), rows)
+            # Asked last, since a newer snapshot may have moved the table and the columns on meanwhile.
+            is_sure &= table.settled(rows, revision)
+            is_sure[unsure] = False
+            _settle(mask, (~is_sure).nonzero()[0], snapshot, keys, where)
+            return mask
+
+        return passing
 
     def follow(self, snapshot: LmdbReader) -> None:
         """Applies a write to the key table, before the change log is trimmed past it."""
@@ -190,6 +209,13 @@ def _slices(rows: Indices) -> Iterator[Indices]:
     for start in range(0, len(rows), _DECODED_AT_ONCE):
         checkpoint()
         yield rows[start : start + _DECODED_AT_ONCE]
+
+
+def _settle(mask: Mask, unsure: Indices, snapshot: LmdbReader, keys: Indices, where: Filter | None) -> None:
+    """Corrects the verdicts at these places, from the items themselves."""
+    for places in _slices(unsure):
+        found = snapshot.fields(keys[places])
+        mask[places] = [fields is not None and (where is None or where.matches(fields)) for fields in found]
 
 
 def _fill(columns: Mapping[str, Column], snapshot: LmdbReader, keys: Indices, rows: Indices, budget: int) -> bool:

@@ -66,6 +66,12 @@ class KeyTable:
         with self._lock:
             return self._alive[:size].copy()
 
+    def settled(self, rows: Indices, revision: int) -> Mask:
+        """Whether each row's item is there, and has not changed after this revision."""
+        with self._lock:
+            alive = self._alive[rows]
+            return alive if self._last_change <= revision else alive & (self._changed_at[rows] <= revision)
+
     def changed(self, since: int, known: int, size: int) -> Indices:
         """Those of the first `size` rows that are past the first `known`, or changed after revision `since`."""
         new = np.arange(known, size)

@@ -8,13 +8,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import msgpack
 import numpy as np
 
 from lookalike_plugins.backends.lmdb.index.inverted_lists import Codes, Contents, InvertedLists
 from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer
 from lookalike_plugins.backends.lmdb.store.catalogue import Header
 from lookalike_server.api import Indices
+from lookalike_server.api.codec import pack, unpack
 
 _FORMAT = 2
 _DIGEST_BYTES = 32
@@ -57,7 +57,7 @@ def save(path: Path, uid: str, index: InvertedLists, training: Training, check: 
         "contents": [contents.next_key, contents.revision, contents.complete_from],
     }
     arrays = (
-        np.frombuffer(msgpack.packb(facts), np.uint8),
+        np.frombuffer(pack(facts), np.uint8),
         quantizer.origin,
         quantizer.centroids,
         quantizer.radii,
@@ -111,7 +111,7 @@ def _checked_facts(file: BinaryIO, header: Header, check: Callable[[], None]) ->
     if file.read(_DIGEST_BYTES) != _digest(file, check):
         raise UnusableIndexError("it is damaged")
     file.seek(_DIGEST_BYTES)
-    facts: dict[str, Any] = msgpack.unpackb(np.load(file).tobytes())
+    facts: dict[str, Any] = unpack(np.load(file).tobytes())
     if facts["format"] != _FORMAT:
         raise UnusableIndexError("it has another format")
     next_key, revision, _ = facts["contents"]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,6 @@ from lookalike_server.api import Floats, Indices
 
 Codes = NDArray[np.uint8]
 
-_NO_LIST = -1
 # Each appended vector may reallocate its list, and searches wait meanwhile.
 _APPENDED_AT_ONCE = 64
 # Without spare room, the first additions to a loaded index would move every list.
@@ -36,7 +36,7 @@ class Contents:
     sizes: Indices
     outliers: Indices
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.sizes.sum()) + len(self.outliers)
 
@@ -52,8 +52,9 @@ class InvertedLists:
         self._lock = ReadWriteLock()
         self._appending = threading.Lock()
         self._last_key = -1
-        # From `first_key` on, each key's list + 1.
-        self._places = np.zeros(1, np.int16)
+        # From the key before `first_key` on, each key's list + 1.
+        self._places = np.zeros(2, np.int16)
+        self._outlier_points: Floats = np.empty((0, dimensions), np.float32)
         faiss = load_faiss()
         centroids = faiss.IndexFlatL2(dimensions)
         centroids.add(quantizer.centroids)
@@ -96,33 +97,38 @@ class InvertedLists:
 
     def lists_of(self, keys: Indices) -> Indices:
         """-1 for a key that is in none."""
-        places, rows = self._places, keys - self.first_key
-        return np.where(rows < 0, _NO_LIST, places.take(rows, mode="clip") - 1)
+        # The first and last entries stand for all earlier and later keys.
+        return self._places.take(keys - (self.first_key - 1), mode="clip") - 1
+
+    def points_of_outliers(self, outliers: Indices, snapshot: LmdbReader) -> Floats:
+        """NaN for those that the first snapshot to ask did not hold. The outliers only grow."""
+        if len(points := self._outlier_points) < len(outliers):
+            points = np.full((len(outliers), points.shape[1]), np.nan, np.float32)
+            is_held = [fields is not None for fields in snapshot.fields(outliers)]
+            points[is_held], _ = self.quantizer.points(snapshot.vectors(outliers[is_held]))
+            self._outlier_points = points
+        return points[: len(outliers)]
 
     def scan(
-        self, points: Floats, lists: Indices, k: int, among: Selection | None, below: int
+        self, point: Floats, lists: Indices, k: int, among: Selection | None, below: int
     ) -> tuple[Floats, Indices]:
-        """For each point, the squared distances and keys of the k closest codes in its row of lists.
-
-        Lists and keys are padded with -1. Keys from `below` on are left out.
-        """
-        faiss = load_faiss()
+        """The squared distances and keys of up to k closest codes in these lists, of the keys less than `below`."""
+        distances, keys = np.empty(k, np.float32), np.empty(k, np.int64)
+        if not len(lists):
+            return distances[:0], keys[:0]
+        faiss, unused = load_faiss(), np.zeros(len(lists), np.float32)
         pointer = faiss.swig_ptr
-        points, lists = np.ascontiguousarray(points), np.ascontiguousarray(lists)
-        distances, keys = np.empty((len(points), k), np.float32), np.empty((len(points), k), np.int64)
-        unused = np.zeros(lists.shape, np.float32)
         parameters = faiss.SearchParametersIVF()
-        parameters.nprobe = lists.shape[1]
         with self._lock.reading():
             selector = None if among is None else faiss.IDSelectorBitmap(len(among.bitmap), pointer(among.bitmap))
             if self._last_key >= below:
                 older = faiss.IDSelectorRange(0, below)
                 selector = older if selector is None else faiss.IDSelectorAnd(older, selector)
-            if selector is not None:
-                parameters.sel = selector
+            parameters.nprobe, parameters.sel = len(lists), selector
             arrays = map(pointer, (lists, unused, distances, keys))
-            self._index.search_preassigned_c(len(points), pointer(points), k, *arrays, False, parameters)
-        return distances, keys
+            self._index.search_preassigned_c(1, pointer(point), k, *arrays, False, parameters)
+        found = k if keys[-1] >= 0 else np.count_nonzero(keys >= 0)
+        return distances[:found], keys[:found]
 
     def export(self, contents: Contents) -> Iterator[tuple[Indices, Codes]]:
         """Each list's keys and codes, as they were at that moment."""
@@ -157,6 +163,5 @@ class InvertedLists:
                 self._last_key = int(keys[part][-1])
 
     def _note_places(self, keys: Indices, lists: Indices, next_key: int) -> None:
-        # One extra entry, which `lists_of` reads for all later keys.
-        self._places = with_room(self._places, next_key - self.first_key + 1)
-        self._places[keys - self.first_key] = lists + 1
+        self._places = with_room(self._places, next_key - self.first_key + 2)
+        self._places[keys - self.first_key + 1] = lists + 1

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from lookalike_plugins.backends.lmdb.index import index_file
+from lookalike_plugins.backends.lmdb.index.exact import ExactIndex
 from lookalike_plugins.backends.lmdb.index.index_file import Training, UnusableIndexError
 from lookalike_plugins.backends.lmdb.index.inverted_lists import InvertedLists
 from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer, list_count, sample_size
@@ -55,13 +56,16 @@ class IndexVersion:
 class IndexKeeper:
     """Does nothing until a search, a write or `tend` asks. Its owner keeps `name` up to date."""
 
-    def __init__(self, environment: Environment, worker: Executor, path: Path, header: Header, threshold: int) -> None:
+    def __init__(
+        self, environment: Environment, worker: Executor, path: Path, header: Header, threshold: int, exact: ExactIndex
+    ) -> None:
         self.name = header.name
         self._environment = environment
         self._worker = worker
         self._path = path
         self._uid = header.uid
         self._threshold = threshold
+        self._exact = exact
         self._version: IndexVersion | None = None
         self._coming: IndexVersion | None = None
         self._loading = threading.Lock()
@@ -161,6 +165,7 @@ class IndexKeeper:
         elif version is None or _needs_retraining(version, header):
             del version
             self._publish(*self._build())
+            self._is_cold = True
         elif header.next_key - version.index.contents.next_key > MOST_CAUGHT_UP:
             self._fill(version.index)
             self._publish(version.index, version.training)
@@ -229,6 +234,8 @@ class IndexKeeper:
         while key is not None:
             with self._reading() as snapshot:
                 key = snapshot.blocks.touch(key, _TOUCHED_AT_ONCE)
+        with self._reading() as snapshot:
+            self._exact.cache(snapshot, load=bool(snapshot.header.count))
         self._is_cold = False
 
     def _publish(self, index: InvertedLists, training: Training) -> None:

@@ -74,7 +74,7 @@ class Quantizer:
         squares, lists = np.einsum("ij,ij->i", sample, sample), len(rough.centroids)
         # The median is added, so that a list with one point, which is its own centroid, does not get a radius of 0.
         means = (np.bincount(homes, squares, lists) + np.median(squares)) / np.bincount(homes, None, lists).clip(1)
-        return replace(rough, reach=reach, radii=np.sqrt(means))
+        return replace(rough, reach=reach, radii=np.sqrt(means).astype(np.float32))
 
     @cached_property
     def _squares(self) -> Floats:

@@ -4,10 +4,9 @@ import uuid
 from dataclasses import dataclass
 from itertools import islice
 
-from lookalike_plugins.backends.lmdb.store.tables import Tables, number_key
-from lookalike_server.api import CollectionSpec, ModelStamp
-from lookalike_server.api.codec import pack, text_key, unpack
-from lookalike_server.api.errors import damaged
+from lookalike_plugins.backends.lmdb.store.tables import CONTENT_TABLES, Tables, number_key
+from lookalike_server.api import CollectionSpec
+from lookalike_server.api.codec import pack, text_key, unpacker
 from lookalike_server.api.storage import BaseHeader, name_taken, no_such_collection
 
 _LAST_NUMBER = b"last_collection_number"
@@ -20,14 +19,7 @@ class Header(BaseHeader):
     log_bytes: int = 0
 
 
-def _unpack_header(packed: memoryview) -> Header:
-    fields = unpack(packed)
-    try:
-        fields["spec"] = CollectionSpec(**fields["spec"])
-        fields["models"] = {name: ModelStamp(**stamp) for name, stamp in fields["models"].items()}
-        return Header(**fields)
-    except (KeyError, TypeError) as error:
-        raise damaged("a collection's record has the wrong fields") from error
+_unpack_header = unpacker(Header, "a collection's record")
 
 
 class Catalogue:
@@ -80,7 +72,7 @@ class Catalogue:
         number = next(dropped.keys(), None)
         if number is None:
             return False
-        for table in self._tables.of_collection(int.from_bytes(number)).values():
+        for table in map(self._tables.of_collection(int.from_bytes(number)).__getitem__, CONTENT_TABLES):
             for key in list(islice(table.keys(), limit)):
                 table.delete(key)
                 limit -= 1

@@ -49,9 +49,9 @@ class Table:
 
     def numbered(self, numbers: Indices) -> list[memoryview]:
         """The values under those of the numbers that exist, in the order given."""
+        get, prefix, db = self._txn.get, self._prefix, self._db
         keys = np.asarray(numbers, ">u8").view("V8").tolist()
-        with self._txn.cursor(self._db) as cursor:
-            return [value for _, value in cursor.getmulti([self._prefix + key for key in keys])]
+        return [value for key in keys if (value := get(prefix + key, None, db)) is not None]
 
     def entries(self, start: bytes = b"") -> Iterator[tuple[bytes, memoryview]]:
         """In order of key, from `start` on."""
@@ -94,16 +94,19 @@ class Table:
 class Tables:
     """All tables, within one LMDB transaction."""
 
-    def __init__(self, txn: "lmdb.Transaction[memoryview]", dbs: Mapping[str, "lmdb._Database"]) -> None:
+    def __init__(
+        self, txn: "lmdb.Transaction[memoryview]", dbs: Mapping[str, "lmdb._Database"], prefix: bytes = b""
+    ) -> None:
         self._txn = txn
         self._dbs = dbs
+        self._prefix = prefix
 
     def __getitem__(self, name: str) -> Table:
-        return Table(self._txn, self._dbs[name], b"")
+        return Table(self._txn, self._dbs[name], self._prefix)
 
-    def of_collection(self, number: int) -> dict[str, Table]:
-        prefix = number_key(number)
-        return {name: Table(self._txn, self._dbs[name], prefix) for name in CONTENT_TABLES}
+    def of_collection(self, number: int) -> "Tables":
+        """Its part of each of the `CONTENT_TABLES`."""
+        return Tables(self._txn, self._dbs, number_key(number))
 
     def bytes_in_use(self) -> int:
         stats = (self._txn.stat(db) for db in self._dbs.values())

@@ -101,32 +101,3 @@ class VectorBlocks:
 def _join(parts: list[tuple[Indices, Floats]]) -> tuple[Indices, Floats]:
     keys, vectors = zip(*parts, strict=True)
     return np.concatenate(keys), np.concatenate(vectors)
-
-
-_MOST_BYTES = 2**23
-
-
-class RecentVectors:
-    def __init__(self, blocks: VectorBlocks) -> None:
-        self._blocks = blocks
-        self._rows: dict[int, int] = {}
-        self._vectors: Floats = np.empty((0, blocks.dimensions), np.float32)
-
-    def read(self, keys: Indices) -> Floats:
-        room = _MOST_BYTES // max(4 * self._blocks.dimensions, 256)
-        if len(keys) > room:
-            return self._blocks.read(keys)
-        if len(self._rows) + len(keys) > room:
-            self._rows.clear()
-        rows, wanted = self._rows, np.asarray(keys).tolist()
-        if new := [key for key in dict.fromkeys(wanted) if key not in rows]:
-            start, stop = len(rows), len(rows) + len(new)
-            if stop > len(self._vectors):
-                held, self._vectors = (
-                    self._vectors,
-                    np.empty((min(2 * stop, room), self._blocks.dimensions), np.float32),
-                )
-                self._vectors[:start] = held[:start]
-            self._vectors[start:stop] = self._blocks.read(np.array(new))
-            rows.update(zip(new, range(start, stop), strict=True))
-        return self._vectors.take([rows[key] for key in wanted], axis=0)
