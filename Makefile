@@ -9,7 +9,7 @@ run: .venv/.run
 	@exec $(BIN)/lookalike demo $${IMAGES:+"$$IMAGES"} $(ARGS)
 
 test: .venv/.test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Without PostgreSQL its tests are skipped, or fail if CI=true.
 test-slow: .venv/.slow

@@ -49,7 +49,8 @@ def _graph(size: int, cells: Indices, weights: Floats) -> Graph:
     from scipy.sparse import csr_array
 
     starts = cells.searchsorted(np.arange(size + 1) * size)
-    return csr_array((np.asarray(weights, np.float64), cells % size, starts), shape=(size, size))
+    # NumPy divides by a constant several times sooner than it takes a remainder.
+    return csr_array((np.asarray(weights, np.float64), cells - cells // size * size, starts), shape=(size, size))
 
 
 def normalised(weights: Graph) -> Graph:
@@ -73,7 +74,8 @@ def mutual_graph(cosines: Floats, neighbours: int) -> Graph:
     """Links with the weight cos³, or a tenth of it if only one end chose the other: such links lead into hubs."""
     size, chosen = len(cosines), _chosen(cosines, neighbours)
     cells = np.flatnonzero(chosen | chosen.T)
-    ends = np.stack([cells, cells % size * size + cells // size])
+    rows = cells // size
+    ends = np.stack([cells, (cells - rows * size) * size + rows])
     near = cosines.take(ends).clip(0, 1) * chosen.take(ends)
     there, back = near * near * near
     return _graph(size, cells, 0.9 * np.minimum(there, back) + 0.1 * np.maximum(there, back))

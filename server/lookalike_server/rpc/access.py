@@ -4,7 +4,9 @@ import hashlib
 import hmac
 from collections.abc import Sequence
 from contextvars import ContextVar
+from functools import cache
 
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 from pydantic import SecretStr
 
@@ -70,17 +72,18 @@ def _is_within(key: ApiKey, request: Message) -> bool:
 def collection_of(request: Message) -> str | None:
     """None if this kind of request names no collection."""
     request = _unwrapped(request)
-    field = _naming_field(request)
+    field = _naming_field(request.DESCRIPTOR)
     return None if field is None else str(getattr(request, field))
 
 
-def _naming_field(request: Message) -> str | None:
-    return next((field for field in ("collection", "name") if field in request.DESCRIPTOR.fields_by_name), None)
+@cache
+def _naming_field(kind: Descriptor) -> str | None:
+    return next((field for field in ("collection", "name") if field in kind.fields_by_name), None)
 
 
 def _unwrapped(request: Message) -> Message:
     """A stream's message wraps one request."""
-    if _naming_field(request) or request.DESCRIPTOR.name in _OF_NO_COLLECTION:
+    if _naming_field(request.DESCRIPTOR) or request.DESCRIPTOR.name in _OF_NO_COLLECTION:
         return request
     inner = [value for _, value in request.ListFields()]
     return inner[0] if len(inner) == 1 and isinstance(inner[0], Message) else request

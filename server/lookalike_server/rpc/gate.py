@@ -187,9 +187,9 @@ class Call:
         size, arrived = self._unanswered.popleft() if self._unanswered else (0, time.perf_counter())
         seconds = time.perf_counter() - arrived
         self._charge(-size)
-        metrics.requests.labels(name, reason).inc()
+        metrics.requests(name, reason).inc()
         if reason == "OK":
-            metrics.seconds.labels(name).observe(seconds)
+            metrics.seconds(name).observe(seconds)
         if _log.isEnabledFor(logging.INFO):
             fields = {"method": name, "reason": reason, "ms": round(1000 * seconds, 1)}
             fields |= {"collection": self._state.collection, "key_name": self._key and self._key.name}

@@ -1,6 +1,7 @@
 """What Prometheus can read of a server."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -18,16 +19,16 @@ class Metrics(Collector):
         self._collections: list[CollectionInfo] | None = None
         self._loads = loads
         self._registry = registry = CollectorRegistry()
-        self.requests = Counter(
-            "lookalike_requests", "Requests, by their outcome.", ["method", "reason"], registry=registry
-        )
-        self.seconds = Histogram(
+        requests = Counter("lookalike_requests", "Requests, by their outcome.", ["method", "reason"], registry=registry)
+        seconds = Histogram(
             "lookalike_request_seconds",
             "From reading a request to its answer.",
             ["method"],
             registry=registry,
             buckets=_BUCKETS,
         )
+        # By their labels.
+        self.requests, self.seconds = cache(requests.labels), cache(seconds.labels)
         ProcessCollector(registry=registry)
         registry.register(self)
 

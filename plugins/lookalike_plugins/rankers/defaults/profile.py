@@ -58,7 +58,9 @@ class Space:
 
     def vectors(self, batch: FeatureBatch) -> Floats:
         """(items, dimensions), of unit length."""
-        return unit(unit(batch.vectors) - self["centre"])
+        centred = unit(batch.vectors)
+        centred -= self["centre"]
+        return unit(centred)
 
     def regions(self, vectors: Floats) -> Floats:
         """(regions, dimensions), of unit length."""

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from lookalike import Item, Vector
-from lookalike_plugins.backends.lmdb.index import index_file
+from lookalike_plugins.backends.lmdb.filters.filter_index import FilterIndex
+from lookalike_plugins.backends.lmdb.index import exact, index_file
 from lookalike_plugins.backends.lmdb.index.inverted_lists import InvertedLists
 from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer
 from lookalike_server import embedded
-from lookalike_server.api.filters import Compare
+from lookalike_server.api.filters import Compare, In, Not
 from lookalike_server.testing.backend.support import NAME, SPEC, delete, ids_of, put, record, wait_until_ready
 
 THRESHOLD = 1000
@@ -29,7 +30,7 @@ def add(backend, vectors, start=0, name=NAME):
 def recall(backend, probes, where=None, name=NAME):
     with backend.view(name) as view:
         pairs = zip(view.nearest(probes, 20, where), view.nearest(probes, 20, where, exact=True), strict=True)
-        return np.mean([np.isin(exact.keys, found.keys).mean() for found, exact in pairs])
+        return np.mean([np.isin(right.keys, found.keys).mean() for found, right in pairs])
 
 
 def index_of(backend):
@@ -91,7 +92,7 @@ def test_effort_adapts_to_the_probe(backend, monkeypatch, metric, where):
     add(backend, clustered(8000), name="other")
     wait_until_ready(backend, "other")
     scanned, scan = [], InvertedLists.scan
-    monkeypatch.setattr(InvertedLists, "scan", lambda *given: scanned.append((given[2] >= 0).sum()) or scan(*given))
+    monkeypatch.setattr(InvertedLists, "scan", lambda *given: scanned.append(len(given[2])) or scan(*given))
     assert recall(backend, clustered(40, seed=1), where, "other") >= 0.95
     amid_clusters = sum(scanned)
     far = np.random.default_rng(7).standard_normal((40, 32)).astype(np.float32)
@@ -280,3 +281,76 @@ def test_recall_holds_for_categories_that_are_left_out(backend, datasets, metric
     wait_until_ready(backend, "corel")
     for where in (None, Compare("n", "$lt", 900)):
         assert recall(backend, vectors[left_out][::5], where, "corel") >= 0.95
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        Compare("n", "$lt", 6000),
+        Not(In("cluster", (3,))),
+        In("cluster", tuple(range(20))),
+        In("tags", ("even",)),
+        Compare("day", "$gte", "5"),
+    ],
+)
+def test_post_filtering_gives_passing_items_whatever_is_cached_or_asked_with_it(backend, where):
+    def fields(n):
+        return {"n": n, "cluster": n % 40, "tags": ["odd" if n // 40 % 2 else "even"], "day": str(n // 40 % 10)}
+
+    put(backend, [record(str(n), vector, **fields(n)) for n, vector in enumerate(clustered(12_000))])
+    wait_until_ready(backend)
+    probes = np.vstack([clustered(40, seed=1), np.zeros((1, 32), np.float32)])
+    with backend.view(NAME) as view:
+        together = [near.keys.tolist() for near in view.nearest(probes, 20, where)]
+        assert {len(keys) for keys in together} == {20}
+        assert all(where.matches(item.fields) for item in view.items(np.concatenate(together)))
+    assert recall(backend, probes, where) >= 0.97
+    for probe, keys in zip(probes, together, strict=True):
+        with backend.view(NAME) as view:
+            assert view.nearest(probe[None], 20, where)[0].keys.tolist() == keys
+
+
+def test_a_filter_that_passes_many_is_not_evaluated_on_the_whole_collection(backend, monkeypatch):
+    add(backend, clustered(12_000))
+    wait_until_ready(backend)
+    monkeypatch.delattr(FilterIndex, "select")
+    with backend.view(NAME) as view:
+        assert [len(near) for near in view.nearest(clustered(10, seed=1), 20, Compare("n", "$gte", 3000))] == [20] * 10
+
+
+def test_post_filtering_sees_its_own_snapshot(backend):
+    add(backend, clustered(12_000))
+    wait_until_ready(backend)
+    probe, where = clustered(1, seed=1), Compare("n", "$gte", 3000)
+    with backend.view(NAME) as old:
+        first, second, *rest = ids_of(old, old.nearest(probe, 20, where)[0].keys)
+        delete(backend, [first])
+        with backend.write(NAME) as transaction:
+            (key,) = transaction.find([second]).values()
+            transaction.update(key, replace(transaction.items(np.array([key]))[0], metadata={"n": 0}))
+        add(backend, probe, 20_000)
+        with backend.view(NAME) as new:
+            assert ids_of(new, new.nearest(probe, 19, where)[0].keys) == ["20000", *rest]
+        assert ids_of(old, old.nearest(probe, 20, where)[0].keys) == [first, second, *rest]
+
+
+def test_indexed_collections_share_one_budget_for_vectors_in_memory(backend, monkeypatch):
+    monkeypatch.setattr(exact, "CACHED_BYTES", 4000 * 32 * 4)
+    backend.create("other", SPEC)
+
+    def in_memory(name):
+        assert recall(backend, clustered(10, seed=1), name=name) >= 0.95
+        with backend.view(name) as view:
+            keys = view.matching(None)
+            assert np.array_equal(view.vectors(keys), view.blocks.read(keys))
+            return view.caches.exact.vectors(keys) is not None
+
+    for name in NAME, "other":
+        add(backend, clustered(3000), name=name)
+        wait_until_ready(backend, name)
+    assert (in_memory(NAME), in_memory("other")) == (True, False)
+    delete(backend, ["7"])
+    add(backend, clustered(500, seed=2), 3000)
+    assert in_memory(NAME)
+    add(backend, clustered(1000, seed=3), 4000)
+    assert not in_memory(NAME)
