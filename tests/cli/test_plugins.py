@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import signal
 import tomllib
 
 import pytest
@@ -100,6 +101,14 @@ def test_check_reports_failures_and_loads_only_named_models_without_pytest(cli):
     assert "2 passed, 0 failed, 0 skipped" in cli("plugins", "check", "heavy").stdout
     assert (cli.site / "loaded").exists()
     assert "no plugin 'nothing'" in cli("plugins", "check", "nothing", status=1).stderr
+
+
+def test_a_crash_shows_the_plugins_line(cli):
+    install(cli.site, "mine", "mine")
+    (cli.site / "mine.py").write_text(
+        "import os, resource\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\nos.abort()"
+    )
+    assert 'mine.py", line 3' in cli("plugins", "check", status=-signal.SIGABRT).stderr
 
 
 @pytest.mark.parametrize("contract", [Extractor, Measure, Ranker, Model, Reranker, ArraySource, Example])

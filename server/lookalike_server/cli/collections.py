@@ -37,3 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
     for collection in collections:
         if collection.problem:
             note(collection.problem)
+        if collection.background_failure:
+            note(f"In '{collection.name}': {collection.background_failure}")

@@ -1,6 +1,7 @@
 """Parses the command line, and reports failures without a traceback."""
 
 import argparse
+import faulthandler
 import io
 import logging
 import os
@@ -47,6 +48,9 @@ def main() -> None:
     sys.setswitchinterval(0.0005)
     # Stopping by SIGTERM then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A crash in native code, such as a plugin's, then says where it happened.
+    if sys.__stderr__:
+        faulthandler.enable(sys.__stderr__)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

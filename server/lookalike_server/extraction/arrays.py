@@ -1,5 +1,7 @@
 """Makes and checks the named arrays of extractors and rerankers."""
 
+import logging
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +11,8 @@ from PIL.Image import Image
 from lookalike_server.api import Array, Arrays, ArraySource, Extractor, RefusalError, StoredArray
 from lookalike_server.code_digest import stamped
 from lookalike_server.plugin_errors import blaming, plugin_fault
+
+_log = logging.getLogger(__name__)
 
 # The limit on all the arrays that one plugin gives one picture.
 ARRAY_BYTES = 1 << 20
@@ -28,6 +32,7 @@ class ArrayMaker:
         self.source = source
         self.load = load
         self.versions = versions_of(source)
+        self._logged: set[object] = set()
 
     def __str__(self) -> str:
         return f"the {_kind(self.source)} '{self.source.name}'"
@@ -35,11 +40,17 @@ class ArrayMaker:
     def make(self, picture: Image) -> dict[str, StoredArray]:
         self.load()
         try:
-            return versioned(extract_arrays(self.source, picture), self.versions)
+            return versioned(checked_arrays(self.source, self.source.extract_arrays(picture.copy())), self.versions)
         except RefusalError:
             raise
         except BaseException as error:  # a panic in a Rust extension is not an `Exception`
-            raise plugin_fault(_kind(self.source), self.source.name, f"raised {type(error).__name__}") from error
+            # A plugin may fail in the same way on every picture of a collection, so each way is logged once.
+            way = type(error), *((frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__))
+            if way not in self._logged:
+                self._logged.add(way)
+                _log.exception("Could not make the arrays of %s. Further failures like this are not logged.", self)
+            fault = f"raised {type(error).__name__}; the server's log has the details"
+            raise plugin_fault(_kind(self.source), self.source.name, fault) from error
 
 
 def versions_of(source: ArraySource) -> dict[str, str]:
@@ -65,7 +76,9 @@ def extract_arrays(source: ArraySource, picture: Image) -> Arrays:
 
 def checked_arrays(source: ArraySource, given: Arrays) -> Arrays:
     if not isinstance(given, Mapping) or given.keys() != source.gives_arrays.keys():
-        raise plugin_fault(_kind(source), source.name, "returned other arrays than `gives_arrays` names")
+        found = list(given) if isinstance(given, Mapping) else f"a value of type {type(given).__name__}"
+        fault = f"returned other arrays than `gives_arrays` names: {found}, not a dict of {list(source.gives_arrays)}"
+        raise plugin_fault(_kind(source), source.name, fault)
     arrays: dict[str, Any] = {name: np.array(values, order="C") for name, values in given.items()}
     for name, values in arrays.items():
         if not is_finite_numbers(values):

@@ -15,6 +15,7 @@ from lookalike_plugins.backends.lmdb.store.transaction import LmdbTransaction
 from lookalike_server import embedded
 from lookalike_server.api import Reason, RefusalError
 from lookalike_server.api.storage import BaseView
+from lookalike_server.cli import main
 from lookalike_server.engine.ingest import backfill
 from tests.support.arrays import Gate, Sized, expected, of_widths, plugins, stored_arrays, until, widths
 from tests.support.making import counts, ids, refused
@@ -139,7 +140,20 @@ def test_a_failing_reranker_fails_no_add_and_is_reported_until_the_items_are_gon
         assert (photos.info().background_failure, reranker.made.count(11)) == ("", 1)
 
 
-def test_a_panic_on_one_picture_is_reported_and_stops_no_other(serve):
+def test_each_way_of_failing_is_logged_once(serve, caplog):
+    def fail(picture):
+        if picture.width == 13:
+            raise ValueError("too wide")
+        raise ValueError(picture.width)
+
+    with serve(widths(on_picture=fail)) as photos:
+        photos.add(of_widths(20, 21))
+        with refused("BUILD_FAILED", "item '10'.* raised ValueError; the server's log"):
+            photos.wait_until_ready()
+    assert (caplog.text.count("Traceback"), "ValueError: too wide" in caplog.text) == (2, True)
+
+
+def test_a_panic_on_one_picture_is_reported_and_stops_no_other(serve, caplog):
     class Panic(BaseException):
         """As an extension written in Rust raises."""
 
@@ -151,6 +165,14 @@ def test_a_panic_on_one_picture_is_reported_and_stops_no_other(serve):
         with refused("BUILD_FAILED", "item '11'.* reranker 'widths' raised Panic"):
             photos.wait_until_ready(10)
         assert stored_arrays(photos) == expected(10, 12, 13, 14, 15) | {"11": {}}
+    assert "raise Panic" in caplog.text
+
+
+def test_the_command_line_lists_a_fill_that_has_failed(serve, tmp_path, capsys):
+    with serve(widths(on_picture=failing_on(11))) as photos:
+        until(lambda: photos.info().background_failure)
+        assert main.run(["collections", "--data", str(tmp_path)]) == 0
+    assert "In 'c': The array 'width' could not be made for the item '11'" in capsys.readouterr().err
 
 
 def test_while_one_item_fails_each_add_has_only_the_new_items_looked_at(serve, monkeypatch):
@@ -187,7 +209,7 @@ def test_a_fill_reports_a_full_disk_and_goes_on_by_itself(serve, monkeypatch):
 @pytest.mark.parametrize(
     ("arrays", "fault"),
     [
-        ({}, "other arrays than"),
+        ({"sise": np.ones(2)}, "['sise'], not a dict of ['size']"),
         ({"size": np.array([np.nan])}, "not finite numbers"),
         ({"size": np.array(["a"])}, "not finite numbers"),
         ({"size": np.zeros((1 << 20) + 1, np.uint8)}, "the limit is 1 MiB"),
