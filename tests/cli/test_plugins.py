@@ -103,6 +103,15 @@ def test_check_reports_failures_and_loads_only_named_models_without_pytest(cli):
     assert "no plugin 'nothing'" in cli("plugins", "check", "nothing", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("reranker", "said"), [("copies", "passed   preset vectors"), ("absent", "no reranker 'absent'")]
+)
+def test_check_takes_an_installed_preset_with_the_rerankers_of_the_settings(here, capsys, reranker, said):
+    (here / "settings.toml").write_text(f'[presets.vectors]\nrerankers = ["{reranker}"]')
+    run(["plugins", "check", "vectors", "--config", "settings.toml"])
+    assert said in capsys.readouterr().out
+
+
 def test_a_crash_shows_the_plugins_line(cli):
     install(cli.site, "mine", "mine")
     (cli.site / "mine.py").write_text(

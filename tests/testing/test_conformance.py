@@ -93,6 +93,10 @@ def storing(array, scores=lambda query, candidates: candidates.scores, **members
     return reranker(scores, **{"gives_arrays": {"a": "1"}, **extract, **members})
 
 
+def reading(*names):
+    return lambda query, found: found.scores + sum(found.arrays(name=name)[0] is None for name in names)
+
+
 def with_arrays(array=colours, **members):
     def extract(self, picture):
         return Features(colours(picture), arrays={"a": array(picture)})
@@ -234,6 +238,8 @@ FAULTS = [
     (rerankers, "odd_metadata", reranker(priced(lambda item: item.fields.get("price", 0)))),
     (rerankers, "missing_pictures", reranker(lambda query, found: [picture.height for picture in found.pictures()])),
     (rerankers, "pictures_declared", reranker(lambda q, found: found.scores + bool(q.given[0].picture()))),
+    (rerankers, "arrays_declared", storing(colours, reading("b"))),
+    (rerankers, "arrays_declared", storing(colours, reading("a"), gives_arrays={})),
     (rerankers, "order_not_reversed", reranker(lambda query, candidates: -candidates.scores)),
     (rankers, "model_fits", modelled(fit=lambda sample: 1 / sample.vectors.std(axis=0))),
     (rankers, "model_repeatable", modelled(fit=lambda sample: noise(3))),
@@ -270,6 +276,11 @@ def test_the_plugins_that_the_faults_are_made_from_pass():
         check_plugin(plugin)
     for plugin in with_arrays(), batched(stacked), with_weights(Path.read_bytes), storing(colours):
         check_plugin(plugin)
+
+
+def test_a_reranker_may_read_the_arrays_of_an_extractor():
+    check_plugin(reranker(reading("b")))
+    check_plugin(storing(colours, reading("a", "b")))
 
 
 def test_a_reranker_may_ignore_the_example():

@@ -106,7 +106,11 @@ def _check(arguments: argparse.Namespace) -> int:
             elif not names and _may_be_heavy(plugin, registry):
                 verdict, remark = "skipped", ": it may load or download a large model; name it to check it"
             else:
-                failures = find_failures(plugin)
+                # A preset of the settings may amend an installed one, whose name is taken in the checks' own server.
+                in_settings = table.sources[name] == "settings"
+                failures = find_failures(
+                    plugin.model_copy(update={"name": f"presets.{name}"}) if in_settings else plugin
+                )
                 verdict, remark = "FAILED" if failures else "passed", ""
             counts[verdict] += 1
             print(plain(f"{verdict:8} {table.kind} {name}{remark}"), flush=True)

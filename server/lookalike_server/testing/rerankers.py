@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from typing import Any
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 
-from lookalike_server.api import Candidates, Query
+from lookalike_server.api import ArraySource, Candidates, Query
 from lookalike_server.engine.search.request import Example
 from lookalike_server.testing import samples, searches
 from lookalike_server.testing.checklist import Checklist, require
@@ -39,6 +39,27 @@ def pictures_declared(subject: SearchSubject) -> None:
         examples = [Mock(wraps=one, item=one.item, text=one.text) for one in query.given]
         answer = subject.score(self, replace(query, given=examples), candidates)
         require(self.uses_pictures or not any(one.picture.called for one in examples), "It called `picture`.")
+        return answer
+
+    with subject.wrapped(score):
+        subject.scores(subject.by_id()[0])
+
+
+@CHECKS.check(
+    "If it makes arrays, it reads them by the names that it declares.",
+    "Use the same name in `gives_arrays`, `extract_arrays` and `arrays`. An unknown name gives None for every item.",
+)
+def arrays_declared(subject: SearchSubject) -> None:
+    if getattr(subject.plugin, "extract_arrays", None) is ArraySource.extract_arrays:
+        return
+
+    def score(self: Any, query: Query, candidates: Candidates) -> Any:
+        with patch.object(Candidates, "arrays", autospec=True, side_effect=Candidates.arrays) as arrays:
+            answer = subject.score(self, query, candidates)
+        # It may read an extractor's arrays as well as its own.
+        read = sorted({call.kwargs.get("name") or call.args[1] for call in arrays.mock_calls})
+        own = sorted(self.gives_arrays)
+        require(not read or any(name in own for name in read), f"It reads {read}, but `gives_arrays` names {own}.")
         return answer
 
     with subject.wrapped(score):
