@@ -37,6 +37,12 @@ def test_a_large_upload_keeps_its_metadata_exact_and_a_bad_item_fails_alone(serv
     assert [(item.id, item.metadata) for item in uploads.items()] == [("a", {"n": 2**62 + 1})]
 
 
+@pytest.mark.parametrize("value", [0.5, True, "red"])
+def test_a_bare_value_is_told_to_name_its_kind(server, value):
+    status, reply = post(server, "Search", {"collection": "photos", "options": {"alpha": value}})
+    assert (status, "names its kind" in reply["message"]) == (400, True)
+
+
 @pytest.mark.parametrize("body", [b"", b"\xef\xbb\xbf{}\r\n"])
 def test_an_empty_body_and_a_byte_order_mark_are_read(server, body):
     assert post(server, "GetLimits", body)[1]["limits"]["examples"] == "64"

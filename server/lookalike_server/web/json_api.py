@@ -104,7 +104,10 @@ def _from_json(body: bytearray, message: Message) -> bytes:
     try:
         return json_format.Parse(body.decode("utf-8-sig") or "{}", message).SerializeToString()
     except (json_format.ParseError, UnicodeError) as error:
-        raise invalid(f"The request is not a valid {message.DESCRIPTOR.name} in JSON. {error}") from None
+        # Protobuf's own words for a bare value in place of an object are "'float' object is not iterable".
+        bare = "is not iterable" in str(error) or 'v1.Value" has no field' in str(error)
+        hint = ' An option or a metadata value names its kind, as in {"number": 0.5}.' * bare
+        raise invalid(f"The request is not a valid {message.DESCRIPTOR.name} in JSON. {error}{hint}") from None
 
 
 def _to_json(message: Message) -> bytes:

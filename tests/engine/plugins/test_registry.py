@@ -92,6 +92,19 @@ def test_settings_can_replace_the_rerankers_of_an_installed_preset_and_nothing_e
     assert "'dino' is taken" in problem
 
 
+def test_rerankers_for_a_misspelt_preset_make_no_new_one():
+    registry = Registry([], {"dinov2": {"rerankers": ["copies"]}, "own": {"parts": [], "rerankers": ["copies"]}})
+    assert ("dinov2" in registry.presets.plugins, "own" in registry.presets.plugins) == (False, True)
+    (problem,) = registry.problems
+    assert "presets.dinov2" in problem
+    assert "needs `parts`" in problem
+
+
+def test_a_reranker_that_is_named_as_a_ranker_is_pointed_to_rerank():
+    with pytest.raises(RefusalError, match="That is a reranker: name it in `rerank`"):
+        Registry([], {}).rankers["copies"]
+
+
 @pytest.mark.parametrize(
     "fault",
     [lambda n: np.full(n, np.nan), lambda n: np.ones((n, 2)), lambda n: open("/secret/path")],  # noqa: PTH123, SIM115

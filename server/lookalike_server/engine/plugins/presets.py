@@ -101,7 +101,7 @@ class Presets:
                 Reason.FINGERPRINT_MISMATCH,
                 f"The preset '{collection.spec.preset}' has changed since '{collection.name}' was made, so new "
                 "features would not compare with the stored ones. Its data is intact and can be searched by id. "
-                f"Restore the earlier plugin or settings, or {_way_out(collection, collection.spec.preset)}.",
+                f"Restore the earlier plugin, weights or settings, or {_way_out(collection, collection.spec.preset)}.",
             )
         return pipeline
 

@@ -4,7 +4,7 @@ import inspect
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 from typing import Any, Generic, TypeVar, get_args
@@ -40,8 +40,9 @@ P = TypeVar("P", bound=Plugin)
 class PluginTable(Generic[T]):
     """The plugins of one kind, by name."""
 
-    def __init__(self, kind: str, contract: type, problems: Sequence[str]) -> None:
+    def __init__(self, kind: str, contract: type, problems: Sequence[str], rerankers: Container[str] = ()) -> None:
         self._problems = problems
+        self._rerankers = rerankers
         self.kind = kind
         self.contract = contract
         self.plugins: dict[str, T] = {}
@@ -50,10 +51,10 @@ class PluginTable(Generic[T]):
     def __getitem__(self, name: str) -> T:
         if name not in self.plugins:
             skipped = " Some plugins were skipped; `lookalike plugins` says why." if self._problems else ""
-            raise RefusalError(
-                Reason.UNKNOWN_PLUGIN,
-                f"There is no {self.kind} {quoted(name)}. Installed: {', '.join(sorted(self.plugins))}.{skipped}",
-            )
+            hint = f"Installed: {', '.join(sorted(self.plugins))}.{skipped}"
+            if name in self._rerankers:
+                hint = f"That is a reranker: name it in `rerank`, or as auto:rerank={name} in an evaluation."
+            raise RefusalError(Reason.UNKNOWN_PLUGIN, f"There is no {self.kind} {quoted(name)}. {hint}")
         return self.plugins[name]
 
     def add(self, plugin: Any, source: str) -> None:
@@ -89,8 +90,8 @@ class Registry:
         self.problems: list[str] = []
         self.extractors: PluginTable[type[Extractor]] = PluginTable("extractor", Extractor, self.problems)
         self.measures: PluginTable[type[Measure]] = PluginTable("measure", Measure, self.problems)
-        self.rankers: PluginTable[type[Ranker]] = PluginTable("ranker", Ranker, self.problems)
         self.rerankers: PluginTable[type[Reranker]] = PluginTable("reranker", Reranker, self.problems)
+        self.rankers: PluginTable[type[Ranker]] = PluginTable("ranker", Ranker, self.problems, self.rerankers.plugins)
         self.presets: PluginTable[Preset] = PluginTable("preset", Preset, self.problems)
         self.backends: PluginTable[type[Backend]] = PluginTable("backend", Backend, self.problems)
         self.tables: list[PluginTable[Any]] = [
@@ -116,7 +117,9 @@ class Registry:
         for name, fields in presets.items():
             with self._skipping(f"presets.{name}"):
                 # Rerankers have no part in the fingerprint, so an installed preset and its collections can gain them.
-                if fields.keys() == {"rerankers"} and (installed := self._installed_preset(name)):
+                if fields.keys() == {"rerankers"}:
+                    if not (installed := self._installed_preset(name)):
+                        raise ValueError("no installed preset has this name. A new one needs `parts`, [] for vectors")
                     self.presets.plugins[name] = Preset.model_validate({**dict(installed), **fields})
                     self.presets.sources[name] = "settings"
                 else:
