@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +17,8 @@ from lookalike_server.api import Indices
 from lookalike_server.api.codec import pack, unpack
 
 _FORMAT = 2
+# What this format calls the fields of `Training`.
+_TRAINING_NAMES = "count", "turnover", "misfits"
 _DIGEST_BYTES = 32
 _CHUNK = 2**22
 
@@ -50,7 +52,7 @@ def save(path: Path, uid: str, index: InvertedLists, training: Training, check: 
     facts = {
         "format": _FORMAT,
         "uid": uid,
-        "training": vars(training),
+        "training": dict(zip(_TRAINING_NAMES, astuple(training), strict=True)),
         "first_key": index.first_key,
         "scale": quantizer.scale,
         "reach": quantizer.reach,
@@ -94,16 +96,20 @@ def load(path: Path, header: Header, check: Callable[[], None]) -> tuple[Inverte
         quantizer = Quantizer(header.spec.metric, origin, facts["scale"], centroids, facts["reach"], radii)
         index = InvertedLists(quantizer, facts["first_key"])
         index.restore(Contents(next_key, revision, complete_from, sizes, outliers), lists())
-        return index, Training(**facts["training"])
+        return index, _training(facts)
 
 
 def training_of(path: Path, header: Header) -> Training | None:
     """None if there is no index that `load` would take."""
     try:
         with path.open("rb") as file:
-            return Training(**_checked_facts(file, header, lambda: None)["training"])
+            return _training(_checked_facts(file, header, lambda: None))
     except (UnusableIndexError, OSError):
         return None
+
+
+def _training(facts: dict[str, Any]) -> Training:
+    return Training(*(facts["training"][name] for name in _TRAINING_NAMES))
 
 
 def _checked_facts(file: BinaryIO, header: Header, check: Callable[[], None]) -> dict[str, Any]:
@@ -112,7 +118,7 @@ def _checked_facts(file: BinaryIO, header: Header, check: Callable[[], None]) ->
         raise UnusableIndexError("it is damaged")
     file.seek(_DIGEST_BYTES)
     facts: dict[str, Any] = unpack(np.load(file).tobytes())
-    if facts["format"] != _FORMAT:
+    if facts["format"] != _FORMAT or facts["training"].keys() != set(_TRAINING_NAMES):
         raise UnusableIndexError("it has another format")
     next_key, revision, _ = facts["contents"]
     if facts["uid"] != header.uid or revision > header.revision or next_key > header.next_key:
