@@ -116,6 +116,8 @@ class _BlockingStream(Stream):
         self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._call = owned(start(iter(self._requests.get, None), metadata=target.headers))
         self._watchdog: _Watchdog | None = None
+        # gRPC's thread waits for the next request, even after the stream has been dropped.
+        weakref.finalize(self, self._requests.put, None).atexit = False
 
     def send(self, request: Request) -> None:
         self._requests.put(request)
