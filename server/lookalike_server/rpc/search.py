@@ -65,12 +65,16 @@ class SearchService(Service, SearchServiceServicer):
             async with read_ahead(request_iterator, arrive, 2 * _BATCH_QUERIES) as arrivals:
                 async for _ in arrivals:
                     while not responses:
+                        batch: list[engine.Search] = []
                         try:
                             batch = await _ready(unanswered, size)
                             responses += await self._run(self._answers, batch)
                         except RefusalError as refusal:
-                            responses.append(_failure(refusal))
-                            break
+                            failure = _failure(refusal)
+                            # A batch also fails when a fit that any of it waited for does. Its first is then run alone.
+                            if len(batch) <= 1:
+                                responses.append(failure)
+                                break
                         # After a batch that was cut short, a whole one would look up what it cannot answer.
                         size = max(len(responses), 1) if len(responses) < len(batch) else min(2 * size, _BATCH_QUERIES)
                         del batch
@@ -124,7 +128,7 @@ class SearchService(Service, SearchServiceServicer):
                     responses.append(response)
                     if size > SMALL_BYTES or time.monotonic() > deadline:
                         break
-        except RefusalError:
+        except Exception:
             if len(searches) == 1:
                 raise
         return responses
