@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pydantic import ValidationError
 
 from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api.cancellation import NotReadyError
 
 _log = logging.getLogger(__name__)
 
@@ -20,9 +21,9 @@ def blaming(kind: str, name: str) -> Iterator[None]:
     """Names the plugin in what it raises. The exception's text may hold paths, so it goes to the log alone."""
     try:
         yield
-    except RefusalError:
+    except (RefusalError, NotReadyError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:  # a panic in a Rust extension is not an `Exception`
         _log.exception("The %s '%s' failed", kind, name)
         raise plugin_fault(kind, name, f"raised {type(error).__name__}; the server's log has the details") from error
 

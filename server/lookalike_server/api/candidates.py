@@ -44,9 +44,11 @@ class Candidates(FeatureBatch):
         regions: RegionBatch | None = None,
         *,
         keys: Indices,
-        scores: Floats,
+        scores: Floats | None = None,
         source: ItemSource | None = None,
     ) -> None:
+        # `dataclasses.replace` passes only the fields of a `FeatureBatch`.
+        scores = np.zeros(len(keys)) if scores is None else scores
         vars(self).update(keys=keys, scores=scores, _vectors=vectors, _regions=regions, _source=source)
 
     def __len__(self) -> int:

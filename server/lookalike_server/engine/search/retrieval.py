@@ -54,7 +54,7 @@ class Retriever:
         self._sees_all = self.exact or info.count <= SMALL_COLLECTION
 
     def stored(self, keys: Indices) -> Candidates:
-        return Candidates(keys=keys, scores=np.zeros(len(keys)), source=self.source)
+        return Candidates(keys=keys, source=self.source)
 
     def similarities(self, queries: FeatureBatch, items: Candidates) -> Floats:
         """(queries, items), by the measure."""

@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from functools import cache
 from itertools import islice
 
-from lookalike_server.api import Backend, CollectionInfo, Filter, Reranker, View
+from lookalike_server.api import Backend, CollectionInfo, Filter, RefusalError, Reranker, View
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry, instantiate
@@ -16,6 +16,7 @@ from lookalike_server.engine.search.retrieval import look_up
 from lookalike_server.engine.search.run import Run
 from lookalike_server.engine.search.source import ArrayVersion, Source
 from lookalike_server.engine.where import parse_where
+from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.arrays import versions_of
 from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.settings import Limits
@@ -35,6 +36,7 @@ class Searcher:
         self._limits = limits
         self._uploads = UploadReader(backend, presets, decoder, limits)
         self._own_arrays = cache(self._own_arrays_of)
+        self._stored_arrays = cache(self._stored_arrays_of)
 
     def search(self, search: Search) -> Answer:
         (answer,) = self.answers([search])
@@ -78,17 +80,37 @@ class Searcher:
     def _prepare(self, search: Search, info: CollectionInfo) -> Plan:
         """Chooses its plugins, and reads the uploads that are still unread."""
         plan = plan_for(search, self._presets.preset_of(info), self._registry)
-        makers = {own.maker: None for each in plan.rerankers for own in self._own_arrays(each.name).values()}
+        makers = {own.maker: None for own in self._running_arrays(plan).values()}
         keep = any(reranker.uses_pictures for reranker in plan.rerankers)
         self._uploads.read(search, info, [maker for maker in makers if maker], keep)
         return plan
 
     def _array_versions(self, plan: Plan, info: CollectionInfo) -> dict[str, ArrayVersion]:
         versions = {name: ArrayVersion(version) for name, version in self._presets.array_versions(info).items()}
-        stored = [name for name in plan.preset.rerankers or () if name in self._registry.rerankers.plugins]
-        for name in *stored, *(reranker.name for reranker in plan.rerankers):
-            versions |= self._own_arrays(name)
+        for name in plan.preset.rerankers or ():
+            versions |= self._stored_arrays(name)
+        return versions | self._running_arrays(plan)
+
+    def _running_arrays(self, plan: Plan) -> dict[str, ArrayVersion]:
+        """Those of the rerankers that the search runs."""
+        versions: dict[str, ArrayVersion] = {}
+        owners: dict[str, str] = {}
+        for reranker in plan.rerankers:
+            for array, version in self._own_arrays(reranker.name).items() if reranker.gives_arrays else ():
+                if owners.setdefault(array, reranker.name) != reranker.name:
+                    raise invalid(
+                        f"The rerankers '{owners[array]}' and '{reranker.name}' both give an array named '{array}'. "
+                        "Rename one of the arrays, or leave one of them out."
+                    )
+                versions[array] = version
         return versions
+
+    def _stored_arrays_of(self, name: str) -> dict[str, ArrayVersion]:
+        """A preset's reranker that is missing or broken stores none, and fails only the searches that run it."""
+        try:
+            return self._own_arrays(name)
+        except RefusalError:
+            return {}
 
     def _own_arrays_of(self, name: str) -> dict[str, ArrayVersion]:
         """With default options, since clients' options must not change what is stored."""

@@ -1,0 +1,38 @@
+import pytest
+
+from lookalike import Crop, Id, Item, Vector
+from lookalike_server.cli.scenes import THEMES, draw_scene
+from tests.support.making import encoded, ids
+
+SEA = draw_scene(["sea"], 1)
+
+
+@pytest.fixture(scope="module")
+def scenes(create):
+    collection = create("swatch")
+    others = [Item(f"{theme}{n}", draw_scene([theme], n).reduce(2)) for theme in THEMES for n in (2, 3)]
+    original, small = encoded(SEA), encoded(SEA.reduce(2), "JPEG", quality=60)
+    copies = [Item("twin", original, metadata={"kept": True}), Item("original", original), Item("a-small", small)]
+    collection.add([*others, *copies]).raise_for_failures()
+    return collection
+
+
+def test_identical_files_tie_ahead_of_other_copies_and_the_rest_keep_their_order(scenes):
+    # With the example among the negatives too, the ranker alone prefers other pictures.
+    query = {"like": encoded(SEA), "unlike": encoded(SEA), "ranker": "knn", "options": {"negative_weight": 1}}
+    plain, hits = scenes.search(**query), scenes.search(**query, rerank=["copies"])
+    assert ids(plain[:3]) != ids(hits[:3]) == ["original", "twin", "a-small"]
+    assert hits[0].score == hits[1].score > hits[2].score > hits[3].score
+    assert hits[3:] == [hit for hit in plain if hit.id not in ids(hits[:3])]
+    assert not any(hit.verified for hit in hits)
+
+
+def test_copies_obey_filters_and_judgements(scenes):
+    assert ids(scenes.search(like=Id("original"), where={"kept": True})) == ["twin"]
+    assert ids(scenes.search(like=Id("original"), irrelevant="twin", relevant="sea2", limit=2)) == ["sea2", "a-small"]
+
+
+def test_only_a_single_whole_picture_has_copies(scenes):
+    vector = Vector(scenes.get("twin", with_vectors=True)[0].vector)
+    for like in [Id("twin"), Id("sea2")], Crop(Id("twin"), box=(0, 0, 1, 1)), vector:
+        assert scenes.search(like=like, rerank=["copies"]) == scenes.search(like=like, rerank=[])
