@@ -295,3 +295,18 @@ def test_a_ranker_that_keeps_the_index_order_is_asked_no_more_unless_a_subclass_
     nearest = items.search(like=EXAMPLE, ranker="knn", limit=COUNT)
     assert items.search(like=EXAMPLE, ranker="plain", limit=COUNT) == nearest
     assert ids(items.search(like=EXAMPLE, ranker="reversed", limit=COUNT)) == ids(nearest)[::-1]
+
+
+def test_a_huge_negative_score_leaves_the_order_of_the_rest(items):
+    query = {"like": EXAMPLE, "ranker": "knn", "limit": 60}
+    buried = items.search(**query, rerank=["highest"], options={"highest.shift": -1e20})
+    assert ids(buried)[10:] == ids(items.search(**query))[10:]
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [({"rerank": ["none"]}, "empty list"), ({"rerank": ["highest"], "options": {"step": 2}}, "'highest.step'")],
+)
+def test_slips_in_naming_rerankers_show_the_way_out(items, query, words):
+    with refused("INVALID_ARGUMENT", words):
+        items.search(like=EXAMPLE, **query)

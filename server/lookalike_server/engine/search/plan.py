@@ -41,9 +41,17 @@ def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
         names = preset.rerankers if is_auto else None
         if names is None:
             names = ["copies"] * registry.rankers[name].copies_first
+        if missing := [each for each in names if each not in registry.rerankers.plugins]:
+            raise RefusalError(
+                Reason.UNKNOWN_PLUGIN,
+                f"The preset '{preset.name}' runs the reranker {quoted(missing[0])}, which is not installed. "
+                "Install it, correct the preset, or name others in `rerank`.",
+            )
         names = [each for each in names if search.mode in registry.rerankers[each].serves]
     options: dict[str, dict[str, Any]] = {"": {}}
     for each in names:
+        if each == "none":
+            raise invalid("To run no reranker, give `rerank` an empty list.")
         _check_serves(registry.rerankers, each, search.mode)
         if each in options:
             raise invalid(f"The reranker '{each}' is named twice. Each runs once.")
@@ -52,6 +60,10 @@ def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
         owner, _, own_name = option.rpartition(".")
         if owner not in options:
             raise invalid(f"The option {quoted(option)} is for a reranker that does not run. Name it in `rerank`.")
+        if not owner and own_name not in registry.rankers[name].Options.model_fields:
+            for each in names:
+                if own_name in registry.rerankers[each].Options.model_fields:
+                    raise invalid(f"{quoted(option)} is an option of a reranker. Write '{each}.{option}'.")
         options[owner][own_name] = value
     ranker = instantiate(registry.rankers, name, options[""])
     return Plan(preset, ranker, [instantiate(registry.rerankers, each, options[each]) for each in names])
@@ -59,10 +71,9 @@ def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
 
 def _check_serves(table: PluginTable[type[Ranker]] | PluginTable[type[Reranker]], name: str, mode: Mode) -> None:
     if mode not in table[name].serves:
-        able = ", ".join(sorted(other for other in table.plugins if mode in table[other].serves)) or "none"
-        raise RefusalError(
-            Reason.UNSUPPORTED_QUERY, f"The {table.kind} '{name}' does not serve `{mode}`. These do: {able}."
-        )
+        able = ", ".join(sorted(other for other in table.plugins if mode in table[other].serves))
+        others = f"These do: {able}." if able else "No installed one does."
+        raise RefusalError(Reason.UNSUPPORTED_QUERY, f"The {table.kind} '{name}' does not serve `{mode}`. {others}")
 
 
 def choose_measure(search: Search, plan: Plan, registry: Registry, has_regions: bool) -> Measure:

@@ -23,6 +23,9 @@ from lookalike_server.api.scoring import best_first
 from lookalike_server.engine.search.retrieval import Retriever
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
+# The hits behind a reranker's are moved below its scores. Below this they would round to ties, so ranks stand in.
+_LEAST_SCORE = -1e6
+
 
 @dataclass
 class Scored:
@@ -153,6 +156,8 @@ def rerank(reranker: Reranker, query: Query, pool: Scored, retriever: Retriever,
             boxes = _checked_boxes(reranker, answer.boxes, len(query.examples), len(keys))
             for place in np.flatnonzero(~np.isnan(boxes).all(axis=(0, 2))):
                 findings.boxes[int(keys[place])] = boxes[:, place]
+    if new_scores.min() < _LEAST_SCORE:
+        new_scores = np.unique(new_scores, return_inverse=True)[1].astype(np.float64)
     scores = candidates.scores.astype(np.float64)
     scores[places] = -np.inf
     scores -= gap(new_scores.min(), scores.max())
