@@ -33,6 +33,7 @@ class Query(TypedDict, total=False):
     exact: bool
     min_similarity: float | None
     unjudged_only: bool
+    verified_only: bool
     explain: bool
     collapse_copies: bool
     group_by: str | None
@@ -52,7 +53,9 @@ _ENCODERS: dict[str, Callable[[Any, str], object]] = {
     **dict.fromkeys(["relevant", "irrelevant"], lambda ids, _: id_list(ids)),
     **dict.fromkeys(["limit", "offset", "suggestions"], checked_count),
     **dict.fromkeys(["ranker", "measure", "group_by", "suggest"], lambda text, what: checked_text(text or "", what)),
-    **dict.fromkeys(["explain", "collapse_copies", "exact", "unjudged_only"], lambda value, _: bool(value)),
+    **dict.fromkeys(
+        ["explain", "collapse_copies", "exact", "unjudged_only", "verified_only"], lambda value, _: bool(value)
+    ),
     "where": lambda where, _: encode_where(where),
     "min_similarity": _optional_number,
 }

@@ -116,6 +116,7 @@ class SearchRequest(google.protobuf.message.Message):
     COLLAPSE_COPIES_FIELD_NUMBER: builtins.int
     GROUP_BY_FIELD_NUMBER: builtins.int
     RERANK_FIELD_NUMBER: builtins.int
+    VERIFIED_ONLY_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     where: builtins.str
@@ -146,6 +147,8 @@ class SearchRequest(google.protobuf.message.Message):
     """A metadata field. Of the hits that share a value of it, only the best is kept, before paging. Hits without the
     field are all kept. Empty means no grouping.
     """
+    verified_only: builtins.bool
+    """Gives only the hits that a reranker has verified, so that none means "no match". Refused if none can look."""
     @property
     def like(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Example]:
         """Examples of the thing sought. Give either these or `all_of`."""
@@ -198,9 +201,10 @@ class SearchRequest(google.protobuf.message.Message):
         collapse_copies: builtins.bool = ...,
         group_by: builtins.str = ...,
         rerank: global___Rerankers | None = ...,
+        verified_only: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "limit", b"limit", "min_similarity", b"min_similarity", "rerank", b"rerank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collapse_copies", b"collapse_copies", "collection", b"collection", "exact", b"exact", "explain", b"explain", "group_by", b"group_by", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "rerank", b"rerank", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collapse_copies", b"collapse_copies", "collection", b"collection", "exact", b"exact", "explain", b"explain", "group_by", b"group_by", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "rerank", b"rerank", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "verified_only", b"verified_only", "where", b"where"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_limit", b"_limit"]) -> typing.Literal["limit"] | None: ...
     @typing.overload

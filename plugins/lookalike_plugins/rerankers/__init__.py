@@ -1,9 +1,10 @@
 """The built-in rerankers."""
 
 from lookalike_plugins.rerankers.copies import Copies
+from lookalike_plugins.rerankers.geometry import Geometry
 from lookalike_server.api import Reranker, hookimpl
 
 
 @hookimpl
 def lookalike_rerankers() -> list[type[Reranker]]:
-    return [Copies]
+    return [Copies, Geometry]

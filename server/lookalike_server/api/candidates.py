@@ -19,7 +19,7 @@ class ItemSource(Protocol):
 
     def items(self, keys: Indices) -> list[Item]: ...
 
-    def arrays(self, keys: Indices, name: str) -> list[Array | None]: ...
+    def arrays(self, keys: Indices, name: str, make: bool = True) -> list[Array | None]: ...
 
     def pictures(self, keys: Indices) -> list[Image | None]: ...
 
@@ -71,9 +71,9 @@ class Candidates(FeatureBatch):
         """Each one's id, metadata and facts about its picture."""
         return self._source.items(self.keys)
 
-    def arrays(self, name: str) -> list[Array | None]:
-        """Each one's array of this name, or None if it has none."""
-        return self._source.arrays(self.keys, name)
+    def arrays(self, name: str, *, make: bool = True) -> list[Array | None]:
+        """Each one's array of this name, or None. A reranker's that is not stored is made, unless `make` is false."""
+        return self._source.arrays(self.keys, name, make)
 
     def pictures(self) -> list[Image | None]:
         """Each one's working copy, upright and in RGB, or None if it has none."""

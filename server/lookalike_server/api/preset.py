@@ -19,7 +19,7 @@ class Preset(BaseModel):
     """Extractors, of which at most one gives regions, with a default measure and default rankers.
 
     A preset without parts holds the caller's own vectors. `rerankers` are those that `auto` runs, in order. With None
-    it lifts copies of the example if the ranker has `copies_first`, as happens for a ranker that is asked for by name.
+    a preset for pictures runs `geometry`, and any preset then runs `copies` if the ranker has `copies_first`.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -31,3 +31,8 @@ class Preset(BaseModel):
     like_ranker: str = "diffusion"
     all_of_ranker: str = "conjunction"
     rerankers: tuple[str, ...] | None = None
+
+    @property
+    def own_rerankers(self) -> tuple[str, ...]:
+        """Those that do not depend on the ranker. Their arrays are stored."""
+        return ("geometry",) * bool(self.parts) if self.rerankers is None else self.rerankers

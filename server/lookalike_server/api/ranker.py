@@ -78,7 +78,7 @@ class Query:
 
     With the mode `like` the examples show one thing; with `all_of`, 2 to 8 things that must all be there.
     `fitted` holds the ranker's models, by name. `given` has each example, then each `unlike`, and `given_as`
-    their kinds.
+    their kinds. With `verified_only`, no hits mean "no match": a reranker that cannot look must refuse.
     """
 
     examples: FeatureBatch
@@ -90,6 +90,7 @@ class Query:
     fitted: Mapping[str, Fitted] = field(default_factory=dict)
     given_as: Sequence[Kind] = ()
     given: Sequence[Example] = ()
+    verified_only: bool = False
 
     @cached_property
     def kinds(self) -> NDArray[np.str_]:

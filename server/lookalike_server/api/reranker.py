@@ -40,6 +40,9 @@ class Reranker(ArraySource, ABC):
     depth: int | None = 50
     """How many candidates it gets, or None for all that the ranker scored. `__init__` may set it from the options."""
 
+    verifies: ClassVar[bool] = False
+    """Whether it gives `verified`, and so serves `verified_only`. It is then also asked about items judged relevant."""
+
     uses_regions: ClassVar[bool] = False
     """Whether candidates should have any regions there are."""
 

@@ -10,7 +10,9 @@ from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
 # The flags that are arguments of `search` just as they are.
-_PASSED_ON = "where limit offset ranker measure options min_similarity group_by collapse_copies explain exact"
+_PASSED_ON = (
+    "where limit offset ranker measure options min_similarity group_by collapse_copies explain exact verified_only"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--measure", metavar="M", help="a measure (default: the preset's)")
     add("--options", metavar="JSON", type=json_object, help="the ranker's options; NAME.OPTION is a reranker's")
     add("--min-similarity", metavar="S", type=float, help="drop hits that are less similar")
+    add("--verified-only", action="store_true", help="keep only hits that show the very same thing; may give none")
     add("--exact", action="store_true", help="choose candidates by comparing with every item")
     add("--group-by", metavar="FIELD", help="keep only the best hit for each value of this field")
     add("--collapse-copies", action="store_true", help="keep only the best of each set of copies")
@@ -62,8 +65,10 @@ def run(arguments: argparse.Namespace) -> None:
         )
     if arguments.json:
         print_json(map(asdict, hits))
-    else:
+    elif hits or arguments.offset or not arguments.verified_only:
         print_hits(hits, arguments.offset)
+    else:
+        print("No match.")
 
 
 def _match_text(match: Match) -> str:

@@ -195,6 +195,7 @@ def _search(request: pb.SearchRequest, limits: Limits) -> engine.Search:
         explain=request.explain,
         collapse_copies=request.collapse_copies,
         group_by=request.group_by,
+        verified_only=request.verified_only,
     )
 
 

@@ -7,13 +7,15 @@ from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weight
 from lookalike_plugins.rankers.defaults.profile import Profile, evenly
 from lookalike_plugins.rankers.defaults.similarity import Similarity
 from lookalike_plugins.rankers.probing import around, centre
-from lookalike_server.api import FeatureBatch, Features, Probe, Query, Ranker, Ranking
+from lookalike_server.api import FeatureBatch, Features, Floats, Probe, Query, Ranker, Ranking
 from lookalike_server.api.graph import mutual_graph, smooth
 
 # Regression targets. A hit judged irrelevant is a near miss, so it repels less than an `unlike` example.
 _UNLIKE, _IRRELEVANT = -0.6, -0.1
 _MOST_KNOWN_VERTICES = 500
 _STEPS = 40
+# So many of the nearest lead the order: for each example, and for all of them.
+_LEADING_EACH, _LEADING = 5, 12
 # Judgements, `unlike`, texts and crops say what neighbours do not, so with them the graph counts for less.
 _ALPHA_SHARES = {"picture": 1.0, "judged": 0.87, "unlike": 0.6, "text": 0.6, "crop": 0.1}
 
@@ -46,7 +48,7 @@ class Diffusion(Ranker):
             return [Probe(similarity.known[0], 2 * size if "crop" in query.kinds else size)]
         # The kernel is nearly linear, so the best items lie along one direction, or else round a positive.
         towards = Features(self._weights @ similarity.directions) if similarity.by_cosine else centre(query, 0.5)
-        return [Probe(towards, size), *around(query.positives, 3, size // 2)]
+        return [Probe(towards, size), *around(query.positives, 3 if query.relevant else 8, size // 2)]
 
     def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
         points = self._similarity.points(candidates)
@@ -66,9 +68,26 @@ class Diffusion(Ranker):
         sureness = np.clip(cosines[self._targets > 0].max(axis=0), 0, 1) ** 1.5
         scores += sureness * np.maximum(start - scores, 0)
         scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
+        if not (query.relevant or query.negatives):
+            _lead_with_nearest(scores, self._closeness(query, candidates, cosines))
         return Ranking(scores)
+
+    def _closeness(self, query: Query, candidates: FeatureBatch, cosines: Floats) -> Floats:
+        """(orders, candidates): to each example, and first to them all if they are several."""
+        # Centring misleads where an example is unlike the items, as a snapshot is unlike a catalogue's pictures.
+        is_plain = self._similarity.by_cosine and (query.kinds == "picture").all()
+        rows = query.measure.pairwise(query.examples, candidates) if is_plain else cosines
+        return rows if len(rows) == 1 else np.vstack([rows.mean(axis=0), rows])
 
     def _alpha(self, query: Query) -> float:
         kinds = query.kinds[: len(query.examples)].tolist()
         kinds += ["unlike"] * len(query.unlike) + ["judged"] * (len(query.relevant) + len(query.irrelevant))
         return self.options.alpha * min(_ALPHA_SHARES[kind] for kind in kinds)
+
+
+def _lead_with_nearest(scores: Floats, closeness: Floats) -> None:
+    """Diffusion would bury a lone match under a dense cluster, and one example's matches under another's."""
+    each = min(max(_LEADING // len(closeness), 1), _LEADING_EACH)
+    in_turns = np.argsort(-closeness, axis=1, kind="stable")[:, :each].T.ravel()
+    leaders = list(dict.fromkeys(in_turns.tolist()))
+    scores[leaders] = scores.max() + 1e-3 * np.arange(len(leaders), 0, -1)

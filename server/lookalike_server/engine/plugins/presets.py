@@ -68,7 +68,7 @@ class Presets:
 
     def _rerankers(self, preset: Preset) -> Iterator[ArrayMaker]:
         """A reranker that is missing or broken is left out, so that it fails only the searches that use it."""
-        for name in dict.fromkeys(preset.rerankers or ()):
+        for name in dict.fromkeys(preset.own_rerankers):
             try:
                 maker = ArrayMaker(instantiate(self._registry.rerankers, name, {}))
             except RefusalError as refusal:

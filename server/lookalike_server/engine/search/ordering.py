@@ -124,7 +124,8 @@ class Ordering:
             floor = first.candidates.scores.min()
             yield first
         yield pool
-        yield from self._stages(pool, float(pool.candidates.scores.min(initial=floor)))
+        if not self.query.verified_only:
+            yield from self._stages(pool, float(pool.candidates.scores.min(initial=floor)))
 
     def _overall(self, similarities: Floats) -> Floats:
         """To the closest `like` example, or the farthest `all_of` one."""

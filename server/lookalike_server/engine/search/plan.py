@@ -32,15 +32,16 @@ class Plan:
 
 
 def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
-    """It needs no collection, and reads only the search's mode, `ranker`, `rerank` and `options`."""
+    """It needs no collection, and reads only the search's mode, `ranker`, `rerank`, `verified_only` and `options`."""
     is_auto = search.ranker in ("", "auto")
     name = (preset.all_of_ranker if search.all_of else preset.like_ranker) if is_auto else search.ranker
     _check_serves(registry.rankers, name, search.mode)
     names = search.rerank
     if names is None:
-        names = preset.rerankers if is_auto else None
-        if names is None:
-            names = ["copies"] * registry.rankers[name].copies_first
+        follows_preset = is_auto or search.verified_only
+        names = list(preset.own_rerankers) if follows_preset else []
+        if preset.rerankers is None or not follows_preset:
+            names += ["copies"] * registry.rankers[name].copies_first
         if missing := [each for each in names if each not in registry.rerankers.plugins]:
             raise RefusalError(
                 Reason.UNKNOWN_PLUGIN,
@@ -56,6 +57,11 @@ def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
         if each in options:
             raise invalid(f"The reranker '{each}' is named twice. Each runs once.")
         options[each] = {}
+    if search.verified_only and not any(registry.rerankers[each].verifies for each in names):
+        raise RefusalError(
+            Reason.UNSUPPORTED_QUERY,
+            f"`verified_only` cannot tell whether there is a match: {_no_verifier(search, preset)}.",
+        )
     for option, value in search.options.items():
         owner, _, own_name = option.rpartition(".")
         if owner not in options:
@@ -67,6 +73,14 @@ def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
         options[owner][own_name] = value
     ranker = instantiate(registry.rankers, name, options[""])
     return Plan(preset, ranker, [instantiate(registry.rerankers, each, options[each]) for each in names])
+
+
+def _no_verifier(search: Search, preset: Preset) -> str:
+    if not preset.parts:
+        return f"'{search.collection}' holds your own vectors, and it takes pictures. Use `min_similarity`"
+    if search.all_of:
+        return "no reranker verifies `all_of`. Use `like`"
+    return "none of the search's rerankers verifies. Name `geometry` in `rerank`"
 
 
 def _check_serves(table: PluginTable[type[Ranker]] | PluginTable[type[Reranker]], name: str, mode: Mode) -> None:

@@ -76,6 +76,7 @@ class Search:
     explain: bool = False
     collapse_copies: bool = False
     group_by: str = ""
+    verified_only: bool = False
     waits: dict[str, int] = field(default_factory=dict, init=False)
 
     @property

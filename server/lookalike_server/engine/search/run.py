@@ -64,7 +64,7 @@ class Run:
         batches = batch(0, count), batch(count, None), self._relevant, judged(search.irrelevant)
         needed = models_of(ranker) if source.view.info.count else []
         fitted = {model.name: models.fitted(source.view, model, search.waits) for model in needed}
-        self._query = query = Query(*batches, measure, search.mode, fitted, kinds, given)
+        self._query = query = Query(*batches, measure, search.mode, fitted, kinds, given, search.verified_only)
 
         self._depth = max(map(depth_of, plan.rerankers), default=0)
         with blaming("ranker", ranker.name):
@@ -93,12 +93,18 @@ class Run:
         pool, ranker_suggests = self._ranked(found)
         if len(pool) < self._depth:
             pool = ordering.deepened(pool, self._depth)
-        for reranker in self._plan.rerankers if len(pool) else ():
-            pool = rerank(reranker, query, pool, retriever, self._findings)
-
         relevant = self._none if search.unjudged_only else self._relevant
         if relevant and (where := retriever.where) is not None:
             relevant = relevant.take(np.flatnonzero([where.matches(item.fields) for item in relevant.items]))
+        for reranker in self._plan.rerankers:
+            if len(pool):
+                pool = rerank(reranker, query, pool, retriever, self._findings)
+            if reranker.verifies and relevant:
+                rerank(reranker, query, Scored(relevant), retriever, self._findings)
+        if search.verified_only:
+            pool, relevant = pool.take(self._verified(pool.candidates)), relevant.take(self._verified(relevant))
+            ranker_suggests = None
+
         stop, count = search.offset + search.limit, search.suggestions
         spreads = count and (search.suggest or self._plan.ranker.suggest) != "top"
         among = max(suggestions.POOL, count) if spreads and ranker_suggests is None else count
@@ -113,6 +119,9 @@ class Run:
         if spreads and ranker_suggests is None and len(picks):
             picks = picks[suggestions.informative(first.candidates.take(picks).vectors, query, count)]
         return hits, self._hits(first.take(picks), ordering)
+
+    def _verified(self, candidates: Candidates) -> Indices:
+        return np.flatnonzero([key in self._findings.verified for key in candidates.keys.tolist()])
 
     def _ranked(self, found: Sequence[Candidates]) -> tuple[Scored, Indices | None]:
         """The ranker's candidates, and the places of those that it suggests."""

@@ -87,7 +87,7 @@ class Searcher:
 
     def _array_versions(self, plan: Plan, info: CollectionInfo) -> dict[str, ArrayVersion]:
         versions = {name: ArrayVersion(version) for name, version in self._presets.array_versions(info).items()}
-        for name in plan.preset.rerankers or ():
+        for name in plan.preset.own_rerankers:
             versions |= self._stored_arrays(name)
         return versions | self._running_arrays(plan)
 

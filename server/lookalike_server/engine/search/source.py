@@ -57,16 +57,16 @@ class Source:
                 recent[key] = pictures[key] = None if stored is None else open_working_copy(stored)
         return [pictures[key] for key in keys.tolist()]
 
-    def arrays(self, keys: Indices, name: str) -> list[Array | None]:
+    def arrays(self, keys: Indices, name: str, make: bool = True) -> list[Array | None]:
         if (wanted := self._versions.get(name)) is None:
             return [None] * len(keys)
-        arrays, lacking = self._arrays, []
+        arrays = self._arrays
         if unread := [key for key in keys.tolist() if (key, name) not in arrays]:
             for key, stored in zip(unread, self.view.arrays(key_array(unread), [name]), strict=True):
                 is_current = name in stored and stored[name].version == wanted.version
                 arrays[key, name] = stored[name].values if is_current else None
-                lacking += [] if is_current else [key]
-        if wanted.maker is not None:
+        if make and wanted.maker is not None:
+            lacking = [key for key in keys.tolist() if arrays[key, name] is None]
             for part in chunks(key_array(lacking), _MOST_PICTURES):
                 for key, picture in zip(part.tolist(), self.pictures(part), strict=True):
                     checkpoint()

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from lookalike_plugins.backends.lmdb.caching import ReadWriteLock, with_room
 from lookalike_plugins.backends.lmdb.filters.selection import Selection
-from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer, load_faiss
+from lookalike_plugins.backends.lmdb.index.quantizer import Quantizer
 from lookalike_plugins.backends.lmdb.store.reader import LmdbReader
 from lookalike_server.api import Floats, Indices
+from lookalike_server.api.faiss_library import load_faiss
 
 Codes = NDArray[np.uint8]
 

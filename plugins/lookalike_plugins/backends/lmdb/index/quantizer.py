@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from lookalike_plugins.backends.lmdb.filters.selection import Mask
 from lookalike_server.api import Floats, Indices, Metric, unit
+from lookalike_server.api.faiss_library import load_faiss
 
 SAMPLED_PER_LIST = 32
 _MOST_SAMPLED_BYTES = 128 * 2**20
@@ -18,14 +19,6 @@ _AT_ONCE = 1024
 _MOST_CLIPPED = 0.1
 # Squares of anything farther out could overflow.
 _HORIZON = 1e12
-
-
-def load_faiss() -> Any:
-    """Imports faiss and limits it to one thread. OpenMP keeps that setting for each thread, so call it on each."""
-    import faiss
-
-    faiss.omp_set_num_threads(1)
-    return faiss
 
 
 def list_count(items: int) -> int:

@@ -1,0 +1,153 @@
+"""Corners at several scales, each described by 128 bits of a histogram of its gradients.
+
+The corners are ORB's (Rublee and others, ORB: An Efficient Alternative to SIFT or SURF). The histograms are RootSIFT's
+(Arandjelović and Zisserman, Three Things Everyone Should Know to Improve Object Retrieval), from a coarser patch.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from lookalike_server.api.features import Array, Arrays, Floats
+
+# The name and version of the stored array. Any change to `describe` or to the codebook needs a new version.
+KEYPOINTS, VERSION = "geometry.keypoints", "1"
+CODEBOOK = Path(__file__).with_name("codebook.npz")
+BITS, WORDS = 128, 256
+
+# Each level of the pyramid is so many times smaller than the one before.
+LEVEL_SCALE, MOST_LEVELS = 2**0.5, 7
+_SMALLEST_SIDE = 28
+_MOST_KEYPOINTS, _PIXELS_PER_KEYPOINT = 1000, 64
+# The strongest corners of each square go first, or a tree would take all of a building's.
+_SQUARE = 24
+# A patch has so many samples a side, this many pixels apart, and is pooled into so many cells a side.
+_SAMPLES, _SAMPLE_STEP, _CELLS = 12, 2, 4
+
+# A position is in 64ths of a pixel, and an angle in 256ths of a turn. `word` is the nearest in the codebook.
+_ROW = np.dtype([("bits", "u1", BITS // 8), ("place", "<u2", 2), ("level", "u1"), ("angle", "u1"), ("word", "u1")])
+_PER_PIXEL = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Keypoints:
+    """Those of one picture, of `size` pixels wide and high."""
+
+    size: tuple[int, int]
+    rows: NDArray[np.void]
+
+    @classmethod
+    def of(cls, stored: Array | None) -> Self | None:
+        """From what `describe` gave. None for anything else, such as an imported array of another shape."""
+        if stored is None or stored.dtype != np.uint8 or stored.shape[1:] != (_ROW.itemsize,) or not len(stored):
+            return None
+        rows = stored.view(_ROW)[:, 0]
+        width, height = rows["place"][0].tolist()
+        return cls((width, height), rows[1:]) if width and height else None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def identity(self) -> tuple[tuple[int, int], int]:
+        """Equal for equal keypoints, within one process."""
+        return self.size, hash(self.rows.tobytes())
+
+    @property
+    def bits(self) -> NDArray[np.uint8]:
+        return np.ascontiguousarray(self.rows["bits"])
+
+    @property
+    def points(self) -> NDArray[np.complex64]:
+        """In pixels, as x + iy."""
+        return np.asarray(self.rows["place"] / np.float32(_PER_PIXEL)).view(np.complex64)[:, 0]
+
+
+def describe(picture: Image) -> NDArray[np.uint8]:
+    """(1 + keypoints, 23): a row with the picture's size, which is at most 1,023 a side, then one for each keypoint."""
+    corners, histograms = detect(picture)
+    learnt = codebook()
+    signs = (histograms - learnt["mean"]) @ learnt["projection"] > 0
+    rows = np.zeros(1 + len(corners), _ROW)
+    rows["place"][0] = picture.size
+    found = rows[1:]
+    found["bits"], found["place"] = np.packbits(signs, axis=1), (_PER_PIXEL * corners[:, :2]).round()
+    found["level"], found["angle"] = corners[:, 2], (corners[:, 3] * (256 / 360)).round() % 256
+    found["word"] = ((signs - np.float32(0.5)) @ learnt["words"].T).argmax(axis=1)
+    return rows.view(np.uint8).reshape(len(rows), -1)
+
+
+@cache
+def codebook() -> Arrays:
+    """The histograms' `mean`, a whitening `projection` whose signs are the bits, and the `words`, as rows of ±1."""
+    with np.load(CODEBOOK) as arrays:
+        return {name: array.astype(np.float32) for name, array in arrays.items()}
+
+
+def detect(picture: Image) -> tuple[Floats, Floats]:
+    """Each corner's x, y, level and angle in degrees, and its histogram: (keypoints, 4) and (keypoints, 128)."""
+    import cv2
+
+    grey = np.asarray(picture.convert("L"))
+    scales = [LEVEL_SCALE**n for n in range(MOST_LEVELS) if min(grey.shape) >= _SMALLEST_SIDE * LEVEL_SCALE**n]
+    most = min(_MOST_KEYPOINTS, grey.size // _PIXELS_PER_KEYPOINT)
+    orb = cv2.ORB.create(2 * most, LEVEL_SCALE, len(scales), edgeThreshold=10, fastThreshold=10)
+    found = [(*each.pt, each.octave, each.angle, each.response) for each in (orb.detect(grey) if scales else ())]
+    corners = _spread(np.array(found, np.float32).reshape(-1, 5), most)
+    histograms, level = [np.empty((0, 8 * _CELLS**2), np.float32)], grey
+    for number, scale in enumerate(scales):
+        level = cv2.resize(level, (round(picture.width / scale), round(picture.height / scale)))
+        smooth = cv2.GaussianBlur(level, (5, 5), 1)
+        x, y, _, angle = corners[corners[:, 2] == number].T
+        cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+        if len(x):
+            across, down = (np.column_stack(row) @ _grid() for row in ([cos, -sin, x / scale], [sin, cos, y / scale]))
+            histograms.append(
+                _histograms(cv2.remap(smooth, across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE))
+            )
+    return corners, np.concatenate(histograms)
+
+
+def _spread(corners: Floats, most: int) -> Floats:
+    """The strongest of each square, then the next, and so on. Drops the last column, the strength; sorts by level."""
+    x, y, level, _, strength = corners.T.astype(np.float64)
+    side = _SQUARE * LEVEL_SCALE**level
+    squares = (level * 1000 + x // side) * 1000 + y // side
+    order = np.lexsort((-strength, squares))
+    turn = np.arange(len(order)) - squares[order].searchsorted(squares[order])
+    return corners[order[np.sort(np.lexsort((-strength[order], turn))[:most])], :4]
+
+
+def _histograms(samples: NDArray[Any]) -> Floats:
+    """From each patch's samples, in a row. A gradient is shared between the two nearest of eight directions."""
+    patches = samples.reshape(-1, _SAMPLES + 2, _SAMPLES + 2).astype(np.int16)
+    dx = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]).reshape(-1, _SAMPLES**2)
+    dy = (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]).reshape(-1, _SAMPLES**2)
+    across, down, zero = np.abs(dx), np.abs(dy), np.zeros_like(dx)
+    straight = [dx - down, -dx - down, dy - across, -dy - across]
+    slanted = [np.minimum(sideways, upright) for sideways in (dx, -dx) for upright in (dy, -dy)]
+    sums = np.hstack([np.maximum(part, zero).astype(np.float32) @ _pooling() for part in (*straight, *slanted)])
+    sums[:, 4 * _CELLS**2 :] *= 2**0.5
+    roots: Floats = np.sqrt(sums / (sums.sum(axis=1, keepdims=True) + 1e-6))
+    return roots
+
+
+@cache
+def _grid() -> Floats:
+    """(3, samples): the x, y and 1 of a patch's samples about its corner, with a border for the gradients."""
+    steps = _SAMPLE_STEP * (np.arange(_SAMPLES + 2) - (_SAMPLES + 1) / 2)
+    return np.stack(np.meshgrid(steps, steps, 1)).reshape(3, -1).astype(np.float32)
+
+
+@cache
+def _pooling() -> Floats:
+    """(samples², cells²): bilinear weights, under a Gaussian window."""
+    places = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+    shares = np.maximum(0, 1 - np.abs(_CELLS * places[:, None] - 0.5 - np.arange(_CELLS)))
+    weights = shares * np.exp(-(((places - 0.5) / 0.55) ** 2) / 2)[:, None]
+    return np.kron(weights, weights).astype(np.float32)
