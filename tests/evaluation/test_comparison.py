@@ -131,7 +131,8 @@ def test_rerankers_are_compared_on_the_same_queries_once_their_arrays_are_stored
     assert [results[spec].curves["precision-by-k"].y[2].mean for spec in specs[1:3]] == [1, 0]
     # Each method has an untimed query first.
     timed = [search for number, search in enumerate(searches) if number % 4]
-    assert timed == [(names, 0) for names in ([], ["by_folder"], ["by_folder", "copies"], ["copies"]) for _ in range(3)]
+    ran = [], ["by_folder"], ["by_folder", "copies"], ["geometry", "copies"]
+    assert timed == [(names, 0) for names in ran for _ in range(3)]
 
 
 def test_a_reranker_whose_arrays_cannot_be_stored_stops_no_other_method(folder):

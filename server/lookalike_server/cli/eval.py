@@ -28,8 +28,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--rankers", metavar="SPEC", nargs="+", action="extend", help="what to compare (default: auto)")
     add("--no-baselines", dest="baselines", action="store_false", help="leave out the protocol's baselines")
     add("--reference", metavar="SPEC", help="what differences are taken from (default: the first)")
-    add("--protocol", choices=PROTOCOLS, help="default: pairs if the labels allow it, else feedback")
-    add("--queries", metavar="N", type=int, help="how many (default: 1000 for feedback, 400 for pairs, 500 for copies)")
+    add(
+        "--protocol",
+        choices=PROTOCOLS,
+        help="default: queries if there are roles, pairs if the labels allow it, else feedback",
+    )
+    add("--queries", metavar="N", type=int, help="how many (default: 400 for pairs, 500 for copies, else 1000)")
     add("--rounds", metavar="N", type=int, default=4, help="rounds of feedback (default: 4)")
     add("--min-shared", metavar="N", type=int, default=20, help="items that a pair of labels needs (default: 20)")
     add("--seed", metavar="N", type=int, default=0, help="chooses the queries and the subset (default: 0)")
@@ -84,18 +88,18 @@ def _writing(path: Path) -> Iterator[None]:
 def _print_report(report: Report) -> None:
     print(plain(report.title), end="\n\n")
     served = [result for result in report.results.values() if not result.problem]
-    names = list(served[0].figures) if served else []
+    names = list(dict.fromkeys(name for r in sorted(served, key=lambda r: -len(r.figures)) for name in r.figures))
     if served:
-        rows = [[r.method, *_cells(r.figures, ".3f"), f"{r.median_ms:.1f}", f"{r.p99_ms:.1f}"] for r in served]
+        rows = [[r.method, *_cells(r.figures, names, ".3f"), f"{r.median_ms:.1f}", f"{r.p99_ms:.1f}"] for r in served]
         print_table(["method", *names, "median ms", "p99 ms"], rows)
     width = max(len(result.method) for result in served or report.results.values())
     for result in report.results.values():
         if result.problem:
             print(plain(f"{result.method:{width}}  not run: {result.problem}"))
-    if rows := [[result.method, *_cells(result.differences, "+.3f")] for result in served if result.differences]:
+    if rows := [[result.method, *_cells(result.differences, names, "+.3f")] for result in served if result.differences]:
         print()
         print_table([f"minus {report.reference}", *names], rows)
 
 
-def _cells(estimates: dict[str, Estimate], style: str) -> list[str]:
-    return [f"{estimate.mean:{style}} ± {estimate.error:.3f}" for estimate in estimates.values()]
+def _cells(estimates: dict[str, Estimate], names: list[str], style: str) -> list[str]:
+    return [f"{each.mean:{style}} ± {each.error:.3f}" if each else "-" for each in map(estimates.get, names)]

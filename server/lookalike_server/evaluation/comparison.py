@@ -9,21 +9,23 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from lookalike import Collection, LookalikeError
+from lookalike import Collection, Failure, Item, LookalikeError
 from lookalike.errors import error_for, invalid
 from lookalike_server.api import Mode, Reason, RefusalError
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.search.plan import plan_for
 from lookalike_server.engine.search.request import Example, Search
+from lookalike_server.engine.validation import unpack_vector
 from lookalike_server.engine.wording import ignoring
 from lookalike_server.evaluation import workspace
 from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method
-from lookalike_server.evaluation.protocols import Examples, Protocol, protocol_for
+from lookalike_server.evaluation.protocols import Examples, Protocol, Queries, protocol_for
 from lookalike_server.evaluation.report import Report, Result
 from lookalike_server.evaluation.workspace import Say, Workspace
+from lookalike_server.extraction.decoding import Decoder
 from lookalike_server.rpc.status import CODES
-from lookalike_server.settings import Settings
+from lookalike_server.settings import Limits, Settings
 
 _LEAST = {"queries": 2, "rounds": 0, "min_shared": 1, "seed": 0, "subset": 2}
 # These errors stop only the method that raised them.
@@ -61,7 +63,7 @@ def evaluate(
     data = read_dataset(dataset, encoding)
     part = (subset, seed) if subset and subset < len(data.items) else None
     data = data.subset(*part) if part else data
-    kind = protocol_for(protocol, data.labels, min_shared)
+    kind = protocol_for(protocol, data, min_shared)
 
     def plan(labelled: Dataset) -> tuple[Protocol, list[Examples]]:
         planned = kind(labelled, rounds, min_shared, exact, seed)
@@ -90,10 +92,17 @@ def evaluate(
             if not data.items:
                 raise invalid(f"No item could be added. {failed[0].id}: {failed[0].reason}")
             procedure, drawn = plan(data)
-        results = {
-            spec: _run(procedure, served.collection(method.rerank or ()), method, drawn, say)
-            for spec, method in methods.items()
-        }
+        if kind is Queries:
+            unreadable = {
+                each.id: each for (i,) in drawn if (each := _unreadable(data.queries[i].item, settings.limits))
+            }
+            failed, drawn = [*failed, *unreadable.values()], [query for query in drawn if query[0] not in unreadable]
+            if len(drawn) < 2:
+                raise invalid(f"Fewer than two queries can be read. {failed[-1].id}: {failed[-1].reason}")
+        results = {}
+        for spec, method in methods.items():
+            collection = served.collection(workspace.rerankers_to_store(registry, preset, method.rerank or ()))
+            results[spec] = _run(procedure, collection, method, drawn, say)
 
     ran = [spec for spec, result in results.items() if not result.problem]
     base = results[str(Method.of(reference)) if reference else next(iter(ran or results))]
@@ -132,6 +141,22 @@ def _check_methods(registry: Registry, preset: str, mode: Mode, methods: Sequenc
             plan_for(search, registry.presets[preset], registry)
         if method.measure:
             instantiate(registry.measures, method.measure, {})
+
+
+def _unreadable(query: Item, limits: Limits) -> Failure | None:
+    """One damaged query should not end a run."""
+    try:
+        if query.vector is None:
+            Decoder(limits.image_bytes, limits.pixels, limits.pixels_in_flight).decode(
+                Path(str(query.image)).read_bytes()
+            )
+        else:
+            unpack_vector(np.asarray(query.vector, "<f4").tobytes(), limits)
+    except OSError as error:
+        return Failure(query.id, str(error), Reason.INVALID_ARGUMENT)
+    except RefusalError as refusal:
+        return Failure(query.id, refusal.message, refusal.reason)
+    return None
 
 
 def _run(protocol: Protocol, collection: Collection, method: Method, drawn: list[Examples], say: Say | None) -> Result:

@@ -4,9 +4,9 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
-from typing import Self
+from typing import NamedTuple, Self
 from unicodedata import normalize
 from zipfile import BadZipFile
 
@@ -22,14 +22,22 @@ from lookalike.errors import invalid
 Labels = Mapping[str, frozenset[str]]
 
 
+class Query(NamedTuple):
+    """What has the role `query`. It is searched with, and never stored."""
+
+    item: Item
+    labels: frozenset[str]
+
+
 @dataclass(frozen=True)
 class Dataset:
-    """`items` and `labels` are by id. An item without labels is never a query, and never relevant."""
+    """`items`, their `labels` and `queries` are by id. An item without labels is never relevant."""
 
     path: Path
     items: Mapping[str, Item]
     labels: Labels
     failed: tuple[Failure, ...] = ()
+    queries: Mapping[str, Query] = field(default_factory=dict)
 
     @property
     def dimensions(self) -> int:
@@ -38,8 +46,18 @@ class Dataset:
         return 0 if vector is None else len(vector)
 
     def only(self, ids: Iterable[str]) -> Self:
-        kept = sorted(ids)
-        return replace(self, items={i: self.items[i] for i in kept}, labels={i: self.labels[i] for i in kept})
+        """Keeps these items. A query that would lose all its right answers goes too."""
+        labels = {i: self.labels[i] for i in sorted(ids)}
+        before, after = (set[str]().union(*each.values()) for each in (self.labels, labels))
+        queries = {i: query for i, query in self.queries.items() if query.labels & after or not query.labels & before}
+        return replace(self, items={i: self.items[i] for i in labels}, labels=labels, queries=queries)
+
+    def with_roles(self, roles: Mapping[str, str]) -> Self:
+        """Moves the items whose role is `query` to `queries`."""
+        queries = {i: Query(self.items[i], self.labels[i]) for i, role in roles.items() if role == "query"}
+        if queries and len(queries) == len(self.items):
+            raise invalid(f"{self.path} has only queries. Give the role item to those that they are to find.")
+        return replace(self.only(self.items.keys() - queries.keys()), queries=queries)
 
     def subset(self, size: int, seed: int) -> Self:
         ids = sorted(self.items)
@@ -58,7 +76,7 @@ def read_dataset(given: str | os.PathLike[str], encoding: str = "utf-8") -> Data
             dataset = _from_vectors(path) if path.suffix.lower() == ".npz" else _from_table(path, encoding)
     except OSError as error:
         raise unreadable(given, error) from None
-    if len({label for labels in dataset.labels.values() for label in labels}) < 2:
+    if not dataset.queries and len({label for labels in dataset.labels.values() for label in labels}) < 2:
         raise invalid(
             f"{given} has {len(dataset.items):,} items and fewer than two labels, so there is nothing to tell apart. "
             "Give a folder with a folder of pictures for each category, a labels.csv, or an .npz file of vectors."
@@ -78,8 +96,10 @@ def _from_folders(root: Path) -> Dataset:
 
 
 def _from_table(path: Path, encoding: str) -> Dataset:
-    items, labels = {}, dict[str, frozenset[str]]()
-    for row in read_table(path, ("path", "labels"), encoding).rows:
+    items, labels, roles = {}, dict[str, frozenset[str]](), dict[str, str]()
+    table = read_table(path, ("path", "labels"), encoding)
+    role_column = next((name for name in table.columns if name.casefold() == "role"), None)
+    for row in table.rows:
         item_id = _name_on_disk(path.parent, row.cells["path"])
         if item_id is None:
             raise invalid(
@@ -93,7 +113,19 @@ def _from_table(path: Path, encoding: str) -> Dataset:
         status = file.stat()
         items[item_id] = Item(item_id, image=file, version=f"{status.st_size}:{status.st_mtime_ns}")
         labels[item_id] = labels.get(item_id, frozenset()) | named
-    return Dataset(path.parent.resolve() / path.name, items, labels)
+        if role_column:
+            role = _checked_role(row.cells[role_column], f"Line {row.line} of {path}")
+            if roles.setdefault(item_id, role) != role:
+                raise invalid(
+                    f"Line {row.line} of {path} makes {item_id!r} both a query and an item. Give it one role."
+                )
+    return Dataset(path.parent.resolve() / path.name, items, labels).with_roles(roles)
+
+
+def _checked_role(written: str, where: str) -> str:
+    if (role := written.strip().casefold()) not in ("query", "item"):
+        raise invalid(f"{where} has the role {written!r}. Write query or item, or leave the roles out.")
+    return role
 
 
 def _name_on_disk(folder: Path, written: str) -> str | None:
@@ -110,18 +142,23 @@ def _from_vectors(path: Path) -> Dataset:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             vectors, labels = arrays["vectors"], arrays["labels"]
             ids = arrays["ids"] if "ids" in arrays else np.arange(labels.size)
+            roles = arrays["roles"].astype(str) if "roles" in arrays else np.full(labels.shape, "item")
         names, texts = ids.astype(str).tolist(), labels.astype(str).tolist()
     except (BadZipFile, KeyError, ValueError) as error:
         raise invalid(f"Cannot read {path}: {error}. {expected}, saved by numpy.savez without objects.") from None
     shaped = vectors.ndim == 2 and vectors.size and labels.shape == ids.shape == vectors.shape[:1]
     if not shaped or vectors.dtype.kind not in "fiu":
         raise invalid(f"{path} has vectors {vectors.shape}, labels {labels.shape} and ids {ids.shape}. {expected}.")
+    if roles.shape != labels.shape:
+        raise invalid(f"{path} has roles {roles.shape} and labels {labels.shape}. Give each row one role.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise invalid(f"{path} has the id {repeated[0]!r} more than once. Give each item its own.")
     return Dataset(
         path.resolve(),
         {name: Item(name, vector=vector) for name, vector in zip(names, vectors, strict=True)},
         {name: _split(text) for name, text in zip(names, texts, strict=True)},
+    ).with_roles(
+        {name: _checked_role(role, f"{name!r} in {path}") for name, role in zip(names, roles.tolist(), strict=True)}
     )
 
 

@@ -12,6 +12,11 @@ def precision_by_k(relevant: Sequence[bool], depth: int) -> Floats:
     return np.cumsum(_padded(relevant, depth)) / np.arange(1, depth + 1)
 
 
+def average_precision(relevant: Sequence[bool], total: int, depth: int) -> float:
+    """AP@depth: the sum of P@k at each relevant hit, over as many of the `total` relevant items as `depth` can hold."""
+    return float(precision_by_k(relevant, depth) @ _padded(relevant, depth)) / min(total, depth)
+
+
 def mqur(labels: Set[str], examples: Sequence[Set[str]]) -> float:
     """Multiple-query unique relevance, from Hsiao, Calder and Hero, "Pareto-depth for multiple-query image retrieval".
 

@@ -1,6 +1,6 @@
 """What an evaluation found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -34,7 +34,8 @@ class Curve:
 class Result:
     """One method's figures, or else the `problem` that stopped it and that problem's `reason` code.
 
-    `differences` are from the reference method, query by query. `by_query` is in the order of the report's `queries`.
+    `differences` are from the reference method, query by query. `by_query` is in the order of the report's `queries`,
+    with None where a figure does not apply. A figure that applies to fewer than two queries is left out.
     """
 
     method: str
@@ -45,32 +46,40 @@ class Result:
     problem: str | None = None
     reason: str | None = None
     curves: dict[str, Curve] = field(default_factory=dict, repr=False)
-    by_query: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    by_query: dict[str, list[float | None]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, method: str, trials: Sequence[Trial], protocol: Protocol) -> Self:
-        by_query = {name: [float(trial.figures[name]) for trial in trials] for name in trials[0].figures}
+        names = max((trial.figures for trial in trials), key=len)
+        by_query = {name: [float(t.figures[name]) if name in t.figures else None for t in trials] for name in names}
         curves = {}
-        for name in trials[0].curves:
-            axes = protocol.axes[name]
-            points = [Estimate.of(column) for column in np.array([trial.curves[name] for trial in trials]).T]
-            curves[name] = Curve(axes.x, axes.y, list(range(axes.start, axes.start + len(points))), points)
+        for name, axes in protocol.axes.items():
+            if len(rows := [trial.curves[name] for trial in trials if name in trial.curves]) > 1:
+                points = [Estimate.of(column) for column in np.array(rows).T]
+                curves[name] = Curve(axes.x, axes.y, list(range(axes.start, axes.start + len(points))), points)
         median, p99 = np.percentile([1000 * seconds for trial in trials for seconds in trial.seconds], [50, 99])
-        figures = {name: Estimate.of(values) for name, values in by_query.items()}
+        figures = _estimates(by_query)
         return cls(method, figures, median_ms=float(median), p99_ms=float(p99), curves=curves, by_query=by_query)
 
     def against(self, reference: "Result") -> Self:
         differences = {
-            name: Estimate.of(np.subtract(values, reference.by_query[name]).tolist())
+            name: [
+                None if a is None or b is None else a - b for a, b in zip(values, reference.by_query[name], strict=True)
+            ]
             for name, values in self.by_query.items()
             if name in reference.by_query
         }
-        return replace(self, differences=differences)
+        return replace(self, differences=_estimates(differences))
+
+
+def _estimates(by_query: Mapping[str, Sequence[float | None]]) -> dict[str, Estimate]:
+    known = {name: [value for value in values if value is not None] for name, values in by_query.items()}
+    return {name: Estimate.of(values) for name, values in known.items() if len(values) > 1}
 
 
 @dataclass(frozen=True)
 class Report:
-    """`results` is by method. `failed` lists the items that could not be added, and so took no part."""
+    """`results` is by method. `failed` lists the items and queries that could not be read, and so took no part."""
 
     dataset: str
     preset: str

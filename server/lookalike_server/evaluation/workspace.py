@@ -4,7 +4,7 @@ import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from tqdm import tqdm
 
 from lookalike import Collection, Failure
 from lookalike.errors import invalid
-from lookalike_server.engine.plugins.registry import Registry
+from lookalike_server.api import RefusalError
+from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.evaluation.datasets import Dataset
 from lookalike_server.evaluation.sources import source_digest
+from lookalike_server.extraction.arrays import versions_of
 from lookalike_server.serving import client_for, running
 from lookalike_server.settings import Settings
 
@@ -34,6 +36,23 @@ def collection_name(registry: Registry, preset: str, dataset: Dataset) -> str:
     recipe = registry.presets[preset]
     source = source_digest(registry.extractors[part.extractor] for part in recipe.parts) or uuid.uuid4()
     return f"eval-{_digest(registry.measures[recipe.measure].metric, dataset.dimensions, source)}"
+
+
+def rerankers_to_store(registry: Registry, preset: str, named: Sequence[str]) -> tuple[str, ...]:
+    """The rerankers that the preset needs so as to store the `named` ones' arrays too; none if its own will do."""
+    own = registry.presets[preset].own_rerankers
+    if not (added := [name for name in named if name not in own and _array_names(registry, name)]):
+        return ()
+    # A variant of one of the preset's may give the same array, and a preset cannot hold both.
+    taken = {array for name in added for array in _array_names(registry, name)}
+    return (*(name for name in own if taken.isdisjoint(_array_names(registry, name))), *added)
+
+
+def _array_names(registry: Registry, reranker: str) -> set[str]:
+    # One that is missing or broken stores none, and fails only the methods that run it.
+    with suppress(RefusalError):
+        return set(versions_of(instantiate(registry.rerankers, reranker, {})))
+    return set()
 
 
 @contextmanager
@@ -88,7 +107,7 @@ class Workspace(ExitStack):
 
 
 def fill(collection: Collection, dataset: Dataset, bar: "tqdm[Any]") -> list[Failure]:
-    """Makes the collection hold just the dataset's items, less those that fail."""
+    """Makes the collection hold just the dataset's items, less those that fail, with any arrays that they lacked."""
     failed = collection.add(dataset.items.values(), progress=lambda report: bar.update(report.done - bar.n)).failed
     # A replacement that fails keeps the old item.
     wanted = dataset.items.keys() - {failure.id for failure in failed}
