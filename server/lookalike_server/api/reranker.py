@@ -21,11 +21,14 @@ class Reranking:
     boxes: (candidates, 4), or (examples, candidates, 4): where the example was found in each, as left, top, right and
         bottom in fractions of the picture, or NaN where it was not. `explain` shows them.
     verified: (candidates,), whether the example's very thing is in each. It becomes `hit.verified`.
+    wants_more: the best may lie past these candidates. A reranker whose `depth` is None is then called again, with the
+        next most similar items too, until there are no more or it has had several thousand.
     """
 
     scores: Floats
     boxes: Floats | None = None
     verified: NDArray[np.bool_] | None = None
+    wants_more: bool = False
 
 
 class Reranker(ArraySource, ABC):

@@ -21,6 +21,8 @@ _SMALL_SIDE, _LEAST_NOISE = 56, 0.5
 _CONTRAST_SHARE, _FLAT = 0.3, 1.5
 # Colour gets less room in a pale picture, which would otherwise pass for its black-and-white version.
 _CHROMA_GREY, _CHROMA_SHARE, _CHROMA_MOST = 1.5, 0.15, 3.5
+# Pictures of one layout differ by up to this share of the contrast, or on a nearly blank page by so many levels.
+_LAYOUT_SHARE, _LAYOUT_LEVELS = 0.3, 8
 
 
 def signatures(pictures: Sequence[PictureInfo | None]) -> tuple[Indices, Floats]:
@@ -56,6 +58,16 @@ def copies_of(picture: PictureInfo, others: Sequence[PictureInfo | None]) -> Ind
     )
     closest_first: Indices = places[alike][np.argsort(_rms(rows[alike] - own), kind="stable")]
     return closest_first
+
+
+def same_layout(picture: PictureInfo, others: Sequence[PictureInfo | None]) -> Indices:
+    """The places of those that are light and dark where the picture is, as the pages of one form are."""
+    places, rows = signatures([picture, *others])
+    if not len(places) or places[0]:
+        return np.empty(0, np.int64)
+    luma = rows[:, :LUMA_BYTES]
+    alike: Indices = places[1:][_rms(luma[1:] - luma[0]) <= max(_LAYOUT_SHARE * luma[0].std(), _LAYOUT_LEVELS)] - 1
+    return alike
 
 
 def _rms(values: Floats) -> Floats:

@@ -1,7 +1,9 @@
 import pytest
+from PIL.Image import Resampling
 
 from lookalike import Crop, Id, Item, Vector
 from lookalike_server.cli.scenes import THEMES, draw_scene
+from tests.support.layouts import invoice, screenshot
 from tests.support.making import encoded, ids
 
 SEA = draw_scene(["sea"], 1)
@@ -36,3 +38,32 @@ def test_only_a_single_whole_picture_has_copies(scenes):
     vector = Vector(scenes.get("twin", with_vectors=True)[0].vector)
     for like in [Id("twin"), Id("sea2")], Crop(Id("twin"), box=(0, 0, 1, 1)), vector:
         assert scenes.search(like=like, rerank=["copies"]) == scenes.search(like=like, rerank=[])
+
+
+def resized(picture, scale):
+    size = round(scale * picture.width), round(scale * picture.height)
+    return encoded(picture.resize(size, Resampling.LANCZOS), "JPEG", quality=70)
+
+
+@pytest.mark.parametrize("preset", ["swatch", pytest.param("dino", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "draw", [lambda seed: invoice(seed, lines_differ=False), screenshot], ids=["invoice", "screen"]
+)
+def test_among_pictures_of_one_layout_a_resized_copy_finds_its_own_source(create, preset, draw):
+    collection, pictures = create(preset), [draw(seed) for seed in range(40)]
+    collection.add(Item(str(n), encoded(each, "JPEG", quality=90)) for n, each in enumerate(pictures))
+    # The second has a shortlist of only half of them.
+    for query in {}, {"rerank": ["copies"], "options": {"candidates": 20}}:
+        for n, scale in enumerate([1 / 2, 1 / 3, 1.5] * 2):
+            assert ids(collection.search(like=resized(pictures[n], scale), limit=1, **query)) == [str(n)]
+    like = resized(pictures[0], 1 / 2)
+    pages = [collection.search(like=like, offset=offset, limit=15, **query) for offset in (0, 15, 30)]
+    assert [hit for page in pages for hit in page] == collection.search(like=like, limit=50, **query)
+    collection.add([Item("small", like)])
+    assert ids(collection.search(like=Id("small"), limit=1, **query)) == ["0"]
+
+
+def test_without_working_copies_the_signatures_decide(create):
+    collection = create("swatch", keep_copies=False)
+    collection.add(Item(f"q{quality}", encoded(SEA.reduce(2), "JPEG", quality=quality)) for quality in (50, 95))
+    assert ids(collection.search(like=encoded(SEA.reduce(2)), rerank=["copies"])) == ["q95", "q50"]

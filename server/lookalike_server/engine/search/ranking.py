@@ -125,6 +125,7 @@ class Findings:
 
     verified: set[int] = field(default_factory=set)
     boxes: dict[int, Floats] = field(default_factory=dict)
+    wants_more: bool = False
 
 
 def depth_of(reranker: Reranker) -> int:
@@ -141,6 +142,7 @@ def rerank(reranker: Reranker, query: Query, pool: Scored, retriever: Retriever,
     keys = candidates.keys[places]
     with blaming("reranker", reranker.name):
         answer = reranker.rerank(query, candidates.take(places))
+        findings.wants_more = isinstance(answer, Reranking) and bool(answer.wants_more) and reranker.depth is None
         if answer is None:
             return pool
         if not isinstance(answer, Reranking):

@@ -5,7 +5,7 @@ from itertools import repeat
 
 import numpy as np
 
-from lookalike_server.api import Candidates, FeatureBatch, Filter, Indices, Probe, Query
+from lookalike_server.api import Candidates, FeatureBatch, Filter, Indices, Probe, Query, Reranker
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.search import explanation, suggestions
@@ -21,6 +21,8 @@ from lookalike_server.plugin_errors import blaming
 
 # A measure that is not the index's compares a long shortlist for each stage, so its stages are fewer.
 _FIRST_MEASURED_STAGE = 256
+# A reranker that `wants_more` gets no further stage once it has so many candidates.
+_MOST_WANTED = 4096
 
 
 class Run:
@@ -98,7 +100,7 @@ class Run:
             relevant = relevant.take(np.flatnonzero([where.matches(item.fields) for item in relevant.items]))
         for reranker in self._plan.rerankers:
             if len(pool):
-                pool = rerank(reranker, query, pool, retriever, self._findings)
+                pool = self._reranked(reranker, pool, ordering)
             if reranker.verifies and relevant:
                 rerank(reranker, query, Scored(relevant), retriever, self._findings)
         if search.verified_only:
@@ -119,6 +121,15 @@ class Run:
         if spreads and ranker_suggests is None and len(picks):
             picks = picks[suggestions.informative(first.candidates.take(picks).vectors, query, count)]
         return hits, self._hits(first.take(picks), ordering)
+
+    def _reranked(self, reranker: Reranker, pool: Scored, ordering: Ordering) -> Scored:
+        while True:
+            pool = rerank(reranker, self._query, pool, self._retriever, self._findings)
+            if not self._findings.wants_more or len(pool) >= _MOST_WANTED:
+                return pool
+            if len(deeper := ordering.deepened(pool, min(2 * len(pool), _MOST_WANTED))) == len(pool):
+                return pool
+            pool = deeper
 
     def _verified(self, candidates: Candidates) -> Indices:
         return np.flatnonzero([key in self._findings.verified for key in candidates.keys.tolist()])
