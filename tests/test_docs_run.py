@@ -1,5 +1,6 @@
 """The code in the manual runs. The how-to pages and the tutorial have tests of their own."""
 
+import json
 import os
 import re
 import shlex
@@ -14,7 +15,9 @@ from lookalike_plugins.rankers.knn import Knn
 from lookalike_server import embedded
 from lookalike_server.cli.main import build_parser, run
 from lookalike_server.cli.scenes import THEMES, draw_scene
+from lookalike_server.serving import running
 from lookalike_server.settings import Settings
+from tests.support.layouts import poster
 from tests.support.pages import blocks, run_page
 from tests.support.processes import ROOT
 
@@ -79,6 +82,25 @@ def test_the_commands_that_open_the_pages(home):
 
 def test_the_sdk_page(home):
     assert len(run_page("sdk")["both"]) == 13
+
+
+def test_the_matching_page(home, capsys):
+    (home / "catalogue").mkdir()
+    for seed in range(3):
+        poster(seed).save(f"catalogue/{seed}.png")
+    (line,), request = command_lines(blocks("matching", "sh")[0][1]), blocks("matching", "sh")[1][1]
+    with running(Settings.load(data=home / "data", port=0, http_port=0), private=False) as server:
+        api = re.search(r"api\(\) \{.*?^\}\n", blocks("web", "sh")[0][1], re.DOTALL | re.MULTILINE)[0]
+        env = os.environ | {"LOOKALIKE_URL": server.http, "no_proxy": "127.0.0.1"}
+        for seed, said, count in (1, "catalogue/1.png", 1), (7, "No match.", 0):
+            poster(seed).crop((48, 0, 192, 144)).rotate(90).save("snapshot.jpg")
+            hits = run_page("matching", {"127.0.0.1:50051": server.local})["hits"]
+            assert [hit.matches[0].box for hit in hits] == [pytest.approx((0.25, 0, 1, 0.75), abs=0.03)] * count
+            assert said in capsys.readouterr().out
+            assert run([*line, "--server", server.local]) == 0
+            assert said in capsys.readouterr().out
+            reply = json.loads(subprocess.check_output(["sh", "-ec", api + request], env=env))
+            assert [hit["verified"] for hit in reply.get("hits", [])] == [True] * count
 
 
 def test_the_evaluation_page(home):

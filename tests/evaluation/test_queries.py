@@ -11,14 +11,10 @@ from lookalike_server.evaluation import evaluate
 from lookalike_server.evaluation.datasets import read_dataset
 from lookalike_server.evaluation.metrics import average_precision
 from tests.support import swatch
+from tests.support.layouts import poster
 from tests.support.making import refused
 
 SWATCH = {"preset": "swatch", "plugins": [swatch]}
-
-
-def poster(seed):
-    cells = np.random.default_rng(seed).integers(0, 256, (24, 24, 3), dtype=np.uint8)
-    return Image.fromarray(cells).resize((192, 192), Image.Resampling.BICUBIC)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Pictures that share one layout, and differ only in some of their text."""
+"""Pictures to be matched: pages that share one layout and differ only in some text, and posters that share nothing."""
 
 from functools import cache
 
@@ -53,3 +53,9 @@ def screenshot(seed):
         draw.text((270, 260 + 48 * row), f"{name} ordered {_GOODS[row]} and asked for an invoice", "black", _font(16))
         draw.line((250, 292 + 48 * row, 1240, 292 + 48 * row), "lightgrey")
     return screen
+
+
+def poster(seed):
+    """A texture of its own, rich in keypoints."""
+    cells = np.random.default_rng(seed).integers(0, 256, (24, 24, 3), dtype=np.uint8)
+    return Image.fromarray(cells).resize((192, 192), Image.Resampling.BICUBIC)

@@ -67,3 +67,16 @@ def test_without_working_copies_the_signatures_decide(create):
     collection = create("swatch", keep_copies=False)
     collection.add(Item(f"q{quality}", encoded(SEA.reduce(2), "JPEG", quality=quality)) for quality in (50, 95))
     assert ids(collection.search(like=encoded(SEA.reduce(2)), rerank=["copies"])) == ["q95", "q50"]
+
+
+def test_the_source_is_sought_past_the_candidates_where_only_the_layout_is_shared(create):
+    def stamped(n):
+        page = invoice(0).reduce(4)
+        page.paste("silver", (26 * (n % 8), 190 + 18 * (n // 8), 26 * (n % 8) + 13, 208 + 18 * (n // 8)))
+        return page
+
+    collection = create("swatch")
+    collection.add(Item(str(n), stamped(n)) for n in range(40)).raise_for_failures()
+    for n in range(0, 40, 4):
+        hits = collection.search(like=resized(stamped(n), 1 / 2), rerank=["copies"], options={"candidates": 20})
+        assert hits[0].id == str(n)
