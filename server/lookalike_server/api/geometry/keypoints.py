@@ -96,8 +96,8 @@ def detect(picture: Image) -> tuple[Floats, Floats]:
     grey = np.asarray(picture.convert("L"))
     scales = [LEVEL_SCALE**n for n in range(MOST_LEVELS) if min(grey.shape) >= _SMALLEST_SIDE * LEVEL_SCALE**n]
     most = min(_MOST_KEYPOINTS, grey.size // _PIXELS_PER_KEYPOINT)
-    orb = cv2.ORB.create(2 * most, LEVEL_SCALE, len(scales), edgeThreshold=10, fastThreshold=10)
-    found = [(*each.pt, each.octave, each.angle, each.response) for each in (orb.detect(grey) if scales else ())]
+    orb = cv2.ORB.create(2 * most, LEVEL_SCALE, len(scales), edgeThreshold=10, fastThreshold=10) if scales else None
+    found = [(*each.pt, each.octave, each.angle, each.response) for each in (orb.detect(grey) if orb else ())]
     corners = _spread(np.array(found, np.float32).reshape(-1, 5), most)
     histograms, level = [np.empty((0, 8 * _CELLS**2), np.float32)], grey
     for number, scale in enumerate(scales):
