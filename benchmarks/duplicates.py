@@ -1,4 +1,4 @@
-"""Measures duplicates: `python benchmarks/duplicates.py PHOTOS` for quality, or `--items N` for time."""
+"""Measures duplicates: `python benchmarks/duplicates.py PHOTOS [--edited]` for quality, or `--items N` for time."""
 
 import argparse
 import io
@@ -9,8 +9,10 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
+import lookalike
+from lookalike_server import embedded
 from lookalike_server.api import CollectionSpec, Features, Item, PictureInfo, Record
 from lookalike_server.api.signatures import copies_of
 from lookalike_server.engine.duplicates.listing import find_groups
@@ -62,6 +64,153 @@ VARIANTS = {
     "patch of 5% of the width moved": lambda p: saved(patched(p, 0.05)),
     "black and white": lambda p: saved(p.convert("L")),
 }
+
+
+def cropped(picture, random):
+    """Keeps from 30% to 90% of the area."""
+    size = picture.size * random.uniform(0.55, 0.95, 2)
+    corner = random.random(2) * (picture.size - size)
+    return picture.crop((*corner, *(corner + size)))
+
+
+def straightened(picture, random):
+    """By 1 to 10 degrees. The corners are filled, in the same frame or a larger one, or are cropped away."""
+    angle, way = random.uniform(1, 10) * random.choice([-1, 1]), random.integers(3)
+    turned = picture.rotate(angle, Image.Resampling.BICUBIC, way == 1, fillcolor=str(random.choice(["black", "white"])))
+    return zoomed(turned, abs(angle) / 42) if way == 2 else turned
+
+
+def captioned(picture, random):
+    """Plain or outlined text, text on a bar, or text in a new margin."""
+    words = " ".join(random.choice(["Summer", "2019", "our trip", "SALE", "(c) Studio", "Hello", "wow!"], 2))
+    size, way = round(picture.height * random.uniform(0.07, 0.14)), random.integers(4)
+    changed = ImageOps.expand(picture, (0, 0, 0, 2 * size if way == 3 else 0), "white")
+    y = changed.height - size if way == 3 else random.choice([size, picture.height // 2, picture.height - size])
+    draw, colour = ImageDraw.Draw(changed), "black" if way == 3 else str(random.choice(["white", "yellow", "red"]))
+    if way == 2:
+        draw.rectangle((0, y - size, picture.width, y + size), "black")
+    font = ImageFont.load_default(size)
+    draw.text((picture.width / 2, y), words, colour, font, "mm", stroke_width=int(way == 1), stroke_fill="black")
+    return changed
+
+
+def recoloured(picture, random):
+    """Another hue, white balance, tone curve or saturation, or sepia."""
+    match random.integers(5):
+        case 0:
+            hue, *rest = picture.convert("HSV").split()
+            step = int(random.integers(15, 240))
+            return Image.merge("HSV", (hue.point(lambda value: (value + step) % 256), *rest)).convert("RGB")
+        case 1:
+            return Image.fromarray((picture * random.permutation([0.75, 1, 1.25])).clip(0, 255).astype(np.uint8))
+        case 2:
+            gamma = random.choice([0.6, 0.75, 1.3, 1.6])
+            return picture.point(lambda value: 255 * (value / 255) ** gamma)
+        case 3:
+            return ImageEnhance.Contrast(ImageEnhance.Color(picture).enhance(1.6)).enhance(1.25)
+    return ImageOps.colorize(picture.convert("L"), "#2b1a0a", "#fff0d0")
+
+
+def combined(picture, random):
+    for place in np.sort(random.permutation(len(SINGLE_EDITS))[: random.integers(2, 4)]):
+        picture = list(SINGLE_EDITS.values())[place](picture, random)
+    return picture
+
+
+SINGLE_EDITS = {
+    "cropped": cropped,
+    "mirrored": lambda p, _: ImageOps.mirror(p),
+    "turned": lambda p, random: p.rotate(90 * random.integers(1, 4), expand=True),
+    "straightened": straightened,
+    "recoloured": recoloured,
+    "black and white": lambda p, _: p.convert("L").convert("RGB"),
+    "captioned": captioned,
+}
+EDITS = {**SINGLE_EDITS, "two or three of these": combined}
+
+
+def panned(picture, random):
+    shift = round(picture.width * random.uniform(0.01, 0.1))
+    return picture.crop((shift, 0, *picture.size)), picture.crop((0, 0, picture.width - shift, picture.height))
+
+
+def with_movement(picture, random):
+    """A figure of 6% to 20% of the width moves by a third of that, and the camera zooms in."""
+    side = round(picture.width * random.uniform(0.06, 0.2))
+    figure, mask = ImageOps.flip(picture).resize((side, side)), Image.new("L", (side, side))
+    ImageDraw.Draw(mask).ellipse((side // 5, 0, side - side // 5, side), 255)
+    x, y = (random.uniform(0.2, 0.6, 2) * picture.size).astype(int).tolist()
+    first, second = picture.copy(), picture.copy()
+    first.paste(figure, (x, y), mask)
+    second.paste(figure, (x + side // 3, y), mask)
+    return first, zoomed(second, 0.1)
+
+
+def with_parallax(picture, random):
+    """The nearest third shifts by 1% to 3% of the width, and the camera zooms in."""
+    second, near = picture.copy(), (0, picture.height * 2 // 3, *picture.size)
+    second.paste(shifted(picture, random.uniform(0.01, 0.03)).crop(near), near)
+    return picture, zoomed(second, 0.1)
+
+
+SHOTS = {"panned": panned, "movement": with_movement, "parallax": with_parallax}
+
+
+def shared(picture, random):
+    """Half are resized. All are saved again."""
+    scale = random.uniform(0.6, 1.3) if random.random() < 0.5 else 1
+    return saved(scaled(picture, scale), quality=int(random.integers(60, 93)))
+
+
+def edited_files(files, random):
+    """Two edits of each photo, named SOURCE|EDIT."""
+    for number, (name, file) in enumerate(files.items()):
+        with Image.open(file) as picture:
+            for edit in (list(EDITS)[(number + step) % len(EDITS)] for step in (0, 3)):
+                yield f"{name}|{edit}", shared(EDITS[edit](picture.convert("RGB"), random), random)
+
+
+def shot_files(files, random):
+    """Two simulated shots of each photo's scene, with no capture times."""
+    for number, (name, file) in enumerate(files.items()):
+        kind = list(SHOTS)[number % len(SHOTS)]
+        with Image.open(file) as picture:
+            for place, shot in enumerate(SHOTS[kind](picture.convert("RGB"), random)):
+                yield f"{name} {place} {kind}", saved(shot)
+
+
+def edit_quality(folder, planted, seed, preset, data):
+    """Through the server. A `data` folder keeps the photos' embeddings for the next run."""
+    random = np.random.default_rng(seed)
+    files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*.jpg"))}
+    names = random.permutation(list(files)).tolist()
+    edits = dict(edited_files({name: files[name] for name in names[:planted]}, random))
+    shots = dict(shot_files({name: files[name] for name in names[planted : planted + planted // 2]}, random))
+    with tempfile.TemporaryDirectory() as scratch, embedded(data or scratch) as client:
+        known = [each.name for each in client.collections()]
+        photos = client.collection(known[0]) if known else client.create_collection("photos", preset)
+        photos.add(lookalike.Item(name, image=file) for name, file in files.items() if not known)
+        photos.add(lookalike.Item(name, image=image) for name, image in edits.items()).raise_for_failures()
+        photos.wait_until_ready()
+        started = time.process_time()
+        groups = [[item.id for item in group.items] for group in photos.duplicates(edited=True)]
+        print(f"{photos.count():,} items in {time.process_time() - started:.1f} s of CPU.")
+        photos.delete(list(edits))
+        photos.add(lookalike.Item(name, image=image, metadata={"shot": True}) for name, image in shots.items())
+        joined = Counter(group.items[0].id.split()[-1] for group in photos.duplicates({"shot": True}, edited=True))
+        photos.delete(list(shots))
+    report_edits(groups, edits)
+    print(f"Groups among {len(shots) // 2} pairs of shots:", dict(joined))
+
+
+def report_edits(groups, edits):
+    best = {name: group[0] for group in groups for name in group}
+    for edit in [*EDITS, ""]:
+        pairs = [(name, name.partition("|")[0]) for name in edits if name.endswith(edit)]
+        joined = [best[name] == source for name, source in pairs if best.get(name, 0) == best.get(source, 1)]
+        print(f"{edit or 'all':24} grouped {len(joined) / len(pairs):7.1%}   the source is best {np.mean(joined):7.1%}")
+    mixed = [group for group in groups if len({name.partition("|")[0] for name in group}) > 1]
+    print(f"{len(mixed)} of {len(groups):,} groups have different files:", mixed)
 
 
 def record(name, data):
@@ -132,8 +281,13 @@ def main():
     parser.add_argument("--planted", type=int, default=500)
     parser.add_argument("--items", type=int, default=100_000, help="a multiple of 10,000")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--edited", action="store_true", help="plant edits in place of copies")
+    parser.add_argument("--preset", default="dino", help="for --edited")
+    parser.add_argument("--data", type=Path, help="for --edited: a data folder to keep PHOTOS in between runs")
     arguments = parser.parse_args()
-    if arguments.photos:
+    if arguments.photos and arguments.edited:
+        edit_quality(arguments.photos, arguments.planted, arguments.seed, arguments.preset, arguments.data)
+    elif arguments.photos:
         quality(arguments.photos, arguments.planted, arguments.seed)
     else:
         groups, seconds = grouped(synthetic(arguments.items, arguments.seed))

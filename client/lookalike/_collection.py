@@ -160,9 +160,12 @@ class AsyncCollection:
         """Starts a feedback session. It takes what `search` takes."""
         return AsyncSession(self._connection, self.name, query)
 
-    async def duplicates(self, where: Where | None = None) -> list[DuplicateGroup]:
-        """Groups the identical files and the resized or re-encoded copies among the items that pass the filter."""
-        return await list_duplicates(self._connection, self.name, where)
+    async def duplicates(self, where: Where | None = None, *, edited: bool = False) -> list[DuplicateGroup]:
+        """Groups the identical files and the resized or re-encoded copies among the items that pass the filter.
+
+        With `edited`, cropped, mirrored, turned, captioned and recoloured versions join their source. That is slower.
+        """
+        return await list_duplicates(self._connection, self.name, where, edited)
 
     async def export(self, token: str = "") -> AsyncGenerator[ExportPage]:
         """Whole records, in pages that add up to an exact state of the collection. A page's `token` resumes."""

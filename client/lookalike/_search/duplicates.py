@@ -8,23 +8,33 @@ from lookalike._types.items import StoredItem
 from lookalike._types.values import Where, encode_where
 from lookalike.v1 import duplicates_pb2 as pb
 
+_KINDS: dict[int, Literal["identical", "edited"]] = {
+    pb.DUPLICATE_KIND_IDENTICAL: "identical",
+    pb.DUPLICATE_KIND_EDITED: "edited",
+}
+
 
 @dataclass(frozen=True)
 class DuplicateGroup:
-    """`items` has the best first. `kind` is "identical" if all have the same bytes, and otherwise "copies"."""
+    """`items` has the best first.
 
-    kind: Literal["identical", "copies"]
+    `kind` is "identical" if all have the same bytes, "edited" if some are edits of the first, and otherwise "copies".
+    """
+
+    kind: Literal["identical", "copies", "edited"]
     items: list[StoredItem] = field(hash=False)
 
 
-async def list_duplicates(connection: Connection, collection: str, where: Where | None) -> list[DuplicateGroup]:
-    request = pb.ListDuplicatesRequest(collection=collection, where=encode_where(where))
+async def list_duplicates(
+    connection: Connection, collection: str, where: Where | None, edited: bool
+) -> list[DuplicateGroup]:
+    request = pb.ListDuplicatesRequest(collection=collection, where=encode_where(where), edited=bool(edited))
     groups: list[DuplicateGroup] = []
     while True:
         page = await connection.call(request, pb.ListDuplicatesResponse)
         for part in page.groups:
             if not part.continued:
-                groups.append(DuplicateGroup("identical" if part.kind == pb.DUPLICATE_KIND_IDENTICAL else "copies", []))
+                groups.append(DuplicateGroup(_KINDS.get(part.kind, "copies"), []))
             groups[-1].items.extend(map(StoredItem.from_message, part.items))
         if not page.next_page_token:
             # Deletions between the pages may have left an item alone.

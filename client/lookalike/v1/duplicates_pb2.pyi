@@ -32,6 +32,8 @@ class _DuplicateKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._
     """All were added from the same bytes."""
     DUPLICATE_KIND_COPIES: _DuplicateKind.ValueType  # 2
     """Some are resized or re-encoded. Those with equal digests are identical, and stand together."""
+    DUPLICATE_KIND_EDITED: _DuplicateKind.ValueType  # 3
+    """Some are cropped, mirrored, turned, captioned or recoloured versions of the first. Sent only if `edited` was set."""
 
 class DuplicateKind(_DuplicateKind, metaclass=_DuplicateKindEnumTypeWrapper):
     """How a group's items are related."""
@@ -42,6 +44,8 @@ DUPLICATE_KIND_IDENTICAL: DuplicateKind.ValueType  # 1
 """All were added from the same bytes."""
 DUPLICATE_KIND_COPIES: DuplicateKind.ValueType  # 2
 """Some are resized or re-encoded. Those with equal digests are identical, and stand together."""
+DUPLICATE_KIND_EDITED: DuplicateKind.ValueType  # 3
+"""Some are cropped, mirrored, turned, captioned or recoloured versions of the first. Sent only if `edited` was set."""
 global___DuplicateKind = DuplicateKind
 
 @typing.final
@@ -85,6 +89,7 @@ class ListDuplicatesRequest(google.protobuf.message.Message):
     WHERE_FIELD_NUMBER: builtins.int
     LIMIT_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    EDITED_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     where: builtins.str
@@ -92,7 +97,9 @@ class ListDuplicatesRequest(google.protobuf.message.Message):
     limit: builtins.int
     """The most items to return, over all groups. Zero means 1,000. A page may be shorter and still not be the last."""
     page_token: builtins.str
-    """The previous page's `next_page_token`, with the same collection and filter. Empty starts a listing."""
+    """The previous page's `next_page_token`, with the same collection, filter and `edited`. Empty starts a listing."""
+    edited: builtins.bool
+    """Whether to group edited versions with their source too. It reads every working copy, so it takes much longer."""
     def __init__(
         self,
         *,
@@ -100,8 +107,9 @@ class ListDuplicatesRequest(google.protobuf.message.Message):
         where: builtins.str = ...,
         limit: builtins.int = ...,
         page_token: builtins.str = ...,
+        edited: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "limit", b"limit", "page_token", b"page_token", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "edited", b"edited", "limit", b"limit", "page_token", b"page_token", "where", b"where"]) -> None: ...
 
 global___ListDuplicatesRequest = ListDuplicatesRequest
 

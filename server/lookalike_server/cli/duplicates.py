@@ -1,4 +1,4 @@
-"""List the identical files and the resized or re-encoded copies in a collection."""
+"""List the identical files, the resized or re-encoded copies and, if asked, the edits in a collection."""
 
 import argparse
 
@@ -11,6 +11,9 @@ from lookalike_server.cli.output import item_json, note, plain, print_json
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("collection", metavar="COLLECTION")
     add_where_flag(parser)
+    parser.add_argument(
+        "--edited", action="store_true", help="also group cropped, mirrored, turned, captioned and recoloured versions"
+    )
     parser.add_argument("--json", action="store_true", help="print a JSON array")
     add_server_flags(parser)
 
@@ -19,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     with connected(arguments) as client:
         collection = client.collection(arguments.collection)
         note_unknown_fields(collection, arguments.where)
-        groups = collection.duplicates(arguments.where)
+        groups = collection.duplicates(arguments.where, edited=arguments.edited)
     if arguments.json:
         print_json({"kind": group.kind, "items": list(map(item_json, group.items))} for group in groups)
         return
@@ -29,9 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_group(group: DuplicateGroup) -> None:
-    best = group.items[0]
+    best, changed = group.items[0], "edited" if group.kind == "edited" else "copy"
     for item in group.items:
-        role = "best" if item is best else "identical" if item.digest == best.digest else "copy"
+        role = "best" if item is best else "identical" if item.digest == best.digest else changed
         size = f"{item.picture.width}x{item.picture.height} {item.picture.format}" if item.picture else "vector"
         print(f"{role:9}  {size:14}  {plain(item.id)}")
     print()

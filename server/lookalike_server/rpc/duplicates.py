@@ -9,6 +9,11 @@ from lookalike_server.rpc.service import Service
 
 # An upper bound on what each item adds to a reply in protobuf tags, lengths and the page token.
 _FRAMING_BYTES = 64
+_KINDS = {
+    "identical": pb.DUPLICATE_KIND_IDENTICAL,
+    "copies": pb.DUPLICATE_KIND_COPIES,
+    "edited": pb.DUPLICATE_KIND_EDITED,
+}
 
 
 class DuplicateService(Service, DuplicateServiceServicer):
@@ -17,7 +22,7 @@ class DuplicateService(Service, DuplicateServiceServicer):
 
     def _page(self, request: pb.ListDuplicatesRequest) -> pb.ListDuplicatesResponse:
         limit = self._page_size(request.limit)
-        entries = self._engine.duplicates.entries(request.collection, request.where, request.page_token)
+        entries = self._engine.duplicates.entries(request.collection, request.where, request.page_token, request.edited)
         page, room, group = pb.ListDuplicatesResponse(), self._page_bytes, None
         with closing(entries):
             for count, entry in enumerate(entries):
@@ -27,8 +32,7 @@ class DuplicateService(Service, DuplicateServiceServicer):
                     page.next_page_token = entry.token
                     break
                 if entry.group != group:
-                    kind = pb.DUPLICATE_KIND_IDENTICAL if entry.identical else pb.DUPLICATE_KIND_COPIES
-                    page.groups.add(kind=kind, continued=entry.continues)
+                    page.groups.add(kind=_KINDS[entry.kind], continued=entry.continues)
                     group = entry.group
                 page.groups[-1].items.append(message)
         return page

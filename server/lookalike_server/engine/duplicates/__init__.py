@@ -1,1 +1,1 @@
-"""Recognises identical files and near-duplicates: resized or re-encoded copies."""
+"""Recognises identical files, near-duplicates (resized or re-encoded copies) and edits."""

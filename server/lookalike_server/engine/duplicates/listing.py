@@ -1,10 +1,12 @@
-"""Groups a collection's identical files and copies, and hands the groups out in pages."""
+"""Groups a collection's identical files, copies and edits, and hands the groups out in pages."""
 
 import hashlib
 import re
 import threading
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from itertools import chain
+from typing import Literal, TypeAlias
 
 import numpy as np
 from cachetools import TTLCache
@@ -12,6 +14,7 @@ from cachetools import TTLCache
 from lookalike_server.api import Backend, Filter, Indices, Item, PictureInfo, View, checkpoint
 from lookalike_server.api.signatures import signatures
 from lookalike_server.engine.catalogue import checked_name
+from lookalike_server.engine.duplicates.edits.grouping import find_edits
 from lookalike_server.engine.duplicates.index import RADIUS, SKETCH_LENGTH, have_neighbours, sketch
 from lookalike_server.engine.duplicates.matching import CopyCollapser, read_working_copy
 from lookalike_server.engine.duplicates.originals import Name, one_for_each_file, original_among, quality
@@ -24,13 +27,15 @@ _KEPT_LISTINGS, _KEPT_SECONDS = 4, 3600
 _TOKEN = re.compile(r"([0-9a-f]{16})-([0-9]{1,12})-([0-9]{1,12})")
 _IDS_AT_ONCE = 256
 
+Kind: TypeAlias = Literal["identical", "copies", "edited"]
+
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """`members` has each item's id and key, the best first. `identical` says that all have the same bytes."""
+    """`members` has each item's id and key, the best first."""
 
     members: list[tuple[str, int]]
-    identical: bool
+    kind: Kind
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Entry:
 
     item: Item
     group: int
-    identical: bool
+    kind: Kind
     continues: bool
     token: str
 
@@ -55,17 +60,39 @@ class _Content:
     names: list[Name]
 
 
-def find_groups(view: View, where: Filter | None) -> list[Group]:
+def find_groups(view: View, where: Filter | None, edited: bool = False) -> list[Group]:
     """The groups of two or more files, in order of their best items' ids."""
-    keys = _candidates_best_first(view, view.matching(where))
+    keys = view.matching(where)
+    candidates = _candidates_best_first(view, keys)
+    groups = _copy_groups(view, candidates)
+    if edited and view.info.spec.keep_copies:
+        groups = _with_edits(view, groups, np.setdiff1d(keys, candidates), where)
+    return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
+
+
+def _copy_groups(view: View, keys: Indices) -> list[Group]:
+    """Some have a single member."""
     collapser = CopyCollapser(view)
     contents_by_leader: dict[int, dict[bytes, _Content]] = {}
     for chunk, items in _read(view, keys):
         for key, item in zip(chunk.tolist(), items, strict=True):
             contents = contents_by_leader.setdefault(collapser.leader_of(item, key), {})
             contents.setdefault(item.digest, _Content(item.picture, [])).names.append(Name(item.id, key, item.version))
-    groups = (_group(view, list(contents.values())) for contents in contents_by_leader.values())
-    return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
+    return [_group(view, list(contents.values())) for contents in contents_by_leader.values()]
+
+
+def _with_edits(view: View, groups: list[Group], others: Indices, where: Filter | None) -> list[Group]:
+    """Each group's best item stands for it. An edit follows its source's copies, and is followed by its own."""
+    by_best = {group.members[0][1]: group for group in groups}
+
+    def members(key: int) -> list[tuple[str, int]]:
+        return by_best.pop(key).members if key in by_best else [(view.items(key_array([key]))[0].id, key)]
+
+    families = [
+        Group([*members(source), *chain.from_iterable(sorted(map(members, edits)))], "edited")
+        for source, edits in find_edits(view, [*by_best, *others.tolist()], where).items()
+    ]
+    return [*families, *by_best.values()]
 
 
 def _group(view: View, contents: list[_Content]) -> Group:
@@ -74,7 +101,7 @@ def _group(view: View, contents: list[_Content]) -> Group:
     best = original_among(pictures, lambda place: read_working_copy(view, contents[place].names[0].key))
     contents.insert(0, contents.pop(best))
     members = [(name.id, name.key) for content in contents for name in one_for_each_file(content.names)]
-    return Group(members, identical=len(contents) == 1)
+    return Group(members, "identical" if len(contents) == 1 else "copies")
 
 
 def _candidates_best_first(view: View, keys: Indices) -> Indices:
@@ -111,21 +138,22 @@ class Duplicates:
         self._listings: TTLCache[tuple[str, str], list[Group]] = TTLCache(_KEPT_LISTINGS, _KEPT_SECONDS)
         self._lock = threading.Lock()
 
-    def entries(self, collection: str, where: str, token: str) -> Generator[Entry]:
+    def entries(self, collection: str, where: str, token: str, edited: bool = False) -> Generator[Entry]:
         """Every group's items from `token` on, less those that were deleted or replaced since the listing was made."""
         passing = parse_where(where, self._limits)
         parsed = _TOKEN.fullmatch(token)
         if token and not parsed:
             raise invalid("`page_token` is not one that the server gave. Leave it empty to start.")
         with self._backend.view(checked_name(collection)) as view:
-            current = hashlib.sha256(ascii((view.info.uid, view.info.revision, where)).encode()).hexdigest()[:16]
+            asked = view.info.uid, view.info.revision, where, edited
+            current = hashlib.sha256(ascii(asked).encode()).hexdigest()[:16]
             name, first, skipped = (parsed[1], int(parsed[2]), int(parsed[3])) if parsed else (current, 0, 0)
             with self._lock:
                 groups = self._listings.get((view.info.uid, name))
             if groups is None:
                 if name != current:
                     raise invalid("The collection has changed, and this list of duplicates has expired. Start again.")
-                groups = find_groups(view, passing)
+                groups = find_groups(view, passing, edited)
             with self._lock:
                 self._listings[view.info.uid, name] = groups
             for number in range(first, len(groups)):
@@ -133,7 +161,7 @@ class Duplicates:
                 continues = start > 0
                 for place, item in _still_stored(view, groups[number], start):
                     resume = f"{name}-{number}-{place if continues else 0}"
-                    yield Entry(item, number, groups[number].identical, continues, resume)
+                    yield Entry(item, number, groups[number].kind, continues, resume)
                     continues = True
 
 

@@ -112,6 +112,28 @@ class Name(NamedTuple):
     version: str
 
 
+def came_first(one: tuple[PictureInfo, Name], other: tuple[PictureInfo, Name]) -> bool:
+    """Whether the first file is the likelier source, where the pixels cannot tell, as of a picture and its mirror.
+
+    An editor saves in any format and quality, so unlike `quality` this takes no account of those.
+    """
+    times = [size_and_time(name.version) for _, name in (one, other)]
+
+    def rank(picture: PictureInfo, name: Name, rival: PictureInfo, time: tuple[str, ...] | None) -> tuple[int, ...]:
+        traits = _traits(picture)
+        return (
+            Has.CAMERA_LAYOUT in traits.has,
+            _is_from_camera(picture, traits),
+            not _is_enlarged(picture, rival),
+            picture.width * picture.height,
+            not _is_resaved(picture, rival),
+            -int(time[1]) if time and all(times) else 0,
+            -name.key,
+        )
+
+    return rank(*one, other[0], times[0]) > rank(*other, one[0], times[1])
+
+
 def one_for_each_file(names: Sequence[Name]) -> list[Name]:
     """Of items with the same bytes, one for each file on disk: hard and symbolic links are names of one file.
 

@@ -14,7 +14,6 @@ from lookalike_server.extraction.signature import Has, traits_in
 # Shrunk by more than this, nothing is left of a map or a slide scan.
 _MAX_SHRINK = 24
 _STRIP_ASPECT = 4
-_HIDDEN_CONTENT = Has.MORE_FRAMES | Has.LOST_DETAIL
 # A working copy shows neither of these, so a picture that has them can be replaced only by another that does.
 _EXTRAS = Has.TRANSPARENCY | Has.DEEP_COLOUR
 _STILL_FORMATS, _PAGED_FORMATS = {"JPEG", "BMP"}, {"GIF", "TIFF"}
@@ -26,10 +25,16 @@ _SAME_QUALITY = 1.15
 
 def may_have_copies(picture: PictureInfo) -> bool:
     """False for strips, huge pictures and those with hidden content. It reads no working copy."""
+    traits = traits_in(picture.signature)
+    return may_have_edits(picture) and not (traits and Has.LOST_DETAIL in traits.has)
+
+
+def may_have_edits(picture: PictureInfo) -> bool:
+    """As `may_have_copies`, but lets lost detail pass, since it may be a caption's."""
     short, long = sorted((picture.width, picture.height))
     traits = traits_in(picture.signature)
     is_strip = long > LEGIBLE_SHRINK * WORKING_SIZE and long > _STRIP_ASPECT * short
-    return not (is_strip or long > _MAX_SHRINK * WORKING_SIZE or (traits and traits.has & _HIDDEN_CONTENT))
+    return not (is_strip or long > _MAX_SHRINK * WORKING_SIZE or (traits and Has.MORE_FRAMES in traits.has))
 
 
 def keeps_content(picture: PictureInfo, working: Image) -> bool:
@@ -71,6 +76,13 @@ def may_be_separate_shots(one: PictureInfo, other: PictureInfo) -> bool:
     if one.taken and other.taken and one.taken != other.taken:
         return True
     return (one.width == other.width or one.height == other.height) and _are_encoded_alike(one, other)
+
+
+def are_separate_exposures(one: PictureInfo, other: PictureInfo) -> bool:
+    """Whether they were taken at different times, or no program has saved either since the camera did."""
+    if one.taken and other.taken and one.taken != other.taken:
+        return True
+    return all((traits := traits_in(each.signature)) and Has.CAMERA_LAYOUT in traits.has for each in (one, other))
 
 
 def _are_encoded_alike(one: PictureInfo, other: PictureInfo) -> bool:

@@ -1,0 +1,1 @@
+"""Recognises edits: cropped, mirrored, turned, captioned and recoloured versions of a picture."""
