@@ -67,10 +67,11 @@ VARIANTS = {
 
 
 def cropped(picture, random):
-    """Keeps from 30% to 90% of the area."""
+    """Keeps from 30% to 90% of the area. A quarter are enlarged to the width that the photo had."""
     size = picture.size * random.uniform(0.55, 0.95, 2)
     corner = random.random(2) * (picture.size - size)
-    return picture.crop((*corner, *(corner + size)))
+    crop = picture.crop((*corner, *(corner + size)))
+    return scaled(crop, picture.width / crop.width) if random.random() < 0.25 else crop
 
 
 def straightened(picture, random):
@@ -153,7 +154,13 @@ def with_parallax(picture, random):
     return picture, zoomed(second, 0.1)
 
 
-SHOTS = {"panned": panned, "movement": with_movement, "parallax": with_parallax}
+def closer(picture, random):
+    """The lens zooms in by 1.5 to 2 times, and nothing else changes."""
+    scale = 1 / random.uniform(1.5, 2)
+    return scaled(picture, scale), scaled(zoomed(picture, 1 - scale), scale)
+
+
+SHOTS = {"panned": panned, "closer": closer, "movement": with_movement, "parallax": with_parallax}
 
 
 def shared(picture, random):
@@ -187,25 +194,27 @@ def edit_quality(folder, planted, seed, preset, data):
     edits = dict(edited_files({name: files[name] for name in names[:planted]}, random))
     shots = dict(shot_files({name: files[name] for name in names[planted : planted + planted // 2]}, random))
     with tempfile.TemporaryDirectory() as scratch, embedded(data or scratch) as client:
-        known = [each.name for each in client.collections()]
-        photos = client.collection(known[0]) if known else client.create_collection("photos", preset)
-        photos.add(lookalike.Item(name, image=file) for name, file in files.items() if not known)
-        photos.add(lookalike.Item(name, image=image) for name, image in edits.items()).raise_for_failures()
-        photos.wait_until_ready()
-        started = time.process_time()
-        groups = [[item.id for item in group.items] for group in photos.duplicates(edited=True)]
-        print(f"{photos.count():,} items in {time.process_time() - started:.1f} s of CPU.")
-        photos.delete(list(edits))
-        photos.add(lookalike.Item(name, image=image, metadata={"shot": True}) for name, image in shots.items())
-        joined = Counter(group.items[0].id.split()[-1] for group in photos.duplicates({"shot": True}, edited=True))
-        photos.delete(list(shots))
+        photos = client.create_collection("photos", preset, exist_ok=True)
+        photos.delete(where={"planted": {"$in": ["edit", "shot"]}})
+        photos.add(lookalike.Item(name, image=file) for name, file in files.items()).raise_for_failures()
+        groups = groups_with(photos, edits, "edit", None)
+        joined = Counter(group[0].split()[-1] for group in groups_with(photos, shots, "shot", {"planted": "shot"}))
     report_edits(groups, edits)
     print(f"Groups among {len(shots) // 2} pairs of shots:", dict(joined))
 
 
+def groups_with(photos, files, label, where):
+    photos.add(lookalike.Item(name, files[name], metadata={"planted": label}) for name in files).raise_for_failures()
+    photos.wait_until_ready()
+    started = time.process_time()
+    groups = [[item.id for item in group.items] for group in photos.duplicates(where, edited=True)]
+    print(f"{photos.count(where):,} items in {time.process_time() - started:.1f} s of CPU.")
+    return groups
+
+
 def report_edits(groups, edits):
     best = {name: group[0] for group in groups for name in group}
-    for edit in [*EDITS, ""]:
+    for edit in [*EDITS, ""] if edits else []:
         pairs = [(name, name.partition("|")[0]) for name in edits if name.endswith(edit)]
         joined = [best[name] == source for name, source in pairs if best.get(name, 0) == best.get(source, 1)]
         print(f"{edit or 'all':24} grouped {len(joined) / len(pairs):7.1%}   the source is best {np.mean(joined):7.1%}")

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from lookalike import Id, Item
+from tests.support.edits import jpeg, scene, zoomed
 from tests.support.making import encoded, fill, ids, picture, png
 from tests.support.processes import ROOT
 from tests.web.serving import b64, bearer, connect, fetch, post, thumbnail_path
@@ -27,6 +28,13 @@ def test_json_and_grpc_give_the_same_hits(server, photos):
     assert status == 200
     assert [(hit["id"], hit["score"]) for hit in reply["hits"]] == [(hit.id, hit.score) for hit in hits]
     assert reply["suggestions"] == []
+
+
+def test_edits_are_listed_when_asked_for(server):
+    server.create_collection("edits").add([Item("crop", jpeg(zoomed(scene(1)))), Item("source", jpeg(scene(1)))])
+    _, reply = post(server, "ListDuplicates", {"collection": "edits", "edited": True})
+    [group] = reply["groups"]
+    assert (group["kind"], [item["id"] for item in group["items"]]) == ("DUPLICATE_KIND_EDITED", ["source", "crop"])
 
 
 def test_a_large_upload_keeps_its_metadata_exact_and_a_bad_item_fails_alone(server):

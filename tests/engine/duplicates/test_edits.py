@@ -16,22 +16,8 @@ from lookalike_server.api.geometry import Keypoints, describe
 from lookalike_server.cli.main import run
 from lookalike_server.engine.duplicates.edits import candidates
 from lookalike_server.engine.duplicates.edits.index import KeypointIndex
-from tests.support.making import encoded, ids, picture
-
-
-def scene(seed, size=(240, 160)):
-    """Overlapping shapes on broad colours."""
-    random, image = np.random.default_rng(seed), picture(seed, (2 * size[0], 2 * size[1]))
-    draw = ImageDraw.Draw(image)
-    for _ in range(size[0] * size[1] // 300):
-        corners = random.random(2) * image.size + random.normal(0, 18, (4, 2))
-        draw.polygon(corners.ravel().tolist(), tuple(random.integers(30, 225, 3).tolist()))
-    return Image.blend(image, picture(seed + 1000, image.size), 0.3).reduce(2)
-
-
-def jpeg(image, scale=1, **options):
-    resized = image.resize((round(image.width * scale), round(image.height * scale)))
-    return encoded(resized, "JPEG", quality=85, **options)
+from tests.support.edits import jpeg, scene, zoomed
+from tests.support.making import encoded, ids, refused
 
 
 def captioned(image, words="Summer holiday", bar=False):
@@ -51,10 +37,6 @@ def invoice(total):
         draw.text((30, 70 + 22 * line), "".join(row), "black", font)
     draw.text((30, 380), total, "black", font)
     return image
-
-
-def zoomed(image):
-    return image.crop((12, 8, image.width - 12, image.height - 8))
 
 
 def groups(collection, files=None, where=None):
@@ -106,6 +88,16 @@ def shots(difference):
     match difference:
         case "pan":
             return first.crop((0, 0, 225, 160)), first.crop((15, 0, 240, 160))
+        case "pan to a wall":
+            first.paste("white", (0, 0, 15, 160))
+            return first.crop((0, 0, 225, 160)), first.crop((15, 0, 240, 160))
+        case "close-up":
+            first = scene(1, (480, 320))
+            return first.reduce(2), first.crop((120, 80, 360, 240))
+        case "viewpoint":
+            second = first.transform(
+                first.size, Image.Transform.AFFINE, (1, 0.03, 0, 0, 1, 0), Image.Resampling.BICUBIC
+            )
         case "movement":
             first.paste(scene(2, (30, 30)), (90, 70))
             second.paste(scene(2, (30, 30)), (102, 70))
@@ -118,7 +110,9 @@ def shots(difference):
     return first, zoomed(second)
 
 
-@pytest.mark.parametrize("difference", ["pan", "movement", "arrival", "parallax", "words"])
+@pytest.mark.parametrize(
+    "difference", ["pan", "pan to a wall", "close-up", "viewpoint", "movement", "arrival", "parallax", "words"]
+)
 def test_another_shot_of_the_scene_is_no_edit(photos, difference):
     first, second = shots(difference)
     files = {"first": jpeg(first), "second": jpeg(second), "grey": jpeg(first.convert("L"))}
@@ -165,13 +159,24 @@ def test_stored_keypoints_are_used(create, monkeypatch):
     assert len(described) == 2, "only the mirror images"
 
 
-def test_without_working_copies_or_corners_only_the_plain_groups_are_listed(create, photos, vectors):
+def test_pictures_without_corners_keep_their_plain_groups(photos):
     assert groups(photos) == []
-    files = {"a": jpeg(scene(1)), "b": jpeg(scene(1)), "c": jpeg(zoomed(scene(1)))}
-    assert groups(create("swatch", keep_copies=False), files) == [("identical", ["a", "b"])]
-    assert groups(photos, {str(side): encoded(Image.new("RGB", (side, 40))) for side in (1, 40, 900)}) == []
-    vectors.add([Item(name, vector=[1, 2]) for name in "ab"])
-    assert groups(vectors) == [("identical", ["a", "b"])]
+    files = {str(side): encoded(Image.new("RGB", (side, 40))) for side in (1, 40, 900)}
+    assert groups(photos, {**files, "again": files["40"]}) == [("identical", ["40", "again"])]
+
+
+def test_without_working_copies_it_is_refused_rather_than_finding_none(create, vectors):
+    for collection in create("swatch", keep_copies=False), vectors:
+        with refused("NO_WORKING_COPIES", "Leave out `edited`"):
+            collection.duplicates(edited=True)
+        assert collection.duplicates() == []
+
+
+def test_the_source_of_a_crop_with_a_dark_surround_comes_first(photos):
+    source = ImageOps.expand(scene(1), 60)
+    for corner in (0, 0), (300, 0), (0, 220), (300, 220), (150, 0):
+        source.paste(scene(sum(corner), (60, 60)), corner)
+    assert groups(photos, {"crop": jpeg(scene(1)), "source": jpeg(source)}) == [("edited", ["source", "crop"])]
 
 
 def test_filters_pages_the_async_client_and_the_command(client, photos, capsys):

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from cachetools import TTLCache
 
-from lookalike_server.api import Backend, Filter, Indices, Item, PictureInfo, View, checkpoint
+from lookalike_server.api import Backend, Filter, Indices, Item, PictureInfo, Reason, RefusalError, View, checkpoint
 from lookalike_server.api.signatures import signatures
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.duplicates.edits.grouping import find_edits
@@ -19,6 +19,7 @@ from lookalike_server.engine.duplicates.index import RADIUS, SKETCH_LENGTH, have
 from lookalike_server.engine.duplicates.matching import CopyCollapser, read_working_copy
 from lookalike_server.engine.duplicates.originals import Name, one_for_each_file, original_among, quality
 from lookalike_server.engine.items import chunks, key_array
+from lookalike_server.engine.plugins.presets import can_be_rebuilt
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
 from lookalike_server.settings import Limits
@@ -62,10 +63,16 @@ class _Content:
 
 def find_groups(view: View, where: Filter | None, edited: bool = False) -> list[Group]:
     """The groups of two or more files, in order of their best items' ids."""
+    if edited and not can_be_rebuilt(view.info.spec):
+        raise RefusalError(
+            Reason.NO_WORKING_COPIES,
+            f"'{view.info.name}' keeps no working copies of pictures, so edits cannot be recognised in it. "
+            "Leave out `edited`, or add the pictures to a collection that keeps them.",
+        )
     keys = view.matching(where)
     candidates = _candidates_best_first(view, keys)
     groups = _copy_groups(view, candidates)
-    if edited and view.info.spec.keep_copies:
+    if edited:
         groups = _with_edits(view, groups, np.setdiff1d(keys, candidates), where)
     return sorted((group for group in groups if len(group.members) > 1), key=lambda group: group.members[0])
 

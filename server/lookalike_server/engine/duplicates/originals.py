@@ -106,6 +106,12 @@ def _is_enlarged(large: PictureInfo, small: PictureInfo) -> bool:
     return _MIN_ENLARGEMENT <= factor <= _MAX_ENLARGEMENT and 0 < detail <= most_detail
 
 
+def has_finer_detail(edit: PictureInfo, source: PictureInfo, zoom: float) -> bool:
+    """Whether `edit`, with `zoom` pixels for each of the source's, shows what enlarging that could not give."""
+    own, other = _traits(edit).sharpness or _SHARP, _traits(source).sharpness or 100
+    return zoom > _APPARENT_GAIN and own * zoom > _APPARENT_GAIN * other
+
+
 class Name(NamedTuple):
     id: str
     key: int

@@ -5,11 +5,22 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from lookalike import Id
+from lookalike import Id, Item
 from lookalike_server import embedded
 from lookalike_server.serving import running
 from lookalike_server.settings import Settings
+from tests.support.edits import jpeg, scene, zoomed
 from tests.support.grouping import SIZE, assert_grouped_as_by_hand, fill_albums, items_read_for_few_groups
+from tests.support.making import ids
+
+
+def test_edits_join_their_source(url, tmp_path):
+    images = {"crop": zoomed(scene(1)), "other": scene(2), "source": scene(1), "hidden": scene(1).convert("L")}
+    with embedded(tmp_path, backend=url) as client:
+        photos = client.create_collection("c", "classic")
+        photos.add(Item(name, jpeg(image), metadata={"shown": name != "hidden"}) for name, image in images.items())
+        [group] = photos.duplicates({"shown": True}, edited=True)
+    assert (group.kind, ids(group.items)) == ("edited", ["source", "crop"])
 
 
 @pytest.mark.slow

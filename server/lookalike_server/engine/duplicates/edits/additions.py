@@ -51,7 +51,10 @@ def margin(picture: Pixels, other: Pixels, to_picture: Floats) -> Margin:
     level = np.median(grey[outside])
     is_fill = np.abs(grey - level) <= _FLAT
     flatness = is_fill[outside].mean()
-    if flatness < 0.6:
+    # Padding may hold text, but that does not reach the picture's edge, as the things in a dark scene do.
+    at_edge = outside.copy()
+    at_edge[1:-1, 1:-1] = False
+    if flatness < 0.6 or np.count_nonzero(at_edge & is_fill) < 0.9 * np.count_nonzero(at_edge):
         return Margin.SCENE
     # Padding ends at the other's frame, whereas a plain sky goes on within it.
     beside_fill = cv2.dilate((is_fill & outside).view(np.uint8), square(4 * reach + 5))

@@ -21,7 +21,9 @@ from lookalike_server.extraction.fine_detail import shows_print
 _LEAST_OVERLAP = 0.1
 # A frame has changed if a corner moved by this share of the longer side.
 _REFRAMED = 0.012
-# In levels of 255. A picture is recoloured if a tenth of its pixels differ by the first, and strongly if half do by the second.
+# In pixels. Cropping, turning and resizing keep right angles, which a new viewpoint does not.
+_MOST_SHEAR = 0.7
+# In levels of 255: the difference in a tenth of the pixels after any recolouring, and in half after a strong one.
 _FAINT_TINT, _STRONG_TINT = 7, 16
 # A picture is in one colour, such as grey or sepia, if its brightness predicts its colours this closely.
 _MONOCHROME = 3
@@ -59,8 +61,10 @@ def compare(first: Pixels, second: Pixels, rough: Floats) -> Edit | None:
     both = overlay(first, second, rough)
     if both is None or not _LEAST_OVERLAP < _area_ratio(first, second, both.transform) < 1 / _LEAST_OVERLAP:
         return None
+    if _shear(both.transform) * max(both.shared.shape) > _MOST_SHEAR:
+        return None
     margins = margin(first, second, np.linalg.inv(both.transform)), margin(second, first, both.transform)
-    if min(margins) == Margin.SCENE:
+    if min(margins) == Margin.SCENE or (all(margins) and _is_panned(first, second, both.transform)):
         # Each shows what the other does not, so the camera moved.
         return None
     is_print = [shows_print(luma(picture)) for picture in (first, second)]
@@ -95,6 +99,17 @@ def compare(first: Pixels, second: Pixels, rough: Floats) -> Edit | None:
 
 def _area_ratio(first: Pixels, second: Pixels, transform: Floats) -> float:
     return float(abs(np.linalg.det(transform)) * first.size / second.size)
+
+
+def _shear(transform: Floats) -> float:
+    """The cosine between the axes, in the picture where they are nearer to a right angle."""
+    linear = transform[:2, :2]
+    return float(min(abs(linear[0] @ linear[1]), abs(linear[:, 0] @ linear[:, 1])) / abs(np.linalg.det(linear)))
+
+
+def _is_panned(first: Pixels, second: Pixels, transform: Floats) -> bool:
+    """Whether the frames have one size and are only shifted, so that even a plain margin is part of the scene."""
+    return first.shape == second.shape and np.allclose(transform[:2, :2], np.eye(2), atol=_REFRAMED)
 
 
 def _is_reframed(first: Pixels, second: Pixels, both: Overlay) -> bool:

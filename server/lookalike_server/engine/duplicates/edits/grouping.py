@@ -7,8 +7,9 @@ import numpy as np
 from lookalike_server.api import Filter, Floats, PictureInfo, View, checkpoint
 from lookalike_server.engine.duplicates.edits.candidates import find_links
 from lookalike_server.engine.duplicates.edits.comparison import compare
+from lookalike_server.engine.duplicates.edits.overlay import scale_of
 from lookalike_server.engine.duplicates.matching import read_working_copy
-from lookalike_server.engine.duplicates.originals import Name, came_first
+from lookalike_server.engine.duplicates.originals import Name, came_first, has_finer_detail
 from lookalike_server.engine.duplicates.safeguards import (
     are_separate_exposures,
     can_replace,
@@ -19,8 +20,6 @@ from lookalike_server.engine.duplicates.safeguards import (
 from lookalike_server.engine.items import chunks, key_array
 
 _CACHED_PICTURES = 16
-# With this many times its source's pixels, a picture is rather the original of one in a collage or a screenshot.
-_MOST_ENLARGEMENT = 4.5
 
 
 def find_edits(view: View, keys: list[int], where: Filter | None) -> dict[int, list[int]]:
@@ -97,9 +96,11 @@ class _Families:
         for n in [source] if found.is_added_to else [source, edit]:
             if not (may_have_copies(pictures[n]) and keeps_content(pictures[n], copies[n])):
                 return None
-        pixels = [picture.width * picture.height for picture in pictures]
-        if pixels[edit] > _MOST_ENLARGEMENT * pixels[source]:
+        onto_source = found.transform if source else np.linalg.inv(found.transform)
+        shrinks = [max(pictures[n].width, pictures[n].height) / max(copies[n].size) for n in (0, 1)]
+        # Such a picture is a closer shot, or the original of one in a collage.
+        if has_finer_detail(pictures[edit], pictures[source], shrinks[edit] / shrinks[source] / scale_of(onto_source)):
             return None
         if not can_replace(pictures[source], pictures[edit], copies[edit]):
             return None
-        return keys[edit], keys[source], found.transform if source else np.linalg.inv(found.transform)
+        return keys[edit], keys[source], onto_source
