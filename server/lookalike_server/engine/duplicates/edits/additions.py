@@ -57,8 +57,8 @@ def margin(picture: Pixels, other: Pixels, to_picture: Floats) -> Margin:
     if flatness < 0.6 or np.count_nonzero(at_edge & is_fill) < 0.9 * np.count_nonzero(at_edge):
         return Margin.SCENE
     # Padding ends at the other's frame, whereas a plain sky goes on within it.
-    beside_fill = cv2.dilate((is_fill & outside).view(np.uint8), square(4 * reach + 5))
-    within = (beside_fill & cv2.erode(covered, square(2 * reach + 1))) > 0
+    beside_fill = cv2.dilate((is_fill & outside).view(np.uint8), square(4 * reach + 5)) > 0
+    within = beside_fill & (cv2.erode(covered, square(2 * reach + 1)) > 0)
     if within.any() and is_fill[within].mean() < 0.5:
         return Margin.PADDING
     if flatness < 0.85 or _EXTREME < level < 255 - _EXTREME:
@@ -105,7 +105,7 @@ def _bars(own: Pixels, other: Pixels, changed: Pixels, shared: Pixels) -> Pixels
             continue
         # Where a thing has left a plain sky, the outline is an edge in the other picture only.
         if edges[0][rim].sum() >= 0.9 * edges[1][rim].sum():
-            bars |= patch
+            bars[patch > 0] = 1
             # Parts of the bar hide what had its own tone, and its text lies on those too.
             if _thickness(patch) > min(sides) / 3:
                 cv2.fillConvexPoly(bars, cv2.convexHull(outline), 1)

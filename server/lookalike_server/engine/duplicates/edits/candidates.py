@@ -80,5 +80,6 @@ class _Aligner:
         stored = None if mirrored else self._view.arrays(key_array([key]), [KEYPOINTS])[0].get(KEYPOINTS)
         if stored and _is_current(stored.version) and (keypoints := Keypoints.of(stored.values)) is not None:
             return keypoints
-        working = read_working_copy(self._view, key)
-        return working and Keypoints.of(describe(ImageOps.mirror(working) if mirrored else working))
+        if (working := read_working_copy(self._view, key)) is None:
+            return None
+        return Keypoints.of(describe(ImageOps.mirror(working) if mirrored else working))

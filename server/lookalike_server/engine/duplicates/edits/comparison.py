@@ -109,12 +109,12 @@ def _shear(transform: Floats) -> float:
 
 def _is_panned(first: Pixels, second: Pixels, transform: Floats) -> bool:
     """Whether the frames have one size and are only shifted, so that even a plain margin is part of the scene."""
-    return first.shape == second.shape and np.allclose(transform[:2, :2], np.eye(2), atol=_REFRAMED)
+    return bool(first.shape == second.shape and np.allclose(transform[:2, :2], np.eye(2), atol=_REFRAMED))
 
 
 def _is_reframed(first: Pixels, second: Pixels, both: Overlay) -> bool:
     resized = np.diag([first.shape[1] / second.shape[1], first.shape[0] / second.shape[0], 1])
-    return displacement(resized @ both.transform, first) > _REFRAMED * max(first.shape)
+    return bool(displacement(resized @ both.transform, first) > _REFRAMED * max(first.shape))
 
 
 def _sample(pixels: Pixels, shared: Pixels) -> Pixels:

@@ -135,7 +135,8 @@ def _tracked(first: Pixels, second: Pixels, mask: Pixels, levels: int) -> tuple[
     if corners is None:
         return np.empty((0, 2)), np.empty((0, 2)), np.empty(0)
     moved, found, errors = cv2.calcOpticalFlowPyrLK(first, second, corners, corners.copy(), None, None, _WINDOW, levels)
-    return corners.reshape(-1, 2), np.asarray(moved, np.float32).reshape(-1, 2), np.where(found, errors, np.inf).ravel()
+    before, after = (np.asarray(each, np.float32).reshape(-1, 2) for each in (corners, moved))
+    return before, after, np.where(found, errors, np.inf).ravel()
 
 
 def _correction(warped: Pixels, target: Pixels, shared: Pixels) -> Floats | None:
