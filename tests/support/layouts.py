@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 _NAMES = "Adler Baker Costa Dubois Eriksen Fischer Garcia Haddad Ito Jensen Kowalski Larsen Moreau Novak".split()  # noqa: SIM905
 _GOODS = "Paper Toner Cable Monitor Licence Support Delivery Keyboard Adapter Training Hosting Repair".split()  # noqa: SIM905
@@ -59,3 +59,10 @@ def poster(seed):
     """A texture of its own, rich in keypoints."""
     cells = np.random.default_rng(seed).integers(0, 256, (24, 24, 3), dtype=np.uint8)
     return Image.fromarray(cells).resize((192, 192), Image.Resampling.BICUBIC)
+
+
+def snapshot(thing, degrees=10, scale=1.0):
+    """The thing as a phone sees it: turned, squashed a little, paler and on a background."""
+    thing = thing.resize((round(scale * thing.width), round(0.9 * scale * thing.height)), Image.Resampling.BICUBIC)
+    seen = thing.point(lambda level: 40 + 0.7 * level).rotate(degrees, Image.Resampling.BICUBIC, True, fillcolor="tan")
+    return ImageOps.expand(seen, (30, 10, 5, 20), "tan")

@@ -10,6 +10,8 @@ import pytest
 
 from lookalike import Id, Item
 from lookalike_server import embedded
+from lookalike_server.api.geometry import KEYPOINTS
+from tests.support.arrays import stored_arrays
 from tests.support.making import ids
 from tests.support.processes import ROOT
 from tests.support.records import Strip, contents
@@ -43,6 +45,15 @@ def test_the_pictures_are_whole(old):
     assert digest.hexdigest() == SCENE_BYTES
     assert ids(scenes.search(like=Id("sea/1"), ranker="knn", limit=1)) == ["sea/copy"]
     assert scenes.rebuild("strip").count == len(SCENES)
+
+
+def test_the_pictures_gain_keypoints_in_the_background(old):
+    scenes = old.collection("scenes")
+    before = scenes.search(like=Id("sea/1"), verified_only=True)
+    scenes.wait_until_ready()
+    assert all(list(arrays) == [KEYPOINTS] for arrays in stored_arrays(scenes).values())
+    assert scenes.search(like=Id("sea/1"), verified_only=True) == before
+    assert ids(before) == ["sea/copy"]
 
 
 def test_the_vectors_are_whole(old):

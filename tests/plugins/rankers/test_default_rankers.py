@@ -98,3 +98,27 @@ def test_equal_items_tie_and_go_by_id(vectors):
         assert [i for i in ids(vectors.search(**query, limit=200)) if i.startswith("same")] == [
             f"same{n}" for n in range(5)
         ]
+
+
+def lone_and_dense(random, dense):
+    """A point with one close neighbour, and a dense cluster a little farther off."""
+    point, towards = unit(random.normal(size=(2, 64)))
+    cluster = point + 0.9 * towards + 0.02 * random.normal(size=(dense, 64))
+    return point, point + 0.09 * random.normal(size=64), cluster
+
+
+def test_a_lone_match_is_not_buried_under_a_dense_cluster(vectors):
+    random = np.random.default_rng(0)
+    cases = [lone_and_dense(random, 40) for _ in range(10)]
+    for case, (_, lone, cluster) in enumerate(cases):
+        vectors.add(Item(f"{case}/{n}", vector=each) for n, each in enumerate([lone, *cluster]))
+    assert [vectors.search(like=Vector(case[0]))[0].id for case in cases] == [f"{case}/0" for case in range(10)]
+
+
+def test_two_unlike_examples_show_some_of_each(vectors):
+    random = np.random.default_rng(0)
+    dense, sparse = unit(random.normal(size=(2, 64)))
+    vectors.add(Item(f"dense/{n}", vector=dense + 0.02 * random.normal(size=64)) for n in range(800))
+    vectors.add(Item(f"sparse/{n}", vector=sparse + 0.1 * random.normal(size=64)) for n in range(8))
+    kinds = [hit.id.split("/")[0] for hit in vectors.search(like=[Vector(dense), Vector(sparse)], limit=10)]
+    assert min(kinds.count("dense"), kinds.count("sparse")) >= 3
