@@ -104,7 +104,7 @@ def test_check_reports_failures_and_loads_only_named_models_without_pytest(cli):
 
 
 @pytest.mark.parametrize(
-    ("reranker", "said"), [("copies", "passed   preset vectors"), ("absent", "no reranker 'absent'")]
+    ("reranker", "said"), [("copies", "passed   preset vectors"), ("absent", "'absent', which is not")]
 )
 def test_check_takes_an_installed_preset_with_the_rerankers_of_the_settings(here, capsys, reranker, said):
     (here / "settings.toml").write_text(f'[presets.vectors]\nrerankers = ["{reranker}"]')

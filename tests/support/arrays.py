@@ -8,6 +8,7 @@ import numpy as np
 
 from lookalike import Item
 from lookalike_server.api import Features, Part, Preset, Reranker, Reranking, hookimpl
+from lookalike_server.api.geometry import KEYPOINTS
 from lookalike_server.rpc.records import record_from
 from tests.support.making import encoded, picture
 from tests.support.records import Strip, contents
@@ -91,11 +92,12 @@ def until(condition):
         time.sleep(0.01)
 
 
-def stored_arrays(collection):
+def stored_arrays(collection, without=KEYPOINTS):
     """Each item's arrays, as lists."""
+    arrays = {item_id: record_from(record.to_message()).arrays for item_id, record in contents(collection).items()}
     return {
-        item_id: {name: array.values.tolist() for name, array in record_from(record.to_message()).arrays.items()}
-        for item_id, record in contents(collection).items()
+        item_id: {name: array.values.tolist() for name, array in own.items() if name != without}
+        for item_id, own in arrays.items()
     }
 
 

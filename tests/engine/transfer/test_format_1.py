@@ -51,7 +51,7 @@ def test_the_pictures_gain_keypoints_in_the_background(old):
     scenes = old.collection("scenes")
     before = scenes.search(like=Id("sea/1"), verified_only=True)
     scenes.wait_until_ready()
-    assert all(list(arrays) == [KEYPOINTS] for arrays in stored_arrays(scenes).values())
+    assert all(list(arrays) == [KEYPOINTS] for arrays in stored_arrays(scenes, without=None).values())
     assert scenes.search(like=Id("sea/1"), verified_only=True) == before
     assert ids(before) == ["sea/copy"]
 

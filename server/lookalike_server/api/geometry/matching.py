@@ -107,7 +107,7 @@ def align(example: Keypoints, picture: Keypoints) -> Alignment | None:
         return None
     sides = (source[fits], example.size), (target[fits], picture.size)
     inliers = min(len(np.unique(_pairs(points) // (_NEAR * max(size)) @ (1, 1000))) for points, size in sides)
-    extent = max(cv2.contourArea(cv2.convexHull(_pairs(points))) / (size[0] * size[1]) for points, size in sides)
+    extent = max(cv2.contourArea(cv2.convexHull(_pairs(_core(points)))) / (size[0] * size[1]) for points, size in sides)
     frame = (np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * example.size @ affine[:, :2].T + affine[:, 2]) / picture.size
     return Alignment(affine, inliers, extent, np.concatenate([frame.min(axis=0), frame.max(axis=0)]))
 
@@ -119,6 +119,11 @@ def _matches(example: Keypoints, picture: Keypoints) -> tuple[Indices, Indices]:
     own = own[distances[own, 0].argsort(kind="stable")]
     own = own[np.sort(np.unique(nearest[own, 0], return_index=True)[1])[:_MOST_MATCHES]]
     return own, nearest[own, 0]
+
+
+def _core(points: Any) -> Any:
+    """Without the outermost eighth, since one stray match would stretch a small patch across the picture."""
+    return points[np.abs(points - points.mean()).argsort(kind="stable")[: len(points) - len(points) // 8]]
 
 
 def _pairs(points: Any) -> Floats:
