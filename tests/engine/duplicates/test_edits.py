@@ -75,6 +75,12 @@ def test_copies_stay_with_their_pictures_and_other_groups_keep_their_kinds(photo
     ]
 
 
+def test_a_crop_of_a_large_photo_joins_it_though_its_working_copy_is_finer(photos):
+    source = scene(1, (1100, 700))
+    files = {"crop": jpeg(source.crop((300, 200, 800, 550))), "source": jpeg(source)}
+    assert groups(photos, files) == [("edited", ["source", "crop"])]
+
+
 def test_the_older_file_is_the_source_where_pixels_cannot_tell(photos, tmp_path):
     for name, image, time in ("a", ImageOps.mirror(scene(1)), 2e9), ("b", scene(1), 1e9):
         image.save(tmp_path / f"{name}.png")
@@ -111,12 +117,21 @@ def shots(difference):
 
 
 @pytest.mark.parametrize(
-    "difference", ["pan", "pan to a wall", "close-up", "viewpoint", "movement", "arrival", "parallax", "words"]
+    "difference",
+    ["pan", "pan to a wall", "close-up", "viewpoint", "movement", "arrival", "parallax", "words"],
 )
 def test_another_shot_of_the_scene_is_no_edit(photos, difference):
     first, second = shots(difference)
     files = {"first": jpeg(first), "second": jpeg(second), "grey": jpeg(first.convert("L"))}
     assert groups(photos, files) == [("edited", ["first", "grey"])]
+
+
+def test_a_thing_on_black_is_no_turned_and_padded_version_of_its_close_up(photos):
+    whole = Image.new("RGB", (600, 400))
+    whole.paste(scene(1, (140, 100)), (230, 150))
+    whole.paste(scene(2, (200, 20)), (370, 190))
+    close = whole.rotate(10, Image.Resampling.BICUBIC).crop((170, 110, 430, 290))
+    assert groups(photos, {"whole": jpeg(whole.reduce(2)), "close": jpeg(close)}) == []
 
 
 def test_pictures_taken_at_different_times_stay_apart(photos):

@@ -63,8 +63,10 @@ def margin(picture: Pixels, other: Pixels, to_picture: Floats) -> Margin:
         return Margin.PADDING
     if flatness < 0.85 or _EXTREME < level < 255 - _EXTREME:
         return Margin.SCENE
+    # The corners that a turn leaves are empty, whereas around a close-up the thing goes on.
     is_tilted = np.abs(to_picture[0, :2]).min() > _TILT * scale_of(to_picture)
-    return Margin.PADDING if is_tilted else Margin.BLANK
+    is_empty = np.mean(np.abs(grey[outside] - level) > 2 * _FLAT) < _LEAST_MARGIN
+    return Margin.PADDING if is_tilted and is_empty else Margin.BLANK
 
 
 def captioned(both: Overlay, changed: Pixels, speck: int) -> int | None:
