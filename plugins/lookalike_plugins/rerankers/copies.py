@@ -36,16 +36,18 @@ class Copies(Reranker):
         if original is None or original.picture is None:
             return None
         nearest = np.argsort(-query.measure.pairwise(query.examples, candidates)[0], kind="stable")[:_MOST_IN_CROWD]
-        pictures = [item.picture for item in candidates.take(nearest[:_MOST_SIMILAR]).items]
-        is_crowd = len(same_layout(original.picture, pictures)) >= _CROWD
-        places = nearest if is_crowd else nearest[:_MOST_SIMILAR]
-        items = candidates.take(places).items
-        pictures = [item.picture for item in items]
+        items = candidates.take(places := nearest[:_MOST_SIMILAR]).items
+        of_layout = same_layout(original.picture, [item.picture for item in items])
+        if is_crowd := len(of_layout) >= _CROWD:
+            items = candidates.take(places := nearest).items
+            of_layout = same_layout(original.picture, [item.picture for item in items])
         identical = [place for place, item in enumerate(items) if item.digest == original.digest]
-        alike = [place for place in copies_of(original.picture, pictures).tolist() if place not in identical]
+        alike = [place for place in of_layout.tolist() if place not in identical]
+        if alike:
+            alike = [alike[each] for each in copies_of(original.picture, [items[place].picture for place in alike])]
         if len(alike) > 1 and _is_detail(own := query.given[0].array(_DETAIL)):
             alike = [alike[each] for each in _gaps(own, candidates.take(places[alike])).argsort(kind="stable")]
-        wants_more = is_crowd and len(same_layout(original.picture, pictures[len(pictures) // 2 :])) > 0
+        wants_more = is_crowd and bool(of_layout[-1] >= len(items) // 2)
         if not (copies := [*identical, *alike]) and not wants_more:
             return None
         # Equal files tie.
