@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 from sklearn.cluster import KMeans
 
-from lookalike_server.api.geometry.keypoints import BITS, CODEBOOK, WORDS, detect
+from lookalike_server.api.geometry.keypoints import BITS, CODEBOOK, SUBWORDS, WORDS, detect
 
 SIDE, PICTURES, AXES = 512, 80, 64
 
@@ -33,7 +33,12 @@ def main():
     projection = axes[:, -AXES:] * variances[-AXES:] ** -0.25 @ turn
     signs = np.sign((histograms - mean) @ projection).astype(np.float32)
     words = np.where(KMeans(WORDS, max_iter=20, random_state=0).fit(signs).cluster_centers_ > 0, 1, -1)
-    halves = {"mean": mean.astype(np.float16), "projection": projection.astype(np.float16)}
+    nearest = (signs @ words.T).argmax(axis=1)
+    centres = np.array([signs[nearest == word].mean(axis=0) for word in range(WORDS)])
+    subwords = KMeans(SUBWORDS, max_iter=20, random_state=0).fit(signs - centres[nearest]).cluster_centers_
+    offsets = centres @ subwords.T + np.square(subwords).sum(axis=1) / 2
+    learnt = {"mean": mean, "projection": projection, "subwords": subwords, "offsets": offsets}
+    halves = {name: array.astype(np.float16) for name, array in learnt.items()}
     np.savez_compressed(CODEBOOK, words=words.astype(np.int8), **halves)
 
 

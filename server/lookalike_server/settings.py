@@ -113,6 +113,7 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     grace_seconds: float = Field(default=5, ge=0)
     workers: PositiveInt = Field(default_factory=_cores)
+    code_index_bytes: int = Field(default=512 * MIB, ge=0)
     default_preset: str = "dino"
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)
     limits: Limits = Limits()

@@ -1,15 +1,19 @@
 """Finds the example's very thing, by keypoints that agree on where it lies."""
 
+import math
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 from cachetools import LRUCache, cached
-from numpy.typing import NDArray
 from PIL.Image import Image
 
 from lookalike_server.api import (
+    Array,
     Arrays,
     Candidates,
+    CodeIndex,
+    Codes,
     Floats,
     Indices,
     Query,
@@ -20,16 +24,29 @@ from lookalike_server.api import (
     checkpoint,
     unit,
 )
-from lookalike_server.api.geometry import KEYPOINTS, VERSION, Alignment, Keypoints, align, describe, votes
+from lookalike_server.api.geometry import (
+    KEYPOINTS,
+    NO_KEYPOINTS,
+    VERSION,
+    Alignment,
+    Keypoints,
+    align,
+    describe,
+    likeliest,
+    votes,
+)
 
-_SHORTLIST = 100
+# Keypoints are read for so many of the best candidates, or for fewer beside those that the index nominates.
+_SHORTLIST, _BESIDE_NOMINEES, _NOMINEES = 100, 40, 20
 # An ordinary search makes missing keypoints for so many candidates, and stops once it has verified so many.
 _MOST_MADE, _MOST_VERIFIED = 16, 24
 # Candidates are aligned in order of votes until so many have failed.
 _MISSES = 3
 _VERIFYING_INLIERS, _VERIFYING_EXTENT = 13, 0.02
-# Unrelated pictures often reach this many inliers. Beyond it, a rank is divided by this power of the excess.
-_CHANCE_INLIERS, _LIFT = 5, 8
+# Unrelated pictures often reach this many inliers.
+_CHANCE_INLIERS = 4
+# Distances differ by this share of their mean by chance. A verified item's counts as at most so many times the least.
+_NOISE, _MOST_RATIO = 0.03, 2.25
 _REMEMBERED_PAIRS = 2**14
 
 
@@ -40,38 +57,67 @@ class Geometry(Reranker):
     depth = 400
     verifies = True
     gives_arrays = {KEYPOINTS: VERSION}  # noqa: RUF012
+    indexes = KEYPOINTS
+    _nominees: Sequence[Indices] = ()
 
     def extract_arrays(self, picture: Image) -> Arrays:
         return {KEYPOINTS: describe(picture)}
 
+    def codes(self, array: Array) -> Codes:
+        return (Keypoints.of(array) or NO_KEYPOINTS).codes
+
+    def nominate(self, query: Query, index: CodeIndex) -> Indices:
+        examples = (Keypoints.of(given.array(KEYPOINTS)) for given in query.given[: len(query.examples)])
+        self._nominees = [likeliest(example or NO_KEYPOINTS, index, _SHORTLIST) for example in examples]
+        return np.concatenate(self._nominees)
+
     def rerank(self, query: Query, candidates: Candidates) -> Reranking | None:
-        count = len(query.examples)
-        inliers, verified = np.zeros(len(candidates)), np.zeros(len(candidates), bool)
+        count, thorough = len(query.examples), query.verified_only
+        ranks, verified = np.full(len(candidates), np.inf), np.zeros(len(candidates), bool)
         boxes = np.full((count, len(candidates), 4), np.nan)
         unseen: set[int] = set()
         for number, given in enumerate(query.given[:count]):
-            if (example := Keypoints.of(given.array(KEYPOINTS))) is None and query.verified_only:
+            if (example := Keypoints.of(given.array(KEYPOINTS))) is None and thorough:
                 raise _cannot_look(f"example {number + 1} is no picture, or has no working copy. Give a picture file")
             if not example:
                 continue
-            places = _shortlist(query.examples.vectors[number], candidates)
-            pictures = _keypoints(candidates, places, query.verified_only)
+            distances = 1 - unit(candidates.vectors) @ unit(query.examples.vectors)[number]
+            places = _shortlist(distances)
+            if self._nominees:
+                places = _with_nominees(places, self._nominees[number], candidates, thorough)
+            pictures = _keypoints(candidates, places, thorough)
             unseen.update(set(places.tolist()) - pictures.keys())
-            for place, alignment in _alignments(example, pictures, query.verified_only).items():
-                inliers[place] = max(inliers[place], alignment.inliers)
+            ratios = _ratios_to_nearest(distances)
+            for place, alignment in _alignments(example, pictures, thorough).items():
                 if _verifies(alignment):
                     verified[place], boxes[number, place] = True, alignment.box
-        if query.verified_only and unseen and not verified.any():
+                elif query.relevant or query.negatives:
+                    # A faint match says less than what the ranker has learnt.
+                    continue
+                ranks[place] = min(ranks[place], _deserved_rank(alignment, ratios[place], ratios))
+        if thorough and unseen and not verified.any():
             raise _cannot_look(f"{len(unseen)} likely items have no keypoints and no working copies. Add them again")
-        if inliers.max() <= _CHANCE_INLIERS:
+        if np.isinf(ranks).all():
             return None
-        return Reranking(_lifted(candidates.scores, inliers, verified), boxes, verified)
+        scores = candidates.scores.astype(np.float64)
+        deserved = np.interp(ranks, np.arange(len(scores) + 1), [scores[0] + 1e-2, *scores.tolist()])
+        return Reranking(np.maximum(scores, deserved), boxes, verified)
 
 
-def _shortlist(example: Floats, candidates: Candidates) -> Indices:
+def _shortlist(distances: Floats) -> Indices:
     """The best by the ranker or by plain cosine, in turns, since a ranker may prefer a cluster to a lone match."""
-    by_cosine = np.argsort(-(unit(candidates.vectors) @ example), kind="stable").argsort()
-    return np.argsort(np.minimum(np.arange(len(candidates)) + 0.5, by_cosine), kind="stable")[:_SHORTLIST]
+    by_cosine = distances.argsort(kind="stable").argsort()
+    return np.argsort(np.minimum(np.arange(len(distances)) + 0.5, by_cosine), kind="stable")[:_SHORTLIST]
+
+
+def _with_nominees(shortlist: Indices, nominees: Indices, candidates: Candidates, thorough: bool) -> Indices:
+    """The nominees that the search does not allow are not among the candidates."""
+    places = {key: place for place, key in enumerate(candidates.keys.tolist())}
+    allowed = [places[key] for key in nominees.tolist() if key in places]
+    chosen = (
+        [*shortlist.tolist(), *allowed] if thorough else [*shortlist[:_BESIDE_NOMINEES].tolist(), *allowed[:_NOMINEES]]
+    )
+    return np.array(list(dict.fromkeys(chosen)))
 
 
 def _keypoints(candidates: Candidates, places: Indices, thorough: bool) -> dict[int, Keypoints]:
@@ -119,14 +165,23 @@ def _verifies(alignment: Alignment) -> bool:
     return alignment.inliers >= _VERIFYING_INLIERS and alignment.extent >= _VERIFYING_EXTENT
 
 
-def _lifted(scores: Floats, inliers: Floats, verified: NDArray[np.bool_]) -> Floats:
-    """The scores descend. An item with some inliers takes that of a better rank, and a verified one tops them all."""
-    scores = scores.astype(np.float64)
-    ranks = 1 + (-scores).searchsorted(-scores)
-    excess = np.clip(inliers, _CHANCE_INLIERS, _VERIFYING_INLIERS) / _CHANCE_INLIERS
-    moved = np.interp(ranks / excess**_LIFT, np.arange(len(scores) + 1), [scores[0] + 1e-3, *scores.tolist()])
-    lifted: Floats = np.where(verified, scores[0] + 1e-3 * (inliers + 1 / (1 + ranks)), moved)
-    return lifted
+def _ratios_to_nearest(distances: Floats) -> Floats:
+    padded = distances.astype(np.float64) + _NOISE * distances.mean() + 1e-6
+    ratios: Floats = padded / padded.min()
+    return ratios
+
+
+def _deserved_rank(alignment: Alignment, own: float, ratios: Floats) -> float:
+    """Where it would stand, from 0 on, with its distance divided by the root of its inliers' excess over chance.
+
+    So a shared frame or outline does not displace a far nearer picture, such as another view of a plain object.
+    """
+    excess = math.sqrt(alignment.inliers / _CHANCE_INLIERS)
+    if _verifies(alignment):
+        # It comes just after the nearest at worst.
+        ratio = min(own, _MOST_RATIO) / excess
+        return ratio if ratio < 1 else 2 - 1 / ratio
+    return own / excess if own < excess else np.count_nonzero(ratios <= own / excess) + 0.5
 
 
 def _cannot_look(cause: str) -> RefusalError:

@@ -4,6 +4,7 @@ from lookalike_server.api import filters
 from lookalike_server.api.backend import Backend, Reader, Transaction, View
 from lookalike_server.api.cancellation import checkpoint
 from lookalike_server.api.candidates import Candidates
+from lookalike_server.api.codes import CodeIndex, CodeMatches, Codes
 from lookalike_server.api.errors import Reason, RefusalError, over_limit
 from lookalike_server.api.extractor import ArraySource, Extractor
 from lookalike_server.api.features import (
@@ -52,6 +53,9 @@ __all__ = [
     "Backend",
     "Candidates",
     "Change",
+    "CodeIndex",
+    "CodeMatches",
+    "Codes",
     "CollectionInfo",
     "CollectionSpec",
     "Example",

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookalike_server.api.candidates import Candidates
+from lookalike_server.api.codes import CodeIndex, Codes
 from lookalike_server.api.extractor import ArraySource
-from lookalike_server.api.features import Floats
+from lookalike_server.api.features import Array, Floats, Indices
 from lookalike_server.api.ranker import Mode, Query
 
 
@@ -51,6 +52,20 @@ class Reranker(ArraySource, ABC):
 
     uses_pictures: ClassVar[bool] = False
     """Whether it calls `picture` on the examples. A session then keeps the uploaded ones in memory."""
+
+    indexes: ClassVar[str | None] = None
+    """The one of its arrays whose `codes` are indexed, where that is stored, so that it can `nominate`."""
+
+    def codes(self, array: Array) -> Codes:
+        """Of one item's array, which may have been imported. The best go first: a large collection keeps few."""
+        raise NotImplementedError
+
+    def nominate(self, query: Query, index: CodeIndex) -> Indices:
+        """Up to a few hundred keys from the index, best first. Those that the search allows join the candidates.
+
+        One that is not among the best `depth` comes last, and is a hit there only if it is scored above one of those.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def rerank(self, query: Query, candidates: Candidates) -> Reranking | None:

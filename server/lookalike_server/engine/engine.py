@@ -14,6 +14,7 @@ from lookalike_server.engine.ingest.extractions import Extractions
 from lookalike_server.engine.items import Items
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry, instantiate
+from lookalike_server.engine.search.code_indexes import CodeIndexes
 from lookalike_server.engine.search.models import Models
 from lookalike_server.engine.search.searcher import Searcher
 from lookalike_server.engine.transfer.exporting import Exports
@@ -51,7 +52,10 @@ class Engine:
         )
         self.duplicates = Duplicates(self._backend, limits)
         self.models = Models(self._backend, self.registry)
-        self.searcher = Searcher(self._backend, self.registry, self.presets, self.models, self._decoder, limits)
+        self._indexes = CodeIndexes(self._backend, self._backfill, settings.code_index_bytes)
+        self.searcher = Searcher(
+            self._backend, self.registry, self.presets, self.models, self._indexes, self._decoder, limits
+        )
         self._backfill.start(self.catalogue.list())
 
     def ingest(self) -> Ingest:
@@ -59,9 +63,8 @@ class Engine:
 
     def refresh(self, collection: CollectionInfo) -> bool:
         """Starts whatever fitting, indexing and backfilling is due, and says whether there was none."""
-        return all(
-            [self.models.refresh(collection), self._backend.refresh(collection), self._backfill.refresh(collection)]
-        )
+        ready = [part.refresh(collection) for part in (self.models, self._backend, self._backfill, self._indexes)]
+        return all(ready)
 
     def background_failure(self, collection: CollectionInfo) -> str:
         return self._backend.background_failure(collection) or self._backfill.failure(collection)
@@ -71,5 +74,6 @@ class Engine:
         self._backfill.close()
         self._extraction_pool.shutdown(cancel_futures=True)
         self.models.close()
+        self._indexes.close()
         self._backend.close()
         self._thread_limits.close()

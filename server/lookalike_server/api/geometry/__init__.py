@@ -1,6 +1,6 @@
 """Local features, and the geometric verification by which two pictures are known to show the same thing."""
 
-from lookalike_server.api.geometry.keypoints import KEYPOINTS, VERSION, Keypoints, describe
-from lookalike_server.api.geometry.matching import Alignment, align, votes
+from lookalike_server.api.geometry.keypoints import KEYPOINTS, NO_KEYPOINTS, VERSION, Keypoints, describe
+from lookalike_server.api.geometry.matching import Alignment, align, likeliest, votes
 
-__all__ = ["KEYPOINTS", "VERSION", "Alignment", "Keypoints", "align", "describe", "votes"]
+__all__ = ["KEYPOINTS", "NO_KEYPOINTS", "VERSION", "Alignment", "Keypoints", "align", "describe", "likeliest", "votes"]

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from lookalike_server.api.codes import Codes
 from lookalike_server.api.features import Array, Arrays, Floats
 
 # The name and version of the stored array. Any change to `describe` or to the codebook needs a new version.
-KEYPOINTS, VERSION = "geometry.keypoints", "1"
+KEYPOINTS, VERSION = "geometry.keypoints", "2"
 CODEBOOK = Path(__file__).with_name("codebook.npz")
-BITS, WORDS = 128, 256
+BITS, WORDS, SUBWORDS = 128, 256, 128
 
 # Each level of the pyramid is so many times smaller than the one before.
 LEVEL_SCALE, MOST_LEVELS = 2**0.5, 7
@@ -29,8 +30,18 @@ _SQUARE = 24
 # A patch has so many samples a side, this many pixels apart, and is pooled into so many cells a side.
 _SAMPLES, _SAMPLE_STEP, _CELLS = 12, 2, 4
 
-# A position is in 64ths of a pixel, and an angle in 256ths of a turn. `word` is the nearest in the codebook.
-_ROW = np.dtype([("bits", "u1", BITS // 8), ("place", "<u2", 2), ("level", "u1"), ("angle", "u1"), ("word", "u1")])
+# A position is in 64ths of a pixel, and an angle in 256ths of a turn. `word` is the nearest in the codebook,
+# and `subword` the nearest to what that leaves.
+_ROW = np.dtype(
+    [
+        ("bits", "u1", BITS // 8),
+        ("place", "<u2", 2),
+        ("level", "u1"),
+        ("angle", "u1"),
+        ("word", "u1"),
+        ("subword", "u1"),
+    ]
+)
 _PER_PIXEL = 64
 
 
@@ -63,13 +74,23 @@ class Keypoints:
         return np.ascontiguousarray(self.rows["bits"])
 
     @property
+    def codes(self) -> Codes:
+        """The coarsest go first, since they survive resizing. A tag holds five bits of angle and three of level."""
+        rows = self.rows[::-1]
+        cells, tags = rows["word"].astype(np.uint16) << 8 | rows["subword"], rows["angle"] & 0xF8 | rows["level"] & 7
+        return Codes(cells, rows["bits"][:, :8].copy().view("<u8")[:, 0], tags)
+
+    @property
     def points(self) -> NDArray[np.complex64]:
         """In pixels, as x + iy."""
         return np.asarray(self.rows["place"] / np.float32(_PER_PIXEL)).view(np.complex64)[:, 0]
 
 
+NO_KEYPOINTS = Keypoints((1, 1), np.empty(0, _ROW))
+
+
 def describe(picture: Image) -> NDArray[np.uint8]:
-    """(1 + keypoints, 23): a row with the picture's size, which is at most 1,023 a side, then one for each keypoint."""
+    """(1 + keypoints, 24): a row with the picture's size, which is at most 1,023 a side, then one for each keypoint."""
     corners, histograms = detect(picture)
     learnt = codebook()
     signs = (histograms - learnt["mean"]) @ learnt["projection"] > 0
@@ -78,13 +99,18 @@ def describe(picture: Image) -> NDArray[np.uint8]:
     found = rows[1:]
     found["bits"], found["place"] = np.packbits(signs, axis=1), (_PER_PIXEL * corners[:, :2]).round()
     found["level"], found["angle"] = corners[:, 2], (corners[:, 3] * (256 / 360)).round() % 256
-    found["word"] = ((signs - np.float32(0.5)) @ learnt["words"].T).argmax(axis=1)
+    signed = 2 * signs.astype(np.float32) - 1
+    found["word"] = (signed @ learnt["words"].T).argmax(axis=1)
+    found["subword"] = (signed @ learnt["subwords"].T - learnt["offsets"][found["word"]]).argmax(axis=1)
     return rows.view(np.uint8).reshape(len(rows), -1)
 
 
 @cache
 def codebook() -> Arrays:
-    """The histograms' `mean`, a whitening `projection` whose signs are the bits, and the `words`, as rows of ±1."""
+    """The histograms' `mean`, a whitening `projection` whose signs are the bits, and the `words`, as rows of ±1.
+
+    Under a word, the subword nearest to a code has the highest product with it, less its entry in `offsets`.
+    """
     with np.load(CODEBOOK) as arrays:
         return {name: array.astype(np.float32) for name, array in arrays.items()}
 

@@ -6,7 +6,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lookalike_server.api.codes import CodeIndex
 from lookalike_server.api.faiss_library import load_faiss
 from lookalike_server.api.features import Floats, Indices
 from lookalike_server.api.geometry.keypoints import BITS, LEVEL_SCALE, MOST_LEVELS, WORDS, Keypoints, codebook
@@ -17,6 +19,8 @@ _MOST_WEIGHT = 12
 # A match closer than this counts even without a lead, as when many pictures are copies of one.
 _SURE_BITS = 20
 _ANGLE_BINS = 12
+# In an index, a match is within so many of 64 bits. So many codes are compared, and so many pictures' matches tallied.
+_INDEX_RADIUS, _INDEX_BUDGET, _TALLIED = 14, 150_000, 300
 
 # A match is within so many bits, and within this share of the next best's distance.
 _MOST_BITS, _RATIO = 40, 0.9
@@ -46,10 +50,35 @@ def votes(example: Keypoints, pictures: Sequence[Keypoints]) -> Floats:
     distances = distances.clip(0, _MOST_BITS + _MOST_WEIGHT)
     weights, nearest = (distances[:, -1:].clip(_SURE_BITS) - distances[:, :-1]).clip(0, _MOST_WEIGHT), nearest[:, :-1]
     owners = np.cumsum([len(each) for each in pictures]).searchsorted(nearest, "right")
-    turns = (rows["angle"][nearest] - example.rows["angle"][:, None]).astype(int) * _ANGLE_BINS // 256
-    zooms = rows["level"][nearest].astype(int) - example.rows["level"][:, None] + MOST_LEVELS
-    shape = len(pictures), _ANGLE_BINS, 2 * MOST_LEVELS
-    bins = np.ravel_multi_index((owners, turns, zooms), shape, mode="clip")
+    turns = rows["angle"][nearest] - example.rows["angle"][:, None]
+    zooms = rows["level"][nearest].astype(int) - example.rows["level"][:, None]
+    return _agreeing(len(pictures), owners, turns, zooms, weights)
+
+
+def likeliest(example: Keypoints, index: CodeIndex, count: int) -> Indices:
+    """The keys of the items with the most votes in a whole collection, best first."""
+    codes = example.codes
+    places, keys, distances, tags = index.matches(codes, _INDEX_RADIUS, _INDEX_BUDGET)
+    weights = _INDEX_RADIUS + 1.0 - distances
+    # A keypoint with many matches counts less (Jégou, Douze and Schmid, On the Burstiness of Visual Elements).
+    weights /= np.sqrt(np.bincount(places, weights)[places] + _INDEX_RADIUS)
+    keys, owners = np.unique(keys, return_inverse=True)
+    best = np.argsort(-np.bincount(owners, weights), kind="stable")[:_TALLIED]
+    ranks = np.full(len(keys), len(best))
+    ranks[best] = np.arange(len(best))
+    own = codes.tags[places]
+    turns, zooms = (tags & 0xF8) - (own & 0xF8), (tags & 7).astype(int) - (own & 7)
+    tally = _agreeing(len(best) + 1, ranks[owners], turns, zooms, weights)[:-1]
+    chosen: Indices = keys[best[np.argsort(-tally, kind="stable")[:count]]]
+    return chosen
+
+
+def _agreeing(count: int, owners: Indices, turns: NDArray[np.uint8], zooms: Indices, weights: Floats) -> Floats:
+    """For each of `count` owners, the most weight that lies on one turn and one scale."""
+    shape = count, _ANGLE_BINS, 2 * MOST_LEVELS
+    bins = np.ravel_multi_index(
+        (owners, turns.astype(int) * _ANGLE_BINS // 256, zooms + MOST_LEVELS), shape, mode="clip"
+    )
     tally = np.bincount(bins.ravel(), weights.ravel(), np.prod(shape)).reshape(shape)
     tally += np.roll(tally, 1, axis=1)
     best: Floats = (tally[..., 1:] + tally[..., :-1]).max(axis=(1, 2))

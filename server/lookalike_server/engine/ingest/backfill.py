@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -48,6 +48,8 @@ class _Fill:
     # The key and id of the first item on which the plugin failed, and how.
     failed_item: tuple[int, str, str] | None = None
     failure: str = ""
+    # Searches wait on it for the pass to end or to fail.
+    outcome: Future[None] = field(default_factory=Future)
 
     @property
     def version(self) -> str:
@@ -74,6 +76,12 @@ class _Fill:
         if self.next_pass_at == math.inf:
             self.next_pass_at = time.monotonic() + next(self.pauses, math.inf)
         self.done = collection.turnover
+        self.wake()
+
+    def wake(self) -> None:
+        ended, self.outcome = self.outcome, Future()
+        with suppress(InvalidStateError):
+            ended.set_result(None)
 
 
 class Backfill:
@@ -113,6 +121,17 @@ class Backfill:
     def failure(self, collection: CollectionInfo) -> str:
         fills = (self._fills.get((collection.uid, n)) for maker in self._makers(collection) for n in maker.versions)
         return next((fill.failure for fill in fills if fill and fill.failure), "")
+
+    def under_way(self, view: View, name: str) -> Future[None] | None:
+        """What to wait for, if the snapshot's items are still being given this array. Refuses if that is held up."""
+        if all(self._check(view, maker, name) for maker in self._makers(view.info) if name in maker.versions):
+            return None
+        with self._lock:
+            if (fill := self._fills.get((view.info.uid, name))) is None or not fill.is_running:
+                return None
+            if fill.failure and fill.next_step_at:
+                raise RefusalError(Reason.BUILD_FAILED, fill.failure)
+            return fill.outcome
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -208,6 +227,7 @@ class Backfill:
         if reason == Reason.COLLECTION_NOT_FOUND:
             with self._lock:
                 del self._fills[fill.collection.uid, fill.name]
+                fill.wake()
             # The name may now have another uid, as it does after PostgreSQL restarts.
             with suppress(RefusalError):
                 self.refresh(info_of(self._backend, fill.collection.name))
@@ -219,6 +239,9 @@ class Backfill:
             # An unavailable store is expected back, so nobody should stop waiting.
             fill.failure = "" if reason == Reason.UNAVAILABLE else failure
             fill.next_step_at = time.monotonic() + _RETRY_SECONDS
+            if fill.failure:
+                with self._lock:
+                    fill.wake()
 
 
 def _check_same_contents(fill: _Fill, now: CollectionInfo) -> None:

@@ -20,11 +20,14 @@ from lookalike_server.api import (
     pareto_fronts,
 )
 from lookalike_server.api.scoring import best_first
+from lookalike_server.engine.items import key_array
+from lookalike_server.engine.search.inverted_file import InvertedFile
 from lookalike_server.engine.search.retrieval import Retriever
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
 # The hits behind a reranker's are moved below its scores. Below this they would round to ties, so ranks stand in.
 _LEAST_SCORE = -1e6
+_MOST_NOMINEES = 1000
 
 
 @dataclass
@@ -135,13 +138,36 @@ def depth_of(reranker: Reranker) -> int:
     return int(reranker.depth or 0)
 
 
-def rerank(reranker: Reranker, query: Query, pool: Scored, retriever: Retriever, findings: Findings) -> Scored:
+def nominees(reranker: Reranker, query: Query, index: InvertedFile, retriever: Retriever) -> Indices:
+    """The keys that the reranker asks for, as far as the search allows them."""
+    with blaming("reranker", reranker.name):
+        keys = key_array(list(dict.fromkeys(np.asarray(reranker.nominate(query, index)).tolist()))[:_MOST_NOMINEES])
+    if not (np.isin(keys, index.keys) & (keys >= 0)).all():
+        raise plugin_fault("reranker", reranker.name, "nominated a key that is not in the index")
+    keys = keys[~np.isin(keys, retriever.set_aside)]
+    if (where := retriever.where) is None:
+        return keys
+    return keys[np.flatnonzero([where.matches(item.fields) for item in retriever.source.items(keys)])]
+
+
+def rerank(
+    reranker: Reranker,
+    query: Query,
+    pool: Scored,
+    retriever: Retriever,
+    findings: Findings,
+    nominated: Indices | None = None,
+) -> Scored:
     checkpoint()
     candidates = pool.candidates
     places = best_first(retriever.source, candidates.keys, candidates.scores, depth_of(reranker) or len(pool))
-    keys = candidates.keys[places]
+    given = candidates.take(places)
+    if nominated is not None and len(further := nominated[~np.isin(nominated, given.keys)]):
+        last = np.full(len(further), (floor := float(given.scores[-1])) - gap(floor, floor))
+        given = Candidates.concatenate([given, _stored(further, retriever).scored(last)])
+    keys = given.keys
     with blaming("reranker", reranker.name):
-        answer = reranker.rerank(query, candidates.take(places))
+        answer = reranker.rerank(query, given)
         findings.wants_more = isinstance(answer, Reranking) and bool(answer.wants_more) and reranker.depth is None
         if answer is None:
             return pool
@@ -160,11 +186,29 @@ def rerank(reranker: Reranker, query: Query, pool: Scored, retriever: Retriever,
                 findings.boxes[int(keys[place])] = boxes[:, place]
     if new_scores.min() < _LEAST_SCORE:
         new_scores = np.unique(new_scores, return_inverse=True)[1].astype(np.float64)
+    own, of_further = np.split(new_scores, [len(places)])
+    if (is_lifted := of_further > own.min()).any():
+        pool, lifted = _including(pool, keys[len(places) :][is_lifted], retriever)
+        candidates, places = pool.candidates, np.concatenate([places, lifted])
+    new_scores = np.concatenate([own, of_further[is_lifted]])
     scores = candidates.scores.astype(np.float64)
     scores[places] = -np.inf
     scores -= gap(new_scores.min(), scores.max())
     scores[places] = new_scores
     return replace(pool, candidates=candidates.scored(scores))
+
+
+def _stored(keys: Indices, retriever: Retriever) -> Candidates:
+    """With their vectors, or joining them to other candidates would have all read again."""
+    return Candidates(retriever.source.vectors(keys), keys=keys, source=retriever.source)
+
+
+def _including(pool: Scored, keys: Indices, retriever: Retriever) -> tuple[Scored, Indices]:
+    """The pool, followed by those of the keys that it lacks, and the places of them all in it."""
+    if len(missing := keys[~np.isin(keys, pool.candidates.keys)]):
+        pool = Scored.concatenate([pool, Scored(_stored(missing, retriever))])
+    order = pool.candidates.keys.argsort()
+    return pool, order[pool.candidates.keys.searchsorted(keys, sorter=order)]
 
 
 def _checked(plugin: Ranker | Reranker, values: Floats, *shape: int) -> Floats:

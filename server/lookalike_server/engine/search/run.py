@@ -1,6 +1,6 @@
 """One search in one snapshot: resolve, retrieve, rank, re-rank, page."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 
 import numpy as np
@@ -10,10 +10,11 @@ from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.search import explanation, suggestions
 from lookalike_server.engine.search.examples import resolve
+from lookalike_server.engine.search.inverted_file import InvertedFile
 from lookalike_server.engine.search.models import Models, models_of
 from lookalike_server.engine.search.ordering import Ordering, Thinner, stage_size
 from lookalike_server.engine.search.plan import Plan, choose_measure
-from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, probes_of, rank, rerank
+from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, nominees, probes_of, rank, rerank
 from lookalike_server.engine.search.request import Answer, Hit, Match, Search
 from lookalike_server.engine.search.retrieval import Retriever, union
 from lookalike_server.engine.search.source import Source
@@ -29,9 +30,16 @@ class Run:
     """Making it resolves the query, and says what it needs of the index. `answer` does the rest."""
 
     def __init__(
-        self, search: Search, plan: Plan, where: Filter | None, source: Source, registry: Registry, models: Models
+        self,
+        search: Search,
+        plan: Plan,
+        where: Filter | None,
+        source: Source,
+        registry: Registry,
+        models: Models,
+        indexes: Mapping[str, InvertedFile | None],
     ) -> None:
-        self._search, self._plan, self._source = search, plan, source
+        self._search, self._plan, self._source, self._indexes = search, plan, source, indexes
         self._findings = Findings()
         ranker, example_ids, kinds = plan.ranker, search.example_ids, search.given_as
         ids = [*example_ids, *search.relevant, *search.irrelevant]
@@ -123,8 +131,10 @@ class Run:
         return hits, self._hits(first.take(picks), ordering)
 
     def _reranked(self, reranker: Reranker, pool: Scored, ordering: Ordering) -> Scored:
+        index = self._indexes.get(reranker.name)
+        nominated = None if index is None else nominees(reranker, self._query, index, self._retriever)
         while True:
-            pool = rerank(reranker, self._query, pool, self._retriever, self._findings)
+            pool = rerank(reranker, self._query, pool, self._retriever, self._findings, nominated)
             if not self._findings.wants_more or len(pool) >= _MOST_WANTED:
                 return pool
             if len(deeper := ordering.deepened(pool, min(2 * len(pool), _MOST_WANTED))) == len(pool):

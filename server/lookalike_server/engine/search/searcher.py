@@ -8,6 +8,7 @@ from lookalike_server.api import Backend, CollectionInfo, Filter, RefusalError, 
 from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry, instantiate
+from lookalike_server.engine.search.code_indexes import CodeIndexes, Indexed
 from lookalike_server.engine.search.examples import UploadReader
 from lookalike_server.engine.search.models import Models
 from lookalike_server.engine.search.plan import Plan, plan_for
@@ -19,6 +20,7 @@ from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.arrays import versions_of
 from lookalike_server.extraction.decoding import Decoder
+from lookalike_server.plugin_errors import plugin_fault
 from lookalike_server.settings import Limits
 
 # Searches share calls to the index until their candidates' vectors would take this much.
@@ -27,12 +29,20 @@ _SHARED_BYTES = 4 << 20
 
 class Searcher:
     def __init__(
-        self, backend: Backend, registry: Registry, presets: Presets, models: Models, decoder: Decoder, limits: Limits
+        self,
+        backend: Backend,
+        registry: Registry,
+        presets: Presets,
+        models: Models,
+        indexes: CodeIndexes,
+        decoder: Decoder,
+        limits: Limits,
     ) -> None:
         self._backend = backend
         self._registry = registry
         self._presets = presets
         self._models = models
+        self._indexes = indexes
         self._limits = limits
         self._uploads = UploadReader(backend, presets, decoder, limits)
         self._own_arrays = cache(self._own_arrays_of)
@@ -75,7 +85,14 @@ class Searcher:
     def _begin(self, search: Search, where: Filter | None, view: View) -> Run:
         info = view.info
         plan = self._prepare(search, info)
-        return Run(search, plan, where, Source(view, self._array_versions(plan, info)), self._registry, self._models)
+        versions, indexes = self._array_versions(plan, info), {}
+        for reranker in plan.rerankers:
+            if (array := reranker.indexes) and reranker.name in plan.preset.own_rerankers and not search.all_of:
+                if array not in reranker.gives_arrays:
+                    raise plugin_fault("reranker", reranker.name, "`indexes` an array that is not in `gives_arrays`")
+                indexed = Indexed(array, versions[array].version, versions[array].maker or reranker)
+                indexes[reranker.name] = self._indexes.index(view, indexed, search.waits, search.verified_only)
+        return Run(search, plan, where, Source(view, versions), self._registry, self._models, indexes)
 
     def _prepare(self, search: Search, info: CollectionInfo) -> Plan:
         """Chooses its plugins, and reads the uploads that are still unread."""
