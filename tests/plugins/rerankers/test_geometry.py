@@ -110,6 +110,18 @@ def test_a_shared_stamp_is_not_the_same_thing(photos):
     assert photos.search(like=stamped(9), verified_only=True) == []
 
 
+def test_a_shared_label_does_not_displace_another_view_of_a_plain_thing(photos):
+    def box(colour, labelled):
+        side = Image.new("RGB", (400, 400), colour)
+        if labelled:
+            side.paste(poster(5).crop((0, 0, 40, 40)).convert("L"), (180, 180))
+        return side
+
+    others = [Item(colour, box(colour, labelled=True)) for colour in ("navy", "green", "teal")]
+    photos.add([Item("back", box("orange", labelled=False)), *others]).raise_for_failures()
+    assert ids(photos.search(like=box("orange", labelled=True), limit=1)) == ["back"]
+
+
 def test_verified_only_gives_every_one_of_many_matches(photos):
     photos.add(Item(str(n), snapshot(poster(1), 9 * n)) for n in range(40)).raise_for_failures()
     assert len(photos.search(like=poster(1), verified_only=True, limit=100)) == 40

@@ -130,7 +130,7 @@ class Backfill:
             if (fill := self._fills.get((view.info.uid, name))) is None or not fill.is_running:
                 return None
             if fill.failure and fill.next_step_at:
-                raise RefusalError(Reason.BUILD_FAILED, fill.failure)
+                raise RefusalError(Reason.UNSUPPORTED_QUERY, f"The search cannot look at every item. {fill.failure}")
             return fill.outcome
 
     def close(self) -> None:

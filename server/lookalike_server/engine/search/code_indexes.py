@@ -50,7 +50,7 @@ class _State:
 
     def serves(self, kept: int) -> bool:
         keys = self.file.keys
-        return self.kept <= kept and np.count_nonzero(keys < 0) <= _MOST_REMOVED * len(keys)
+        return self.kept <= kept and int(np.count_nonzero(keys < 0)) <= _MOST_REMOVED * len(keys)
 
     def following(self, view: View) -> "_State":
         """As of a later snapshot, with its new items still unread."""

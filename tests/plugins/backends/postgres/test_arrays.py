@@ -5,8 +5,10 @@ import pytest
 from lookalike_server import embedded
 from lookalike_server.engine.ingest import backfill
 from tests.support.arrays import Gate, Sized, expected, of_widths, plugins, stored_arrays, until, widths
+from tests.support.catalogues import crowded, in_blue, matched
 from tests.support.postgres import postgres_server
 from tests.support.records import contents
+from tests.support.swatch import Swatch
 
 
 def test_a_fill_restarts_no_export_and_its_arrays_reach_another_backend(url, tmp_path, small_pages):
@@ -54,3 +56,12 @@ def test_a_fill_goes_on_by_itself_after_the_database_restarts(tmp_path, monkeypa
             database.start()
             gate.opened.set()
             until(lambda: stored_arrays(photos) == expected(10, 11))
+
+
+def test_each_servers_index_of_keypoints_follows_the_others_writes(url, tmp_path):
+    with embedded(tmp_path, [Swatch], backend=url) as one, embedded(tmp_path, [Swatch], backend=url) as other:
+        written, read = crowded(one, 150), other.collection("shop")
+        assert matched(read, 1) == ["blue1"]
+        written.add([in_blue(7)])
+        written.delete(["blue1"])
+        assert [matched(read, n) for n in (0, 1, 7)] == [["blue0"], [], ["blue7"]]

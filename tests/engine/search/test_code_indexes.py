@@ -1,0 +1,133 @@
+"""The index by which a reranker finds items that are far from the example's vector."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import numpy as np
+import pytest
+
+from lookalike import Id, Item, Vector
+from lookalike_plugins.rerankers.geometry import Geometry
+from lookalike_server import embedded
+from lookalike_server.api import Codes, Part, Preset
+from lookalike_server.engine.search import code_indexes
+from lookalike_server.engine.search.inverted_file import InvertedFile
+from tests.support.arrays import Gate
+from tests.support.catalogues import crowded, in_blue, matched
+from tests.support.layouts import poster, snapshot
+from tests.support.making import encoded, ids, refused
+from tests.support.swatch import Swatch
+
+
+def random_codes(random, count):
+    columns = (random.integers(0, 9, count, np.uint16), random.integers(0, 256, count, np.uint64))
+    return Codes(*columns, random.integers(0, 256, count, np.uint8))
+
+
+def rows(codes):
+    return list(zip(codes.cells.tolist(), codes.bits.tolist(), codes.tags.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_inverted_file_matches_a_literal_scan(seed):
+    random = np.random.default_rng(seed)
+    file, stored = InvertedFile(), {}
+    for step in range(30):
+        added = {100 * step + n: random_codes(random, random.integers(9)) for n in range(random.integers(5))}
+        stored |= {key: rows(codes)[:6] for key, codes in added.items()}
+        removed = np.array([key for key in stored if random.random() < 0.03], np.int64)
+        stored = {key: own for key, own in stored.items() if key not in removed}
+        file, sought = file.adding(added, most=6).without(removed), random_codes(random, random.integers(6))
+        literal = [
+            (place, key, (bits ^ its_bits).bit_count(), tag)
+            for place, (cell, bits, _) in enumerate(rows(sought))
+            for key, own in stored.items()
+            for its_cell, its_bits, tag in own
+            if cell == its_cell and (bits ^ its_bits).bit_count() <= 3
+        ]
+        assert sorted(zip(*file.matches(sought, 3, 10**6), strict=True)) == sorted(literal)
+    assert len(file.segments) < 9
+
+
+def test_the_budget_goes_to_the_rarest_cells():
+    def codes(*cells):
+        return Codes(np.array(cells, np.uint16), np.zeros(len(cells), np.uint64), np.zeros(len(cells), np.uint8))
+
+    file = InvertedFile().adding({1: codes(5, 5, 5, 5, 7), 2: codes(6, 6)}, most=9)
+    assert sorted(file.matches(codes(5, 6, 7), 0, budget=6).places) == [1, 1, 2]
+
+
+def test_a_match_is_found_however_far_its_vector_is_and_the_index_follows_the_store(client, monkeypatch):
+    shop, like = crowded(client), encoded(snapshot(poster(1)))
+    plain, hits = ids(shop.search(like=like, rerank=[], limit=600)), shop.search(like=like, limit=600)
+    assert plain.index("blue1") > 500
+    assert [hit.id for hit in hits if hit.verified] == ids(hits[:1]) == ["blue1"]
+    assert ids(hits[1:]) == [each for each in plain if each != "blue1"]
+    assert matched(shop, 1, ranker="knn") == matched(shop, 1, where={"n": 1}) == ["blue1"]
+    assert matched(shop, 1, where={"n": {"$ne": 1}}) == matched(shop, 1, irrelevant="blue1") == matched(shop, 7) == []
+    assert shop.search(like=Id("blue1"), verified_only=True) == []
+
+    shop.add([in_blue(7), Item("blue1", in_blue(8).image)]).raise_for_failures()
+    shop.delete(["blue2"])
+    assert [matched(shop, n) for n in (0, 1, 2, 7, 8)] == [["blue0"], [], [], ["blue7"], ["blue1"]]
+
+    monkeypatch.setattr(code_indexes, "_READ_AT_ONCE", 1)
+    shop.add([in_blue(20), in_blue(21)])
+    assert ids(shop.search(like=snapshot(poster(21)), limit=1)) == ["blue21"]
+
+
+def gated(gate, **members):
+    class Gated(Geometry):
+        name = "gated"
+
+        def extract_arrays(self, picture):
+            gate(picture)
+            return super().extract_arrays(picture)
+
+    reranker = type("Gated", (Gated,), members)
+    return [Swatch, reranker, Preset(name="p", parts=(Part(extractor="swatch"),), rerankers=("gated",))]
+
+
+def test_verified_only_waits_for_keypoints_that_are_still_being_made(tmp_path):
+    with embedded(tmp_path, [Swatch, Preset(name="p", parts=(Part(extractor="swatch"),), rerankers=())]) as client:
+        crowded(client, preset="p")
+    with embedded(tmp_path, gated(gate := Gate(poster(1).width))) as client, ThreadPoolExecutor() as pool:
+        assert gate.reached.wait(60)
+        shop = client.collection("shop")
+        assert len(shop.search(like=snapshot(poster(1)))) == 20
+        answer = pool.submit(matched, shop, 1)
+        assert not wait([answer], timeout=0.3).done
+        gate.opened.set()
+        assert answer.result() == ["blue1"]
+
+
+def test_an_ordinary_search_does_not_wait_for_a_large_index(tmp_path, monkeypatch):
+    monkeypatch.setattr(code_indexes, "_WAITED_FOR", 10)
+    with embedded(tmp_path, [Swatch]) as client:
+        shop, query = crowded(client, 150), {"like": snapshot(poster(1)), "ranker": "knn", "rerank": ["geometry"]}
+        assert not shop.search(**query)[0].verified
+        shop.wait_until_ready()
+        assert shop.search(**query)[0].verified
+
+
+@pytest.mark.parametrize(("budget", "found"), [(0, []), (2 * 154 * 125 * 12, ["blue1"])])
+def test_a_collection_keeps_as_many_codes_as_the_budget_allows(tmp_path, budget, found):
+    with embedded(tmp_path, [Swatch], code_index_bytes=budget) as client:
+        assert matched(crowded(client, 150), 1) == found
+
+
+@pytest.mark.parametrize(
+    ("members", "fault"),
+    [
+        ({"codes": lambda self, array: array}, "did not give `Codes`"),
+        ({"nominate": lambda self, query, index: [10**9]}, "not in the index"),
+        ({"indexes": "other"}, "not in `gives_arrays`"),
+    ],
+)
+def test_a_faulty_reranker_is_named(tmp_path, members, fault):
+    with embedded(tmp_path, gated(lambda picture: None, **members)) as client, refused("PLUGIN_FAILED", fault):
+        matched(crowded(client, 100, "p"), 1)
+
+
+def test_a_vector_nominates_nothing(tmp_path):
+    with embedded(tmp_path, [Swatch]) as client:
+        assert len(crowded(client, 100).search(like=Vector(np.ones(12)))) == 20
