@@ -29,17 +29,17 @@ def main():
     mean = histograms.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(histograms.T))
     # Half whitened, and turned at random so that every bit carries as much.
-    turn = np.linalg.qr(random.normal(size=(BITS, BITS)))[0][:AXES]
-    projection = axes[:, -AXES:] * variances[-AXES:] ** -0.25 @ turn
-    signs = np.sign((histograms - mean) @ projection).astype(np.float32)
-    words = np.where(KMeans(WORDS, max_iter=20, random_state=0).fit(signs).cluster_centers_ > 0, 1, -1)
-    nearest = (signs @ words.T).argmax(axis=1)
-    centres = np.array([signs[nearest == word].mean(axis=0) for word in range(WORDS)])
-    subwords = KMeans(SUBWORDS, max_iter=20, random_state=0).fit(signs - centres[nearest]).cluster_centers_
-    offsets = centres @ subwords.T + np.square(subwords).sum(axis=1) / 2
-    learnt = {"mean": mean, "projection": projection, "subwords": subwords, "offsets": offsets}
+    axes = axes[:, -AXES:] * variances[-AXES:] ** -0.25
+    reduced, rotation = (histograms - mean) @ axes, np.linalg.qr(random.normal(size=(BITS, BITS)))[0][:AXES]
+    signs = np.sign(reduced @ rotation).astype(np.float32)
+    words = KMeans(WORDS, max_iter=20, random_state=0).fit(signs).cluster_centers_ > 0
+    nearest = (signs @ (words - 0.5).T).argmax(axis=1)
+    centres = np.array([reduced[nearest == word].mean(axis=0) for word in range(WORDS)])
+    subwords = KMeans(SUBWORDS, max_iter=20, random_state=0).fit(reduced - centres[nearest]).cluster_centers_.T
+    offsets = centres @ subwords + np.square(subwords).sum(axis=0) / 2
+    learnt = {"mean": mean, "axes": axes, "rotation": rotation, "subwords": subwords, "offsets": offsets}
     halves = {name: array.astype(np.float16) for name, array in learnt.items()}
-    np.savez_compressed(CODEBOOK, words=words.astype(np.int8), **halves)
+    np.savez_compressed(CODEBOOK, words=np.packbits(words, axis=1), **halves)
 
 
 if __name__ == "__main__":

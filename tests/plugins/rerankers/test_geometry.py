@@ -114,7 +114,7 @@ def test_a_shared_label_does_not_displace_another_view_of_a_plain_thing(photos):
     def box(colour, labelled):
         side = Image.new("RGB", (400, 400), colour)
         if labelled:
-            side.paste(poster(5).crop((0, 0, 40, 40)).convert("L"), (180, 180))
+            side.paste(poster(5).crop((0, 0, 50, 50)).convert("L"), (180, 180))
         return side
 
     others = [Item(colour, box(colour, labelled=True)) for colour in ("navy", "green", "teal")]

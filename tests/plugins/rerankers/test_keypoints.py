@@ -11,15 +11,15 @@ def keypoints(picture):
 
 
 def test_the_histograms_match_a_literal_version():
-    patch = np.random.default_rng(0).integers(0, 256, (14, 14))
+    patch = np.random.default_rng(0).integers(0, 256, (10, 10))
     directions = np.array([0, 4, 2, 6, 1, 7, 3, 5])
     sums = np.zeros((8, 4, 4))
-    for y, x in np.ndindex(12, 12):
+    for y, x in np.ndindex(8, 8):
         gradient = complex(patch[y + 1, x + 2] - patch[y + 1, x], patch[y + 2, x + 1] - patch[y, x + 1])
         before = int(np.angle(gradient) // (np.pi / 4))
         sides = np.exp(1j * np.pi / 4 * np.array([before, before + 1]))
         shares = np.linalg.solve([sides.real, sides.imag], [gradient.real, gradient.imag])
-        places = (np.array([y, x]) + 0.5) / 12
+        places = (np.array([y, x]) + 0.5) / 8
         for cell in np.ndindex(4, 4):
             nearness = np.maximum(0, 1 - abs(4 * places - 0.5 - cell)) * np.exp(-(((places - 0.5) / 0.55) ** 2) / 2)
             sums[[before % 8, (before + 1) % 8], *cell] += shares * nearness.prod()
@@ -45,7 +45,7 @@ def test_the_votes_go_to_the_picture_that_matches():
 
 
 @pytest.mark.parametrize(
-    "stored", [None, np.zeros((3, 23)), np.zeros((0, 23), np.uint8), np.zeros((3, 23), np.uint8), np.ones(23, np.uint8)]
+    "stored", [None, np.zeros((3, 24)), np.zeros((0, 24), np.uint8), np.zeros((3, 24), np.uint8), np.ones(24, np.uint8)]
 )
 def test_an_imported_array_of_another_kind_holds_no_keypoints(stored):
     assert Keypoints.of(stored) is None

@@ -6,6 +6,7 @@ The corners are ORB's (Rublee and others, ORB: An Efficient Alternative to SIFT 
 
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,21 +15,24 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from lookalike_server.api.codes import Codes
+from lookalike_server.api.faiss_library import load_faiss
 from lookalike_server.api.features import Array, Arrays, Floats
 
 # The name and version of the stored array. Any change to `describe` or to the codebook needs a new version.
-KEYPOINTS, VERSION = "geometry.keypoints", "2"
+KEYPOINTS, VERSION = "geometry.keypoints", "3"
 CODEBOOK = Path(__file__).with_name("codebook.npz")
 BITS, WORDS, SUBWORDS = 128, 256, 128
 
 # Each level of the pyramid is so many times smaller than the one before.
 LEVEL_SCALE, MOST_LEVELS = 2**0.5, 7
 _SMALLEST_SIDE = 28
-_MOST_KEYPOINTS, _PIXELS_PER_KEYPOINT = 1000, 64
+# A picture has at most so many keypoints for each pixel of its mean side, chosen among so many times more corners.
+_KEYPOINTS_PER_PIXEL, _SURPLUS = 2.2, 1.3
+_MOST_KEYPOINTS = 1000
 # The strongest corners of each square go first, or a tree would take all of a building's.
 _SQUARE = 24
 # A patch has so many samples a side, this many pixels apart, and is pooled into so many cells a side.
-_SAMPLES, _SAMPLE_STEP, _CELLS = 12, 2, 4
+_SAMPLES, _SAMPLE_STEP, _CELLS = 8, 2.75, 4
 
 # A position is in 64ths of a pixel, and an angle in 256ths of a turn. `word` is the nearest in the codebook,
 # and `subword` the nearest to what that leaves.
@@ -93,26 +97,25 @@ def describe(picture: Image) -> NDArray[np.uint8]:
     """(1 + keypoints, 24): a row with the picture's size, which is at most 1,023 a side, then one for each keypoint."""
     corners, histograms = detect(picture)
     learnt = codebook()
-    signs = (histograms - learnt["mean"]) @ learnt["projection"] > 0
+    reduced = (histograms - learnt["mean"]) @ learnt["axes"]
     rows = np.zeros(1 + len(corners), _ROW)
     rows["place"][0] = picture.size
-    found = rows[1:]
-    found["bits"], found["place"] = np.packbits(signs, axis=1), (_PER_PIXEL * corners[:, :2]).round()
+    found, bits = rows[1:], np.packbits(reduced @ learnt["rotation"] > 0, axis=1)
+    found["bits"], found["place"] = bits, (_PER_PIXEL * corners[:, :2]).round()
     found["level"], found["angle"] = corners[:, 2], (corners[:, 3] * (256 / 360)).round() % 256
-    signed = 2 * signs.astype(np.float32) - 1
-    found["word"] = (signed @ learnt["words"].T).argmax(axis=1)
-    found["subword"] = (signed @ learnt["subwords"].T - learnt["offsets"][found["word"]]).argmax(axis=1)
+    found["word"] = load_faiss().knn_hamming(bits, learnt["words"], 1)[1][:, 0]
+    found["subword"] = (reduced @ learnt["subwords"] - learnt["offsets"][found["word"]]).argmax(axis=1)
     return rows.view(np.uint8).reshape(len(rows), -1)
 
 
 @cache
 def codebook() -> Arrays:
-    """The histograms' `mean`, a whitening `projection` whose signs are the bits, and the `words`, as rows of ±1.
+    """The histograms' `mean`, their whitening `axes`, a `rotation` whose signs are the bits, and the `words`, as bits.
 
-    Under a word, the subword nearest to a code has the highest product with it, less its entry in `offsets`.
+    Under a word, the nearest of the `subwords` has the highest product, less its entry in `offsets`.
     """
     with np.load(CODEBOOK) as arrays:
-        return {name: array.astype(np.float32) for name, array in arrays.items()}
+        return {name: array if name == "words" else array.astype(np.float32) for name, array in arrays.items()}
 
 
 def detect(picture: Image) -> tuple[Floats, Floats]:
@@ -121,14 +124,12 @@ def detect(picture: Image) -> tuple[Floats, Floats]:
 
     grey = np.asarray(picture.convert("L"))
     scales = [LEVEL_SCALE**n for n in range(MOST_LEVELS) if min(grey.shape) >= _SMALLEST_SIDE * LEVEL_SCALE**n]
-    most = min(_MOST_KEYPOINTS, grey.size // _PIXELS_PER_KEYPOINT)
-    orb = cv2.ORB.create(2 * most, LEVEL_SCALE, len(scales), edgeThreshold=10, fastThreshold=10) if scales else None
-    found = [(*each.pt, each.octave, each.angle, each.response) for each in (orb.detect(grey) if orb else ())]
-    corners = _spread(np.array(found, np.float32).reshape(-1, 5), most)
+    most = min(_MOST_KEYPOINTS, int(_KEYPOINTS_PER_PIXEL * grey.size**0.5))
+    corners = _spread(_corners(grey, len(scales), most), most)
     histograms, level = [np.empty((0, 8 * _CELLS**2), np.float32)], grey
     for number, scale in enumerate(scales):
         level = cv2.resize(level, (round(picture.width / scale), round(picture.height / scale)))
-        smooth = cv2.GaussianBlur(level, (5, 5), 1)
+        smooth = cv2.GaussianBlur(level, (5, 5), 1.2)
         x, y, _, angle = corners[corners[:, 2] == number].T
         cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
         if len(x):
@@ -137,6 +138,17 @@ def detect(picture: Image) -> tuple[Floats, Floats]:
                 _histograms(cv2.remap(smooth, across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE))
             )
     return corners, np.concatenate(histograms)
+
+
+def _corners(grey: NDArray[np.uint8], levels: int, most: int) -> Floats:
+    """Somewhat more than `most`, as rows of x, y, level, angle and strength."""
+    import cv2
+
+    options = {"edgeThreshold": 10, "scoreType": cv2.ORB_FAST_SCORE, "fastThreshold": 8}
+    if not levels or not (found := cv2.ORB.create(int(_SURPLUS * most), LEVEL_SCALE, levels, **options).detect(grey)):
+        return np.empty((0, 5), np.float32)
+    others = (np.fromiter(map(attrgetter(name), found), np.float32) for name in ("octave", "angle", "response"))
+    return np.column_stack([cv2.KeyPoint.convert(found), *others])
 
 
 def _spread(corners: Floats, most: int) -> Floats:

@@ -88,7 +88,7 @@ def _agreeing(count: int, owners: Indices, turns: NDArray[np.uint8], zooms: Indi
 @cache
 def _words() -> Any:
     index = load_faiss().IndexBinaryFlat(BITS)
-    index.add(np.packbits(codebook()["words"] > 0, axis=1))
+    index.add(codebook()["words"])
     return index
 
 
