@@ -1,6 +1,5 @@
 """Finds the example's very thing, by keypoints that agree on where it lies."""
 
-import math
 import threading
 from collections.abc import Sequence
 
@@ -45,8 +44,10 @@ _MISSES = 3
 _VERIFYING_INLIERS, _VERIFYING_EXTENT = 13, 0.02
 # Unrelated pictures often reach this many inliers.
 _CHANCE_INLIERS = 4
-# Distances differ by this share of their mean by chance. A verified item's counts as at most so many times the least.
-_NOISE, _MOST_RATIO = 0.03, 2.25
+# Distances differ by this share of their mean by chance.
+_NOISE = 0.03
+# A handicap is a ratio of distances, to at most this power. That of a verified item has a limit.
+_MOST_POWER, _MOST_HANDICAP = 12, 6
 _REMEMBERED_PAIRS = 2**14
 
 
@@ -87,14 +88,14 @@ class Geometry(Reranker):
                 places = _with_nominees(places, self._nominees[number], candidates, thorough)
             pictures = _keypoints(candidates, places, thorough)
             unseen.update(set(places.tolist()) - pictures.keys())
-            ratios = _ratios_to_nearest(distances)
+            handicaps = _handicaps(distances)
             for place, alignment in _alignments(example, pictures, thorough).items():
                 if _verifies(alignment):
                     verified[place], boxes[number, place] = True, alignment.box
                 elif query.relevant or query.negatives:
                     # A faint match says less than what the ranker has learnt.
                     continue
-                ranks[place] = min(ranks[place], _deserved_rank(alignment, ratios[place], ratios))
+                ranks[place] = min(ranks[place], _deserved_rank(alignment, handicaps[place], handicaps))
         if thorough and unseen and not verified.any():
             raise _cannot_look(f"{len(unseen)} likely items have no keypoints and no working copies. Add them again")
         if np.isinf(ranks).all():
@@ -165,23 +166,25 @@ def _verifies(alignment: Alignment) -> bool:
     return alignment.inliers >= _VERIFYING_INLIERS and alignment.extent >= _VERIFYING_EXTENT
 
 
-def _ratios_to_nearest(distances: Floats) -> Floats:
-    padded = distances.astype(np.float64) + _NOISE * distances.mean() + 1e-6
-    ratios: Floats = padded / padded.min()
-    return ratios
-
-
-def _deserved_rank(alignment: Alignment, own: float, ratios: Floats) -> float:
-    """Where it would stand, from 0 on, with its distance divided by the root of its inliers' excess over chance.
+def _handicaps(distances: Floats) -> Floats:
+    """How many times the nearest one's inliers each needs to draw level. That grows as the nearest stands out more.
 
     So a shared frame or outline does not displace a far nearer picture, such as another view of a plain object.
     """
-    excess = math.sqrt(alignment.inliers / _CHANCE_INLIERS)
+    mean = float(distances.mean())
+    padded = distances.astype(np.float64) + _NOISE * mean + 1e-6
+    handicaps: Floats = (padded / padded.min()) ** min((mean / padded.min()) ** 2 / 2, _MOST_POWER)
+    return handicaps
+
+
+def _deserved_rank(alignment: Alignment, own: float, handicaps: Floats) -> float:
+    """Where it would stand among pictures that match only by chance. Below 1 is ahead of them all."""
+    excess = alignment.inliers / _CHANCE_INLIERS
     if _verifies(alignment):
         # It comes just after the nearest at worst.
-        ratio = min(own, _MOST_RATIO) / excess
-        return ratio if ratio < 1 else 2 - 1 / ratio
-    return own / excess if own < excess else np.count_nonzero(ratios <= own / excess) + 0.5
+        left = min(own, _MOST_HANDICAP) / excess
+        return left if left < 1 else 2 - 1 / left
+    return own / excess if own < excess else np.count_nonzero(handicaps <= own / excess) + 0.5
 
 
 def _cannot_look(cause: str) -> RefusalError:

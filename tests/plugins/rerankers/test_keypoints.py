@@ -24,7 +24,7 @@ def test_the_histograms_match_a_literal_version():
             nearness = np.maximum(0, 1 - abs(4 * places - 0.5 - cell)) * np.exp(-(((places - 0.5) / 0.55) ** 2) / 2)
             sums[[before % 8, (before + 1) % 8], *cell] += shares * nearness.prod()
     literal = np.sqrt(sums[directions] / sums.sum()).ravel()
-    assert _histograms(patch.astype(np.uint8))[0] == pytest.approx(literal, abs=1e-4)
+    assert _histograms(patch.astype(np.uint8).reshape(1, -1))[0] == pytest.approx(literal, abs=1e-4)
 
 
 def test_the_map_is_recovered():

@@ -126,18 +126,17 @@ def detect(picture: Image) -> tuple[Floats, Floats]:
     scales = [LEVEL_SCALE**n for n in range(MOST_LEVELS) if min(grey.shape) >= _SMALLEST_SIDE * LEVEL_SCALE**n]
     most = min(_MOST_KEYPOINTS, int(_KEYPOINTS_PER_PIXEL * grey.size**0.5))
     corners = _spread(_corners(grey, len(scales), most), most)
-    histograms, level = [np.empty((0, 8 * _CELLS**2), np.float32)], grey
-    for number, scale in enumerate(scales):
-        level = cv2.resize(level, (round(picture.width / scale), round(picture.height / scale)))
-        smooth = cv2.GaussianBlur(level, (5, 5), 1.2)
-        x, y, _, angle = corners[corners[:, 2] == number].T
-        cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
-        if len(x):
-            across, down = (np.column_stack(row) @ _grid() for row in ([cos, -sin, x / scale], [sin, cos, y / scale]))
-            histograms.append(
-                _histograms(cv2.remap(smooth, across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE))
-            )
-    return corners, np.concatenate(histograms)
+    x, y, levels, angle = corners.T
+    cos, sin, scale = np.cos(np.radians(angle)), np.sin(np.radians(angle)), np.float32(LEVEL_SCALE) ** levels
+    across, down = (np.column_stack(row) @ _grid() for row in ([cos, -sin, x / scale], [sin, cos, y / scale]))
+    samples, starts = np.empty(across.shape, np.uint8), levels.searchsorted(range(len(scales) + 1)).tolist()
+    for number, own in enumerate(map(slice, starts, starts[1:])):
+        if number:
+            grey = cv2.resize(grey, (round(picture.width / scales[number]), round(picture.height / scales[number])))
+        if own.start < own.stop:
+            smooth = cv2.GaussianBlur(grey, (5, 5), 1.2)
+            samples[own] = cv2.remap(smooth, across[own], down[own], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    return corners, _histograms(samples)
 
 
 def _corners(grey: NDArray[np.uint8], levels: int, most: int) -> Floats:
@@ -163,15 +162,17 @@ def _spread(corners: Floats, most: int) -> Floats:
 
 def _histograms(samples: NDArray[Any]) -> Floats:
     """From each patch's samples, in a row. A gradient is shared between the two nearest of eight directions."""
-    patches = samples.reshape(-1, _SAMPLES + 2, _SAMPLES + 2).astype(np.int16)
-    dx = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]).reshape(-1, _SAMPLES**2)
-    dy = (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]).reshape(-1, _SAMPLES**2)
-    across, down, zero = np.abs(dx), np.abs(dy), np.zeros_like(dx)
-    straight = [dx - down, -dx - down, dy - across, -dy - across]
-    slanted = [np.minimum(sideways, upright) for sideways in (dx, -dx) for upright in (dy, -dy)]
-    sums = np.hstack([np.maximum(part, zero).astype(np.float32) @ _pooling() for part in (*straight, *slanted)])
-    sums[:, 4 * _CELLS**2 :] *= 2**0.5
-    roots: Floats = np.sqrt(sums / (sums.sum(axis=1, keepdims=True) + 1e-6))
+    # With the patches along the last axis, each step runs over long rows.
+    patches = samples.T.astype(np.int16, order="C").reshape(_SAMPLES + 2, _SAMPLES + 2, len(samples))
+    dx, dy = patches[1:-1, 2:] - patches[1:-1, :-2], patches[2:, 1:-1] - patches[:-2, 1:-1]
+    sideways, upright = np.array([dx, -dx]), np.array([dy, -dy])
+    slanted = np.minimum(sideways[:, None], upright).reshape(4, *dx.shape)
+    parts = np.concatenate([sideways - np.abs(dy), upright - np.abs(dx), slanted])
+    np.maximum(parts, np.zeros_like(dx), out=parts)
+    sums = _pooling() @ parts.reshape(8, _SAMPLES**2, len(samples)).astype(np.float32)
+    sums[4:] *= 2**0.5
+    sums /= sums.sum(axis=(0, 1)) + 1e-6
+    roots: Floats = np.sqrt(sums, out=sums).reshape(8 * _CELLS**2, len(samples)).T
     return roots
 
 
@@ -184,8 +185,8 @@ def _grid() -> Floats:
 
 @cache
 def _pooling() -> Floats:
-    """(samples², cells²): bilinear weights, under a Gaussian window."""
+    """(cells², samples²): bilinear weights, under a Gaussian window."""
     places = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
     shares = np.maximum(0, 1 - np.abs(_CELLS * places[:, None] - 0.5 - np.arange(_CELLS)))
     weights = shares * np.exp(-(((places - 0.5) / 0.55) ** 2) / 2)[:, None]
-    return np.kron(weights, weights).astype(np.float32)
+    return np.kron(weights, weights).T.astype(np.float32, order="C")
