@@ -36,7 +36,7 @@ from lookalike_server.api.geometry import (
 )
 
 # Keypoints are read for so many of the best candidates, or for fewer beside those that the index nominates.
-_SHORTLIST, _BESIDE_NOMINEES, _NOMINEES = 100, 40, 20
+_SHORTLIST, _BESIDE_NOMINEES, _NOMINEES = 100, 24, 16
 # An ordinary search makes missing keypoints for so many candidates, and stops once it has verified so many.
 _MOST_MADE, _MOST_VERIFIED = 16, 24
 # Candidates are aligned in order of votes until so many have failed.

@@ -20,7 +20,7 @@ _MOST_WEIGHT = 12
 _SURE_BITS = 20
 _ANGLE_BINS = 12
 # In an index, a match is within so many of 64 bits. So many codes are compared, and so many pictures' matches tallied.
-_INDEX_RADIUS, _INDEX_BUDGET, _TALLIED = 14, 150_000, 300
+_INDEX_RADIUS, _INDEX_BUDGET, _TALLIED = 14, 120_000, 200
 
 # A match is within so many bits, and within this share of the next best's distance.
 _MOST_BITS, _RATIO = 40, 0.9
