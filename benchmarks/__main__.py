@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import archive, busy, cluster, indexing, markdown, postgres, quality, search
+from benchmarks import archive, busy, cluster, indexing, markdown, matching, postgres, quality, search
 from benchmarks.peers import GRAPH_PEERS, PEERS
 from benchmarks.serving import serving
 from benchmarks.workload import Workload
@@ -19,6 +19,7 @@ DATA = {
     VECTORS: "Corel-10K's DINOv2-small class tokens, as the arrays `vectors` (10,000 × 384) and `labels`",
     "corel1k": "Corel-1K's photos, with a folder for each category",
     "corel10k": "Corel-10K's photos, with a folder for each category",
+    "smvs": "Stanford Mobile Visual Search's snapshots and references, with roles in a labels.csv",
     "miml": "Zhou and Zhang's 2,000 scenes, with a labels.csv as docs/evaluation.md describes",
 }
 NEEDS = {
@@ -30,6 +31,7 @@ NEEDS = {
     "precision": ["corel10k"],
     "quality": [VECTORS, "miml"],
     "postgres": [VECTORS],
+    "matching": ["smvs", "corel1k", "corel10k"],
 }
 
 
@@ -41,7 +43,7 @@ def parse() -> argparse.Namespace:
     flag("--parts", nargs="+", choices=NEEDS, default=["search", "busy", "indexing"], help="what to measure")
     flag("--seed", type=int, default=0, help="chooses the items and the queries")
     flag("--sizes", nargs="+", type=count, default=[10_000, 100_000, 1_000_000], help="search; busy uses the largest")
-    flag("--queries", type=count, default=300, help="search, quality and postgres (up to 100): for each case")
+    flag("--queries", type=count, default=300, help="search, quality, matching and postgres (up to 100): for each case")
     flag("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="search: name none to skip them")
     flag("--graph-limit", type=count, default=100_000, help="search: the most items for the peers that build HNSW")
     flag(
@@ -55,6 +57,7 @@ def parse() -> argparse.Namespace:
     flag("--miml-photos", type=count, default=2000, help="quality: photos of MIML")
     flag("--distractors", type=count, default=100_000, help="quality: vectors to hide MIML among")
     flag("--postgres-size", type=count, default=100_000, help="postgres: items to search, on it and on LMDB")
+    flag("--other", metavar="COMMAND", help="matching: another version's `lookalike`, to compare costs with")
     return parser.parse_args()
 
 
@@ -117,6 +120,8 @@ def main() -> None:
         quality.run(data / VECTORS, data / "miml", flags.queries, flags.miml_photos, flags.distractors, flags.seed)
     if "postgres" in flags.parts:
         postgres.run(data / VECTORS, flags.postgres_size, flags.queries, flags.seed, flags.force_index)
+    if "matching" in flags.parts:
+        matching.run(data, flags.queries, flags.seed, flags.other)
     print(f"Took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
 
 

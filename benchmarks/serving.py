@@ -21,8 +21,9 @@ _SAMPLE_SECONDS = 0.05
 class Server:
     """`peak_mb` is the most anonymous memory seen since the start, which leaves out the page cache."""
 
-    def __init__(self, folder: Path, force_index: bool, backend: str | None = None) -> None:
+    def __init__(self, folder: Path, force_index: bool, backend: str | None = None, command: str | None = None) -> None:
         self._folder = folder
+        self._command = command or Path(sys.executable).with_name("lookalike")
         self._store = ["--backend", backend] if backend else ["--data", str(folder / "data")]
         # The user's own settings could name their real store.
         self._environment = {
@@ -33,11 +34,12 @@ class Server:
         if force_index:
             self._environment["LOOKALIKE_BACKEND_OPTIONS"] = json.dumps(_INDEX_FORCED_ON)
 
-    def start(self) -> None:
+    def start(self, **settings: object) -> None:
         log = self._folder / "log"
-        command = [Path(sys.executable).with_name("lookalike"), "serve", *self._store, "--port", "0"]
+        command = [self._command, "serve", *self._store, "--port", "0"]
+        environment = self._environment | {f"LOOKALIKE_{name.upper()}": str(each) for name, each in settings.items()}
         with log.open("w") as output:
-            self._process = subprocess.Popen(command, env=self._environment, stdout=output, stderr=output)
+            self._process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
         self.peak_mb = 0.0
         self._watcher = threading.Thread(target=self._watch_memory, daemon=True)
         self._watcher.start()
@@ -52,6 +54,9 @@ class Server:
         self._process.wait()
         self._watcher.join()
 
+    def bytes_on_disk(self) -> int:
+        return sum(512 * path.stat().st_blocks for path in (self._folder / "data").rglob("*"))
+
     def _watch_memory(self) -> None:
         status = Path(f"/proc/{self._process.pid}/status")
         with suppress(OSError):
@@ -61,9 +66,9 @@ class Server:
 
 
 @contextmanager
-def serving(force_index: bool = False, backend: str | None = None) -> Iterator[Server]:
+def serving(force_index: bool = False, backend: str | None = None, command: str | None = None) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="lookalike-bench-") as folder:
-        server = Server(Path(folder), force_index, backend)
+        server = Server(Path(folder), force_index, backend, command)
         try:
             server.start()
             yield server
