@@ -15,7 +15,7 @@ def in_blue(number, **metadata):
 
 def crowded(client, count=530, preset="swatch"):
     """More tiles in a snapshot's colours than a ranker takes."""
-    shop = client.create_collection("shop", preset)
+    shop = client.create_collection("shop", preset, exist_ok=True)
     colours = np.random.default_rng(0).integers(-9, 9, (count, 2, 2, 3)) + np.array([180, 160, 140])
     tiles = [Item(str(n), Image.fromarray(tile.astype(np.uint8))) for n, tile in enumerate(colours)]
     shop.add([*tiles, *(in_blue(n, n=n) for n in range(4))]).raise_for_failures()

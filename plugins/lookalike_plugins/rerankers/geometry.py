@@ -16,10 +16,9 @@ from lookalike_server.api import (
     Floats,
     Indices,
     Query,
-    Reason,
-    RefusalError,
     Reranker,
     Reranking,
+    cannot_verify,
     checkpoint,
     unit,
 )
@@ -41,7 +40,9 @@ _SHORTLIST, _BESIDE_NOMINEES, _NOMINEES = 100, 24, 16
 _MOST_MADE, _MOST_VERIFIED = 16, 24
 # Candidates are aligned in order of votes until so many have failed.
 _MISSES = 3
-_VERIFYING_INLIERS, _VERIFYING_EXTENT = 13, 0.02
+_VERIFYING_INLIERS = 13
+# A shared watermark or date stamp gives many inliers, in a narrow strip. Such count as this many at most.
+_LEAST_BREADTH, _MOST_NARROW_INLIERS = 0.07, 6
 # Unrelated pictures often reach this many inliers.
 _CHANCE_INLIERS = 4
 # Distances differ by this share of their mean by chance.
@@ -76,18 +77,16 @@ class Geometry(Reranker):
         count, thorough = len(query.examples), query.verified_only
         ranks, verified = np.full(len(candidates), np.inf), np.zeros(len(candidates), bool)
         boxes = np.full((count, len(candidates), 4), np.nan)
-        unseen: set[int] = set()
         for number, given in enumerate(query.given[:count]):
             if (example := Keypoints.of(given.array(KEYPOINTS))) is None and thorough:
-                raise _cannot_look(f"example {number + 1} is no picture, or has no working copy. Give a picture file")
-            if not example:
+                raise cannot_verify(f"example {number + 1} is no picture, or has no working copy. Give a picture file")
+            if example is None:
                 continue
             distances = 1 - unit(candidates.vectors) @ unit(query.examples.vectors)[number]
             places = _shortlist(distances)
             if self._nominees:
                 places = _with_nominees(places, self._nominees[number], candidates, thorough)
             pictures = _keypoints(candidates, places, thorough)
-            unseen.update(set(places.tolist()) - pictures.keys())
             handicaps = _handicaps(distances)
             for place, alignment in _alignments(example, pictures, thorough).items():
                 if _verifies(alignment):
@@ -96,8 +95,6 @@ class Geometry(Reranker):
                     # A faint match says less than what the ranker has learnt.
                     continue
                 ranks[place] = min(ranks[place], _deserved_rank(alignment, handicaps[place], handicaps))
-        if thorough and unseen and not verified.any():
-            raise _cannot_look(f"{len(unseen)} likely items have no keypoints and no working copies. Add them again")
         if np.isinf(ranks).all():
             return None
         scores = candidates.scores.astype(np.float64)
@@ -162,8 +159,11 @@ def _aligned(example: Keypoints, picture: Keypoints) -> Alignment | None:
 
 
 def _verifies(alignment: Alignment) -> bool:
-    """A shared watermark or date stamp gives many inliers, but covers too little of either picture."""
-    return alignment.inliers >= _VERIFYING_INLIERS and alignment.extent >= _VERIFYING_EXTENT
+    return _inliers(alignment) >= _VERIFYING_INLIERS
+
+
+def _inliers(alignment: Alignment) -> int:
+    return alignment.inliers if alignment.breadth >= _LEAST_BREADTH else min(alignment.inliers, _MOST_NARROW_INLIERS)
 
 
 def _handicaps(distances: Floats) -> Floats:
@@ -179,13 +179,9 @@ def _handicaps(distances: Floats) -> Floats:
 
 def _deserved_rank(alignment: Alignment, own: float, handicaps: Floats) -> float:
     """Where it would stand among pictures that match only by chance. Below 1 is ahead of them all."""
-    excess = alignment.inliers / _CHANCE_INLIERS
+    excess = _inliers(alignment) / _CHANCE_INLIERS
     if _verifies(alignment):
         # It comes just after the nearest at worst.
         left = min(own, _MOST_HANDICAP) / excess
         return left if left < 1 else 2 - 1 / left
     return own / excess if own < excess else np.count_nonzero(handicaps <= own / excess) + 0.5
-
-
-def _cannot_look(cause: str) -> RefusalError:
-    return RefusalError(Reason.UNSUPPORTED_QUERY, f"`verified_only` cannot tell whether there is a match: {cause}.")

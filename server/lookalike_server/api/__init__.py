@@ -5,7 +5,7 @@ from lookalike_server.api.backend import Backend, Reader, Transaction, View
 from lookalike_server.api.cancellation import checkpoint
 from lookalike_server.api.candidates import Candidates
 from lookalike_server.api.codes import CodeIndex, CodeMatches, Codes
-from lookalike_server.api.errors import Reason, RefusalError, over_limit
+from lookalike_server.api.errors import Reason, RefusalError, cannot_verify, over_limit
 from lookalike_server.api.extractor import ArraySource, Extractor
 from lookalike_server.api.features import (
     Array,
@@ -97,6 +97,7 @@ __all__ = [
     "Transaction",
     "Value",
     "View",
+    "cannot_verify",
     "checkpoint",
     "filters",
     "hookimpl",

@@ -62,3 +62,8 @@ def damaged(finding: str) -> RefusalError:
         Reason.STORE_UNREADABLE,
         f"The server's store is damaged: {finding}. Put back a copy of it, or restore a backup into a new one.",
     )
+
+
+def cannot_verify(cause: str) -> RefusalError:
+    """For `verified_only`, whose empty answer would mean that there is no match."""
+    return RefusalError(Reason.UNSUPPORTED_QUERY, f"`verified_only` cannot tell whether there is a match: {cause}.")

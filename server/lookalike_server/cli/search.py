@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
     if arguments.json:
         print_json(map(asdict, hits))
-    elif hits or arguments.offset or not arguments.verified_only:
+    elif hits or arguments.offset or not arguments.limit or not arguments.verified_only:
         print_hits(hits, arguments.offset)
     else:
         print("No match.")

@@ -109,10 +109,38 @@ def test_an_ordinary_search_does_not_wait_for_a_large_index(tmp_path, monkeypatc
         assert shop.search(**query)[0].verified
 
 
-@pytest.mark.parametrize(("budget", "found"), [(0, []), (2 * 154 * 125 * 12, ["blue1"])])
-def test_a_collection_keeps_as_many_codes_as_the_budget_allows(tmp_path, budget, found):
-    with embedded(tmp_path, [Swatch], code_index_bytes=budget) as client:
-        assert matched(crowded(client, 150), 1) == found
+def test_a_tight_budget_keeps_fewer_codes(tmp_path):
+    with embedded(tmp_path, [Swatch], code_index_bytes=2 * 154 * 125 * 12) as client:
+        assert matched(crowded(client, 150), 1) == ["blue1"]
+
+
+def test_with_no_room_for_an_index_no_match_is_said_only_of_items_that_were_all_looked_at(tmp_path):
+    with embedded(tmp_path, [Swatch], code_index_bytes=0) as client:
+        shop = crowded(client, 150)
+        with refused("UNSUPPORTED_QUERY", "54 of the items were not looked at. Raise the setting `code_index_bytes`"):
+            matched(shop, 1)
+        assert [matched(shop, number, where={"n": {"$gte": 0}}) for number in (1, 9)] == [["blue1"], []]
+
+
+def test_an_item_that_cannot_have_keypoints_is_never_called_no_match(tmp_path):
+    with embedded(tmp_path, [Swatch, Preset(name="p", parts=(Part(extractor="swatch"),), rerankers=())]) as client:
+        client.create_collection("shop", "p", keep_copies=False).add([in_blue(9, n=9)])
+    with embedded(tmp_path, [Swatch, Preset(name="p", parts=(Part(extractor="swatch"),))]) as client:
+        shop = crowded(client, 150, "p")
+        with refused("UNSUPPORTED_QUERY", "1 of the items, such as 'blue9'"):
+            matched(shop, 9)
+        assert matched(shop, 1) == matched(shop, 1, relevant="blue1") == ["blue1"]
+        assert matched(shop, 9, where={"n": 1}) == matched(shop, 9, irrelevant="blue9") == []
+        shop.add([in_blue(9, n=9)])
+        assert matched(shop, 9) == ["blue9"]
+
+
+def test_better_matches_that_the_search_leaves_out_hide_no_other(tmp_path):
+    with embedded(tmp_path, [Swatch]) as client:
+        shop, like = crowded(client, 150), encoded(snapshot(poster(1)))
+        shop.add(Item(f"sent{n}", like, metadata={"n": -1}) for n in range(110))
+        for query in {"where": {"n": {"$ne": -1}}}, {"irrelevant": [f"sent{n}" for n in range(110)]}:
+            assert matched(shop, 1, **query) == ids(shop.search(like=like, limit=1, **query)) == ["blue1"]
 
 
 @pytest.mark.parametrize(

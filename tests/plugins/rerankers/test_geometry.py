@@ -100,14 +100,15 @@ def test_a_session_obeys_judgements_and_verifies_each_pair_once(shop, monkeypatc
     assert len(pairs) == len(set(map(tuple, pairs))) >= 2
 
 
-def test_a_shared_stamp_is_not_the_same_thing(photos):
-    def stamped(seed):
+@pytest.mark.parametrize("size", [(45, 45), (450, 30)], ids=["stamp", "watermark"])
+def test_a_shared_mark_is_not_the_same_thing(photos, size):
+    def marked(seed):
         photo = poster(seed).resize((500, 500))
-        photo.paste(poster(77).resize((60, 60)), (420, 420))
+        photo.paste(poster(77).resize((450, 130)).crop((0, 0, *size)), (25, 420))
         return photo
 
-    photos.add(Item(str(n), stamped(n)) for n in range(5)).raise_for_failures()
-    assert photos.search(like=stamped(9), verified_only=True) == []
+    photos.add(Item(str(n), marked(n)) for n in range(5)).raise_for_failures()
+    assert photos.search(like=marked(9), verified_only=True) == []
 
 
 def test_a_shared_label_does_not_displace_another_view_of_a_plain_thing(photos):

@@ -35,7 +35,7 @@ def test_the_map_is_recovered():
     assert found.affine[:, :2] == pytest.approx(affine[:, :2], abs=0.02)
     assert found.affine[:, 2] == pytest.approx(affine[:, 2], abs=3)
     assert found.inliers > 50
-    assert found.extent > 0.5
+    assert found.breadth > 0.4
 
 
 def test_the_votes_go_to_the_picture_that_matches():

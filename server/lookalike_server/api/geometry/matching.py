@@ -30,6 +30,7 @@ _FEWEST = 5
 # Tolerances: a share of the picture's longer side, and a turn's cosine.
 _NEAR, _SAME_TURN = 0.014, 0.8
 _MOST_STRETCH = 3
+_DIRECTIONS = 24
 
 
 def votes(example: Keypoints, pictures: Sequence[Keypoints]) -> Floats:
@@ -96,13 +97,14 @@ def _words() -> Any:
 class Alignment:
     """An affine map, (2, 3), from the example's pixels to the picture's.
 
-    `inliers` counts the matches that it fits, at distinct places. They span the share `extent` of the picture in
-    which they span more. `box` is the example's frame in the picture, in fractions, and may reach past it.
+    `inliers` counts the matches that it fits, at distinct places. They lie in a strip whose width is the share
+    `breadth` of the picture in which that is more. `box` is the example's frame in the picture, in fractions, and may
+    reach past it.
     """
 
     affine: Floats
     inliers: int
-    extent: float
+    breadth: float
     box: Floats
 
 
@@ -136,9 +138,9 @@ def align(example: Keypoints, picture: Keypoints) -> Alignment | None:
         return None
     sides = (source[fits], example.size), (target[fits], picture.size)
     inliers = min(len(np.unique(_pairs(points) // (_NEAR * max(size)) @ (1, 1000))) for points, size in sides)
-    extent = max(cv2.contourArea(cv2.convexHull(_pairs(_core(points)))) / (size[0] * size[1]) for points, size in sides)
+    breadth = max(_breadth(_pairs(points) / size) for points, size in sides)
     frame = (np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * example.size @ affine[:, :2].T + affine[:, 2]) / picture.size
-    return Alignment(affine, inliers, extent, np.concatenate([frame.min(axis=0), frame.max(axis=0)]))
+    return Alignment(affine, inliers, breadth, np.concatenate([frame.min(axis=0), frame.max(axis=0)]))
 
 
 def _matches(example: Keypoints, picture: Keypoints) -> tuple[Indices, Indices]:
@@ -150,9 +152,11 @@ def _matches(example: Keypoints, picture: Keypoints) -> tuple[Indices, Indices]:
     return own, nearest[own, 0]
 
 
-def _core(points: Any) -> Any:
-    """Without the outermost eighth, since one stray match would stretch a small patch across the picture."""
-    return points[np.abs(points - points.mean()).argsort(kind="stable")[: len(points) - len(points) // 8]]
+def _breadth(points: Floats) -> float:
+    """The width of the narrowest strip that holds them, but for an eighth on each side, which may be strays."""
+    directions = np.exp(1j * np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS)
+    along = np.sort(points @ [directions.real, directions.imag], axis=0)
+    return float((along[-1 - len(points) // 8] - along[len(points) // 8]).min())
 
 
 def _pairs(points: Any) -> Floats:

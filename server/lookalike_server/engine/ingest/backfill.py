@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from lookalike_server.api import Backend, CollectionInfo, Reason, RefusalError, View
+from lookalike_server.api import Backend, CollectionInfo, Reason, RefusalError, View, cannot_verify
 from lookalike_server.api.cancellation import caller_gone, checkpoint
 from lookalike_server.engine.catalogue import info_of
 from lookalike_server.engine.plugins.presets import Presets, can_be_rebuilt
@@ -130,7 +130,7 @@ class Backfill:
             if (fill := self._fills.get((view.info.uid, name))) is None or not fill.is_running:
                 return None
             if fill.failure and fill.next_step_at:
-                raise RefusalError(Reason.UNSUPPORTED_QUERY, f"The search cannot look at every item. {fill.failure}")
+                raise cannot_verify(fill.failure.rstrip("."))
             return fill.outcome
 
     def close(self) -> None:

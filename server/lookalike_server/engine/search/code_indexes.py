@@ -120,8 +120,7 @@ class CodeIndexes:
         with self._lock:
             state, build = self._states.get(key), self._builds.get(key)
         if state and state.revision >= info.revision:
-            is_newer = state.revision > info.revision
-            return state.file.without(np.setdiff1d(state.file.keys, view.matching(None))) if is_newer else state.file
+            return state.file.only(view.matching(None)) if state.revision > info.revision else state.file
         backlog = info.count
         if state and state.serves(kept) and not build:
             state = state.following(view)

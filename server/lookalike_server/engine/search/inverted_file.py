@@ -79,6 +79,9 @@ class InvertedFile:
     def without(self, keys: Indices) -> Self:
         return replace(self, keys=np.where(np.isin(self.keys, keys), -1, self.keys)) if len(keys) else self
 
+    def only(self, keys: Indices) -> Self:
+        return replace(self, keys=np.where(np.isin(self.keys, keys), self.keys, -1))
+
     def matches(self, codes: Codes, radius: int, budget: int) -> CodeMatches:
         spans = [segment.spans(codes.cells) for segment in self.segments]
         totals = sum((lengths for _, lengths in spans), np.zeros(len(codes.cells), np.int64))

@@ -16,6 +16,7 @@ from lookalike_server.api import (
     Reason,
     RefusalError,
     Reranker,
+    cannot_verify,
     checkpoint,
 )
 from lookalike_server.engine.plugins.registry import PluginTable, Registry, instantiate
@@ -58,10 +59,7 @@ def plan_for(search: Search, preset: Preset, registry: Registry) -> Plan:
             raise invalid(f"The reranker '{each}' is named twice. Each runs once.")
         options[each] = {}
     if search.verified_only and not any(registry.rerankers[each].verifies for each in names):
-        raise RefusalError(
-            Reason.UNSUPPORTED_QUERY,
-            f"`verified_only` cannot tell whether there is a match: {_no_verifier(search, preset)}.",
-        )
+        raise cannot_verify(_no_verifier(search, preset))
     for option, value in search.options.items():
         owner, _, own_name = option.rpartition(".")
         if owner not in options:

@@ -20,14 +20,11 @@ from lookalike_server.api import (
     pareto_fronts,
 )
 from lookalike_server.api.scoring import best_first
-from lookalike_server.engine.items import key_array
-from lookalike_server.engine.search.inverted_file import InvertedFile
 from lookalike_server.engine.search.retrieval import Retriever
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
 # The hits behind a reranker's are moved below its scores. Below this they would round to ties, so ranks stand in.
 _LEAST_SCORE = -1e6
-_MOST_NOMINEES = 1000
 
 
 @dataclass
@@ -136,18 +133,6 @@ def depth_of(reranker: Reranker) -> int:
     if reranker.depth is not None and not (isinstance(reranker.depth, Integral) and reranker.depth > 0):
         raise plugin_fault("reranker", reranker.name, "has a `depth` that is not None or a whole number above 0")
     return int(reranker.depth or 0)
-
-
-def nominees(reranker: Reranker, query: Query, index: InvertedFile, retriever: Retriever) -> Indices:
-    """The keys that the reranker asks for, as far as the search allows them."""
-    with blaming("reranker", reranker.name):
-        keys = key_array(list(dict.fromkeys(np.asarray(reranker.nominate(query, index)).tolist()))[:_MOST_NOMINEES])
-    if not (np.isin(keys, index.keys) & (keys >= 0)).all():
-        raise plugin_fault("reranker", reranker.name, "nominated a key that is not in the index")
-    keys = keys[~np.isin(keys, retriever.set_aside)]
-    if (where := retriever.where) is None:
-        return keys
-    return keys[np.flatnonzero([where.matches(item.fields) for item in retriever.source.items(keys)])]
 
 
 def rerank(

@@ -12,9 +12,10 @@ from lookalike_server.engine.search import explanation, suggestions
 from lookalike_server.engine.search.examples import resolve
 from lookalike_server.engine.search.inverted_file import InvertedFile
 from lookalike_server.engine.search.models import Models, models_of
+from lookalike_server.engine.search.nomination import check_none_overlooked, nominees
 from lookalike_server.engine.search.ordering import Ordering, Thinner, stage_size
 from lookalike_server.engine.search.plan import Plan, choose_measure
-from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, nominees, probes_of, rank, rerank
+from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, probes_of, rank, rerank
 from lookalike_server.engine.search.request import Answer, Hit, Match, Search
 from lookalike_server.engine.search.retrieval import Retriever, union
 from lookalike_server.engine.search.source import Source
@@ -114,6 +115,8 @@ class Run:
         if search.verified_only:
             pool, relevant = pool.take(self._verified(pool.candidates)), relevant.take(self._verified(relevant))
             ranker_suggests = None
+            if not (len(pool) or relevant):
+                self._check_no_match()
 
         stop, count = search.offset + search.limit, search.suggestions
         spreads = count and (search.suggest or self._plan.ranker.suggest) != "top"
@@ -140,6 +143,12 @@ class Run:
             if len(deeper := ordering.deepened(pool, min(2 * len(pool), _MOST_WANTED))) == len(pool):
                 return pool
             pool = deeper
+
+    def _check_no_match(self) -> None:
+        for reranker in self._plan.rerankers:
+            if reranker.verifies and reranker.indexes:
+                index, is_stored = self._indexes.get(reranker.name), reranker.name in self._indexes
+                check_none_overlooked(reranker.indexes, index is not None, is_stored, self._retriever)
 
     def _verified(self, candidates: Candidates) -> Indices:
         return np.flatnonzero([key in self._findings.verified for key in candidates.keys.tolist()])

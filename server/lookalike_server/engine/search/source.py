@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 from cachetools import LRUCache
 from PIL.Image import Image
 
@@ -73,3 +74,14 @@ class Source:
                     made: Arrays = {} if picture is None else extract_arrays(wanted.maker, picture)
                     arrays.update({(key, its_name): values for its_name, values in made.items()})
         return [arrays[key, name] for key in keys.tolist()]
+
+    def lacking(self, name: str) -> Indices:
+        """The keys of all items for which the array is not stored."""
+        count = self.view.count_lacking(name, version := self._versions[name].version)
+        return self.view.lacking(name, version, 0, count) if count else key_array([])
+
+    def read_so_far(self, name: str) -> tuple[Indices, Indices]:
+        """Of the keys whose array has been asked for, those that had one, and those that had none."""
+        asked = {key: values is not None for (key, its_name), values in self._arrays.items() if its_name == name}
+        keys, had = key_array(list(asked)), np.array(list(asked.values()), bool)
+        return keys[had], keys[~had]

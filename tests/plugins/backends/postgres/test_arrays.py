@@ -11,6 +11,7 @@ from tests.support.records import contents
 from tests.support.swatch import Swatch
 
 
+@pytest.mark.slow
 def test_a_fill_restarts_no_export_and_its_arrays_reach_another_backend(url, tmp_path, small_pages):
     with embedded(tmp_path, plugins(), backend=url) as before:
         (photos := before.create_collection("c", "p")).add(of_widths(10, 11, 12))
@@ -58,6 +59,7 @@ def test_a_fill_goes_on_by_itself_after_the_database_restarts(tmp_path, monkeypa
             until(lambda: stored_arrays(photos) == expected(10, 11))
 
 
+@pytest.mark.slow
 def test_each_servers_index_of_keypoints_follows_the_others_writes(url, tmp_path):
     with embedded(tmp_path, [Swatch], backend=url) as one, embedded(tmp_path, [Swatch], backend=url) as other:
         written, read = crowded(one, 150), other.collection("shop")

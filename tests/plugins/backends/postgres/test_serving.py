@@ -14,6 +14,7 @@ from tests.support.grouping import SIZE, assert_grouped_as_by_hand, fill_albums,
 from tests.support.making import ids
 
 
+@pytest.mark.slow
 def test_edits_join_their_source(url, tmp_path):
     images = {"crop": zoomed(scene(1)), "other": scene(2), "source": scene(1), "hidden": scene(1).convert("L")}
     with embedded(tmp_path, backend=url) as client:
