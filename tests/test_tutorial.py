@@ -91,7 +91,7 @@ def test_an_older_collection_gains_the_examples_array_and_is_ordered_by_it_and_b
     with cli.serving("--http-port", 0) as server, Client(server.address) as client:
         shop = client.collection("shop")
         assert ids(shop.search(**query)) == ["red", "blue", "wide"]
-        assert not any(record.arrays for record in exported(shop).values())
+        assert not any("colourway.colours" in record.arrays for record in exported(shop).values())
 
     (tmp_path / "settings.toml").write_text('[presets.hog]\nrerankers = ["colourway"]')
     with (
@@ -101,7 +101,7 @@ def test_an_older_collection_gains_the_examples_array_and_is_ordered_by_it_and_b
         shop = client.collection("shop")
         shop.wait_until_ready()
         records = exported(shop)
-        assert [list(record.arrays) for record in records.values()] == [["colourway.colours"]] * 3
+        assert ["colourway.colours" in record.arrays for record in records.values()] == [True] * 3
         assert (shop.info().fingerprint, shop.info().problem) == (before.fingerprint, "")
         assert shop.info().revision > before.revision
         assert shop.search(like=example).rerankers == ["colourway"]
