@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="default: queries if there are roles, pairs if the labels allow it, else feedback",
     )
     add("--queries", metavar="N", type=int, help="how many (default: 400 for pairs, 500 for copies, else 1000)")
-    add("--rounds", metavar="N", type=int, default=4, help="rounds of feedback (default: 4)")
+    add("--rounds", metavar="N", type=int, help="rounds of feedback (default: 2 for crops, else 4)")
     add("--min-shared", metavar="N", type=int, default=20, help="items that a pair of labels needs (default: 20)")
     add("--seed", metavar="N", type=int, default=0, help="chooses the queries and the subset (default: 0)")
     add("--subset", metavar="N", type=int, help="use only this many items, chosen at random")

@@ -20,7 +20,7 @@ from lookalike_server.engine.wording import ignoring
 from lookalike_server.evaluation import workspace
 from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method
-from lookalike_server.evaluation.protocols import Examples, Protocol, Queries, protocol_for
+from lookalike_server.evaluation.protocols import Crops, Examples, Protocol, Queries, protocol_for
 from lookalike_server.evaluation.report import Report, Result
 from lookalike_server.evaluation.workspace import Say, Workspace
 from lookalike_server.extraction.decoding import Decoder
@@ -41,7 +41,7 @@ def evaluate(
     reference: str | Method | None = None,
     protocol: str | None = None,
     queries: int | None = None,
-    rounds: int = 4,
+    rounds: int | None = None,
     min_shared: int = 20,
     seed: int = 0,
     subset: int | None = None,
@@ -61,12 +61,14 @@ def evaluate(
         if value is not None and value < _LEAST[argument]:
             raise invalid(f"`{argument}` must be at least {_LEAST[argument]}, not {value}.")
     data = read_dataset(dataset, encoding)
+    if protocol == Crops.name:
+        data = data.with_boxes(encoding)
     part = (subset, seed) if subset and subset < len(data.items) else None
     data = data.subset(*part) if part else data
     kind = protocol_for(protocol, data, min_shared)
 
     def plan(labelled: Dataset) -> tuple[Protocol, list[Examples]]:
-        planned = kind(labelled, rounds, min_shared, exact, seed)
+        planned = kind(labelled, kind.default_rounds if rounds is None else rounds, min_shared, exact, seed)
         return planned, planned.draw(queries or kind.default_queries, np.random.default_rng(seed))
 
     # Whatever can be refused is refused before the extraction, which may take hours.

@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import NamedTuple, Self
@@ -20,6 +21,7 @@ from lookalike._types.pictures import unreadable
 from lookalike.errors import invalid
 
 Labels = Mapping[str, frozenset[str]]
+_EDGES = "left", "top", "right", "bottom"
 
 
 class Query(NamedTuple):
@@ -27,6 +29,14 @@ class Query(NamedTuple):
 
     item: Item
     labels: frozenset[str]
+
+
+class Box(NamedTuple):
+    """Where a label's thing lies in an item: left, top, right and bottom, in fractions."""
+
+    id: str
+    label: str
+    edges: tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Dataset:
     labels: Labels
     failed: tuple[Failure, ...] = ()
     queries: Mapping[str, Query] = field(default_factory=dict)
+    boxes: tuple[Box, ...] = ()
 
     @property
     def dimensions(self) -> int:
@@ -50,7 +61,25 @@ class Dataset:
         labels = {i: self.labels[i] for i in sorted(ids)}
         before, after = (set[str]().union(*each.values()) for each in (self.labels, labels))
         queries = {i: query for i, query in self.queries.items() if query.labels & after or not query.labels & before}
-        return replace(self, items={i: self.items[i] for i in labels}, labels=labels, queries=queries)
+        boxes = tuple(box for box in self.boxes if box.id in labels)
+        return replace(self, items={i: self.items[i] for i in labels}, labels=labels, queries=queries, boxes=boxes)
+
+    def with_boxes(self, encoding: str) -> Self:
+        """From the boxes.csv beside its table."""
+        if self.path.is_dir() or self.dimensions or not (path := self.path.with_name("boxes.csv")).is_file():
+            raise invalid(f"The protocol crops needs a labels.csv with a boxes.csv beside it, and {self.path} is none.")
+        boxes = []
+        for row in read_table(path, ("path", "label", *_EDGES), encoding).rows:
+            item_id, label = _name_on_disk(path.parent, row.cells["path"]), normalize("NFC", row.cells["label"]).strip()
+            if item_id in self.queries:
+                continue
+            if item_id is None or label not in self.labels.get(item_id, ()):
+                raise invalid(
+                    f"Line {row.line} of {path} gives {row.cells['path']!r} the label {label!r}, and "
+                    f"{self.path.name} does not. Correct one of them."
+                )
+            boxes.append(Box(item_id, label, _checked_edges(row.cells, f"Line {row.line} of {path}")))
+        return replace(self, boxes=tuple(boxes))
 
     def with_roles(self, roles: Mapping[str, str]) -> Self:
         """Moves the items whose role is `query` to `queries`."""
@@ -120,6 +149,15 @@ def _from_table(path: Path, encoding: str) -> Dataset:
                     f"Line {row.line} of {path} makes {item_id!r} both a query and an item. Give it one role."
                 )
     return Dataset(path.parent.resolve() / path.name, items, labels).with_roles(roles)
+
+
+def _checked_edges(cells: Mapping[str, str], where: str) -> tuple[float, float, float, float]:
+    with suppress(ValueError):
+        # A fraction has no thousands, so a comma in it can only be a decimal mark.
+        left, top, right, bottom = (float(cells[edge].replace(",", ".")) for edge in _EDGES)
+        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+            return left, top, right, bottom
+    raise invalid(f"{where} is not a box. Give left < right and top < bottom, as fractions from 0 to 1, not pixels.")
 
 
 def _checked_role(written: str, where: str) -> str:

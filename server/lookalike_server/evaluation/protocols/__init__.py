@@ -4,12 +4,14 @@ from lookalike.errors import invalid
 from lookalike_server.evaluation.datasets import Dataset
 from lookalike_server.evaluation.protocols.base import Examples, Protocol, Trial
 from lookalike_server.evaluation.protocols.copies import Copies, half_size_copy
+from lookalike_server.evaluation.protocols.crops import Crops
 from lookalike_server.evaluation.protocols.feedback import Feedback
 from lookalike_server.evaluation.protocols.pairs import Pairs, label_pairs
 from lookalike_server.evaluation.protocols.queries import Queries
 
 __all__ = [
     "PROTOCOLS",
+    "Crops",
     "Examples",
     "Feedback",
     "Pairs",
@@ -21,7 +23,7 @@ __all__ = [
     "protocol_for",
 ]
 
-PROTOCOLS: dict[str, type[Protocol]] = {kind.name: kind for kind in (Feedback, Pairs, Copies, Queries)}
+PROTOCOLS: dict[str, type[Protocol]] = {kind.name: kind for kind in (Feedback, Pairs, Copies, Queries, Crops)}
 
 
 def protocol_for(name: str | None, data: Dataset, min_shared: int) -> type[Protocol]:

@@ -1,9 +1,7 @@
 """The protocol for pictures of the same kind, and for what judgements add."""
 
-import time
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,9 +9,8 @@ from lookalike import Collection, Id
 from lookalike.errors import invalid
 from lookalike_server.evaluation.methods import Method
 from lookalike_server.evaluation.metrics import precision_by_k
-from lookalike_server.evaluation.protocols.base import DEPTH, Axes, Examples, Protocol, Trial
+from lookalike_server.evaluation.protocols.base import DEPTH, SUGGESTIONS, Axes, Examples, Protocol, Trial
 
-_SUGGESTIONS = 10
 _QDRANT = ("average_vector", "best_score", "sum_scores")
 
 
@@ -48,7 +45,9 @@ class Feedback(Protocol):
         def right(item_id: str) -> bool:
             return not sought.isdisjoint(self.labels[item_id])
 
-        pages, seconds = self._session(collection, method, Id(examples[0]), right)
+        # Deep enough to hold 20 unjudged hits below all that can have been judged right.
+        limit = max(DEPTH, 20 + self.rounds * SUGGESTIONS)
+        pages, seconds = self._session(collection, method, Id(examples[0]), limit, right)
         overall = np.array([precision_by_k([right(i) for i in ids], DEPTH) for ids, _ in pages])
         unjudged = np.array([precision_by_k([right(i) for i in ids if i not in seen], 20) for ids, seen in pages])
         figures = {"P@20": overall[0, 19], "P@100": overall[0, 99]}
@@ -60,29 +59,3 @@ class Feedback(Protocol):
             curves["precision-by-round"] = overall[:, 99]
             curves["unjudged-precision-by-round"] = unjudged[:, 19]
         return Trial(figures, curves, seconds)
-
-    def _session(
-        self, collection: Collection, method: Method, example: Id, right: Callable[[str], bool]
-    ) -> tuple[list[tuple[list[str], set[str]]], list[float]]:
-        """For each round from 0, the hits' ids with those judged so far; and how long each took."""
-        # Deep enough to hold 20 unjudged hits below all that can have been judged right.
-        limit = max(DEPTH, 20 + self.rounds * _SUGGESTIONS)
-        arguments: dict[str, Any] = {**self._arguments(method), "like": example, "limit": limit}
-        started = time.perf_counter()
-        if not self.rounds:
-            hits = collection.search(**arguments)
-            seconds = [time.perf_counter() - started]
-            return [([hit.id for hit in hits], set())], seconds
-        arguments |= {"suggest": method.suggest, "suggestions": _SUGGESTIONS}
-        with collection.session(**arguments) as session:
-            seconds = [time.perf_counter() - started]
-            pages = [([hit.id for hit in session.hits], set[str]())]
-            for _ in range(self.rounds):
-                shown = [hit.id for hit in session.suggestions]
-                relevant, irrelevant = [i for i in shown if right(i)], [i for i in shown if not right(i)]
-                if shown:
-                    started = time.perf_counter()
-                    session.feedback(relevant=relevant, irrelevant=irrelevant)
-                    seconds.append(time.perf_counter() - started)
-                pages.append(([hit.id for hit in session.hits], pages[-1][1].union(shown)))
-        return pages, seconds
