@@ -41,7 +41,7 @@ def run(data: Path, queries: int, seed: int, other: str | None) -> None:
         crowded.add(smvs.items.values()).raise_for_failures()
         rows = [["Alone", *_snapshots(alone, smvs)], ["With Corel-10K", *_snapshots(crowded, smvs)]]
         count = crowded.info().count
-        for kept in 250, 125, 0:
+        for kept in 250, 125:
             servers[0].stop()
             servers[0].start(code_index_bytes=_BUDGET_PER_KEYPOINT * kept * count)
             with Client(servers[0].address) as client:

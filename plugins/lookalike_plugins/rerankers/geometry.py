@@ -34,8 +34,10 @@ from lookalike_server.api.geometry import (
     votes,
 )
 
-# Keypoints are read for so many of the best candidates, or for fewer beside those that the index nominates.
-_SHORTLIST, _BESIDE_NOMINEES, _NOMINEES = 100, 24, 16
+# Keypoints are read for so many of the best candidates. An ordinary search reads fewer beside the index's nominees.
+_SHORTLIST, _BESIDE_NOMINEES, _NOMINEES = 100, 16, 10
+# The most codes that are compared in the index: by an ordinary search, and for `verified_only`.
+_BUDGET, _THOROUGH_BUDGET = 70_000, 300_000
 # An ordinary search makes missing keypoints for so many candidates, and stops once it has verified so many.
 _MOST_MADE, _MOST_VERIFIED = 16, 24
 # Candidates are aligned in order of votes until so many have failed.
@@ -70,24 +72,26 @@ class Geometry(Reranker):
 
     def nominate(self, query: Query, index: CodeIndex) -> Indices:
         examples = (Keypoints.of(given.array(KEYPOINTS)) for given in query.given[: len(query.examples)])
-        self._nominees = [likeliest(example or NO_KEYPOINTS, index, _SHORTLIST) for example in examples]
+        # A filter may leave out some of the nominees.
+        count, budget = (_SHORTLIST, _THOROUGH_BUDGET) if query.verified_only else (2 * _NOMINEES, _BUDGET)
+        self._nominees = [likeliest(example or NO_KEYPOINTS, index, count, budget) for example in examples]
         return np.concatenate(self._nominees)
 
     def rerank(self, query: Query, candidates: Candidates) -> Reranking | None:
         count, thorough = len(query.examples), query.verified_only
         ranks, verified = np.full(len(candidates), np.inf), np.zeros(len(candidates), bool)
         boxes = np.full((count, len(candidates), 4), np.nan)
+        distances = 1 - unit(query.examples.vectors) @ unit(candidates.vectors).T
         for number, given in enumerate(query.given[:count]):
             if (example := Keypoints.of(given.array(KEYPOINTS))) is None and thorough:
                 raise cannot_verify(f"example {number + 1} is no picture, or has no working copy. Give a picture file")
             if example is None:
                 continue
-            distances = 1 - unit(candidates.vectors) @ unit(query.examples.vectors)[number]
-            places = _shortlist(distances)
+            places = _shortlist(distances[number])
             if self._nominees:
                 places = _with_nominees(places, self._nominees[number], candidates, thorough)
             pictures = _keypoints(candidates, places, thorough)
-            handicaps = _handicaps(distances)
+            handicaps = _handicaps(distances[number])
             for place, alignment in _alignments(example, pictures, thorough).items():
                 if _verifies(alignment):
                     verified[place], boxes[number, place] = True, alignment.box

@@ -75,5 +75,6 @@ class Engine:
         self._extraction_pool.shutdown(cancel_futures=True)
         self.models.close()
         self._indexes.close()
+        self.searcher.close()
         self._backend.close()
         self._thread_limits.close()

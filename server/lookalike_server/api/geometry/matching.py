@@ -19,8 +19,8 @@ _MOST_WEIGHT = 12
 # A match closer than this counts even without a lead, as when many pictures are copies of one.
 _SURE_BITS = 20
 _ANGLE_BINS = 12
-# In an index, a match is within so many of 64 bits. So many codes are compared, and so many pictures' matches tallied.
-_INDEX_RADIUS, _INDEX_BUDGET, _TALLIED = 14, 120_000, 200
+# In an index, a match is within so many of 64 bits. For each picture wanted, so many have their matches tallied.
+_INDEX_RADIUS, _TALLIED = 14, 5
 
 # A match is within so many bits, and within this share of the next best's distance.
 _MOST_BITS, _RATIO = 40, 0.9
@@ -56,15 +56,15 @@ def votes(example: Keypoints, pictures: Sequence[Keypoints]) -> Floats:
     return _agreeing(len(pictures), owners, turns, zooms, weights)
 
 
-def likeliest(example: Keypoints, index: CodeIndex, count: int) -> Indices:
+def likeliest(example: Keypoints, index: CodeIndex, count: int, budget: int) -> Indices:
     """The keys of the items with the most votes in a whole collection, best first."""
     codes = example.codes
-    places, keys, distances, tags = index.matches(codes, _INDEX_RADIUS, _INDEX_BUDGET)
+    places, keys, distances, tags = index.matches(codes, _INDEX_RADIUS, budget)
     weights = _INDEX_RADIUS + 1.0 - distances
     # A keypoint with many matches counts less (Jégou, Douze and Schmid, On the Burstiness of Visual Elements).
     weights /= np.sqrt(np.bincount(places, weights)[places] + _INDEX_RADIUS)
     keys, owners = np.unique(keys, return_inverse=True)
-    best = np.argsort(-np.bincount(owners, weights), kind="stable")[:_TALLIED]
+    best = np.argsort(-np.bincount(owners, weights), kind="stable")[: _TALLIED * count]
     ranks = np.full(len(keys), len(best))
     ranks[best] = np.arange(len(best))
     own = codes.tags[places]

@@ -2,12 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 
 from PIL.Image import Image
 
 from lookalike_server.api import (
     Array,
+    Arrays,
     Backend,
     CollectionInfo,
     FeatureBatch,
@@ -28,6 +31,7 @@ from lookalike_server.extraction.arrays import extract_arrays
 from lookalike_server.extraction.decoding import Decoder, cropped, open_working_copy, side_for
 from lookalike_server.extraction.pipeline import Pipeline
 from lookalike_server.settings import Limits
+from lookalike_server.thread_pools import limit_this_thread
 
 _MOST_TEXT = 10_000
 
@@ -38,6 +42,10 @@ class UploadReader:
         self._presets = presets
         self._decoder = decoder
         self._limits = limits
+        self._pool = ThreadPoolExecutor(1, "lookalike-arrays", limit_this_thread)
+
+    def close(self) -> None:
+        self._pool.shutdown()
 
     def read(self, search: Search, collection: CollectionInfo, makers: Sequence[Reranker], keep: bool) -> None:
         """Uploaded pictures gain the arrays of `makers`, and stay in memory if they are to `keep`."""
@@ -48,11 +56,8 @@ class UploadReader:
                     yield example
                     continue
                 try:
-                    upload = self._upload(example, collection)
-                    if picture := upload.picture:
-                        made = {name: each for maker in makers for name, each in extract_arrays(maker, picture).items()}
-                        upload.features = replace(upload.features, arrays={**upload.features.arrays, **made})
-                        upload.picture = picture if keep else None
+                    upload = self._upload(example, collection, makers)
+                    upload.picture = upload.picture if keep else None
                     yield upload
                 except RefusalError as refusal:
                     raise RefusalError(refusal.reason, f"Example {number} of `{group}`: {refusal}") from None
@@ -60,7 +65,7 @@ class UploadReader:
         # In place, so that the files are freed, and are not read again if the search has to wait and start over.
         search.like, search.all_of, search.unlike = [*read_all("like")], [*read_all("all_of")], [*read_all("unlike")]
 
-    def _upload(self, example: Example, collection: CollectionInfo) -> Upload:
+    def _upload(self, example: Example, collection: CollectionInfo, makers: Sequence[Reranker]) -> Upload:
         checkpoint()
         fingerprint = collection.spec.fingerprint
         if example.crop is not None:
@@ -71,7 +76,7 @@ class UploadReader:
             else:
                 whole = self._working_copy(str(example.id), collection)
             part = cropped(whole, example.crop)
-            return Upload(pipeline.extract(part), fingerprint, "crop", example.id, picture=part)
+            return Upload(self._features(part, pipeline, makers), fingerprint, "crop", example.id, picture=part)
         if example.vector is not None:
             return Upload(Features(unpack_vector(example.vector, self._limits)), fingerprint, extracted=False)
         if example.text is not None:
@@ -81,7 +86,20 @@ class UploadReader:
         pipeline = self._for_pictures(collection)
         decoded = self._decoder.decode(example.image)
         item = Item("", hashlib.sha256(example.image).digest(), picture=decoded.info)
-        return Upload(pipeline.extract(decoded.picture), fingerprint, item=item, picture=decoded.picture)
+        return Upload(
+            self._features(decoded.picture, pipeline, makers), fingerprint, item=item, picture=decoded.picture
+        )
+
+    def _features(self, picture: Image, pipeline: Pipeline, makers: Sequence[Reranker]) -> Features:
+        """The rerankers' arrays are made meanwhile, on another core if one is free."""
+
+        def arrays() -> Arrays:
+            return {name: each for maker in makers for name, each in extract_arrays(maker, picture).items()}
+
+        pipeline.load()
+        meanwhile = self._pool.submit(copy_context().run, arrays)
+        features = pipeline.extract(picture)
+        return replace(features, arrays={**features.arrays, **(arrays() if meanwhile.cancel() else meanwhile.result())})
 
     def _for_pictures(self, collection: CollectionInfo) -> Pipeline:
         pipeline = self._presets.pipeline_of(collection)

@@ -82,6 +82,9 @@ class Searcher:
             for run in runs:
                 yield run.answer(list(islice(found, len(run.lookups))))
 
+    def close(self) -> None:
+        self._uploads.close()
+
     def _begin(self, search: Search, where: Filter | None, view: View) -> Run:
         info = view.info
         plan = self._prepare(search, info)
