@@ -10,7 +10,8 @@ from PIL.Image import Image, Resampling
 from lookalike_server.api import Array, Arrays, Candidates, Floats, Query, Reranker, Reranking
 from lookalike_server.api.signatures import copies_of, same_layout
 
-_MOST_SIMILAR = 200
+# Copies are sought among so many of the most similar. Features say less of a thumbnail, so then among more.
+_MOST_SIMILAR, _FOR_A_THUMBNAIL, _THUMBNAIL_SIDE = 100, 400, 100
 # Among so many pictures of the example's layout, features cannot say which is its source, so more are looked at.
 _CROWD, _MOST_IN_CROWD = 8, 4096
 # A grey square of this side shows a changed number on a page, which a signature does not.
@@ -36,7 +37,8 @@ class Copies(Reranker):
         if original is None or original.picture is None:
             return None
         nearest = np.argsort(-query.measure.pairwise(query.examples, candidates)[0], kind="stable")[:_MOST_IN_CROWD]
-        items = candidates.take(places := nearest[:_MOST_SIMILAR]).items
+        is_thumbnail = min(original.picture.width, original.picture.height) < _THUMBNAIL_SIDE
+        items = candidates.take(places := nearest[: _FOR_A_THUMBNAIL if is_thumbnail else _MOST_SIMILAR]).items
         of_layout = same_layout(original.picture, [item.picture for item in items])
         if is_crowd := len(of_layout) >= _CROWD:
             items = candidates.take(places := nearest).items

@@ -40,8 +40,8 @@ _SHORTLIST, _BESIDE_NOMINEES, _NOMINEES = 100, 16, 10
 _BUDGET, _THOROUGH_BUDGET = 70_000, 300_000
 # An ordinary search makes missing keypoints for so many candidates, and stops once it has verified so many.
 _MOST_MADE, _MOST_VERIFIED = 16, 24
-# Candidates are aligned in order of votes until so many have failed.
-_MISSES = 3
+# Candidates are aligned in order of votes until so many fail, or in an ordinary search one with few votes.
+_MISSES, _FEW_VOTES = 3, 60
 _VERIFYING_INLIERS = 13
 # A shared watermark or date stamp gives many inliers, in a narrow strip. Such count as this many at most.
 _LEAST_BREADTH, _MOST_NARROW_INLIERS = 0.07, 6
@@ -136,10 +136,11 @@ def _alignments(example: Keypoints, pictures: dict[int, Keypoints], thorough: bo
     untried, verified = dict(pictures), 0
     while untried:
         places = list(untried)
-        order = np.argsort(-votes(example, list(untried.values())), kind="stable")
+        tally = votes(example, list(untried.values()))
         misses, before = 0, verified
-        for place in (places[each] for each in order.tolist()):
+        for each in np.argsort(-tally, kind="stable").tolist():
             checkpoint()
+            place = places[each]
             if alignment := _aligned(example, untried.pop(place)):
                 found[place] = alignment
             if alignment and _verifies(alignment):
@@ -148,7 +149,7 @@ def _alignments(example: Keypoints, pictures: dict[int, Keypoints], thorough: bo
                 misses += 1
             if verified == _MOST_VERIFIED and not thorough:
                 return found
-            if misses == _MISSES:
+            if misses == _MISSES or (place not in found and tally[each] < _FEW_VOTES and not thorough):
                 break
         # Several good matches take the votes that a fainter one would have had, so the rest vote again.
         if verified - before < 2:
