@@ -15,7 +15,7 @@ from lookalike_server.cli.output import note
 from lookalike_server.serving import Addresses, running
 from lookalike_server.settings import Settings
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 # Just under the size of the blocks in which Pillow holds a large picture.
 _MMAP_BYTES = 12 << 20
 
@@ -58,3 +58,5 @@ def _tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _MMAP_BYTES)
         mallopt(_M_TRIM_THRESHOLD, 2 * _MMAP_BYTES)
+        # Otherwise a thread whose heap is nearly full maps and unmaps another for every search, which takes 3 ms.
+        mallopt(_M_TOP_PAD, _MMAP_BYTES)
