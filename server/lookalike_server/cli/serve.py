@@ -44,8 +44,9 @@ def serve_until_stopped(settings: Settings, addresses: Addresses) -> None:
             logging.getLogger(__name__).warning(message, extra={"grpc": addresses.grpc, "http": addresses.http})
         else:
             note(message)
+        # A signal that comes just before a sleep, or to another thread, is acted on only when the sleep ends.
         while True:
-            time.sleep(3600)
+            time.sleep(0.5)
 
 
 def _tune_process() -> None:
