@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from lookalike._rpc.blocking import blocking
 from lookalike._rpc.connection import Connection, Pipe, Retries
-from lookalike._search.examples import Ids, id_list
-from lookalike._search.hits import Hit, Hits
+from lookalike._search.hits import Box, Hit, Hits
+from lookalike._search.judgements import Judgement, Marks, judgements_of, write_judgements
 from lookalike._search.queries import Query, search_request
 from lookalike.errors import LookalikeError, invalid
 from lookalike.v1 import search_pb2 as pb
@@ -24,7 +24,7 @@ class AsyncSession:
         self._connection = connection
         self._collection = collection
         self._query: Query = {"suggestions": _SUGGESTIONS, **query}
-        self._history: list[dict[str, bool]] = []
+        self._history: list[dict[str, Judgement]] = []
         self._pipe: Pipe[pb.SessionResponse] | None = None
         self._busy = self._closed = False
 
@@ -37,8 +37,9 @@ class AsyncSession:
     async def __aenter__(self) -> Self:
         if not self._history:
             # Files are read once, so the session goes on if they change or go.
-            self._request = await search_request(self._connection, self._collection, self._query)
-            first = _judged(list(self._request.relevant), list(self._request.irrelevant))
+            query = self._query.copy()
+            first = judgements_of(query.pop("relevant", None), query.pop("irrelevant", None))
+            self._request = await search_request(self._connection, self._collection, query)
             await self._ask(first)
             self._history.append(first)
         return self
@@ -54,18 +55,23 @@ class AsyncSession:
     @property
     def judgements(self) -> Mapping[str, bool]:
         """Whether each judged id is relevant."""
-        return MappingProxyType(self._history[-1])
+        return MappingProxyType({item_id: each.is_relevant for item_id, each in self._history[-1].items()})
+
+    @property
+    def boxes(self) -> Mapping[str, Box]:
+        """The box of each id that was judged as a `Crop`."""
+        return MappingProxyType({item_id: each.box for item_id, each in self._history[-1].items() if each.box})
 
     async def feedback(
-        self, relevant: Ids | None = None, irrelevant: Ids | None = None, *, forget: Ids | None = None
+        self, relevant: Marks | None = None, irrelevant: Marks | None = None, *, forget: Marks | None = None
     ) -> Hits:
-        """Judges ids or hits, replacing any earlier judgement of them, and updates `hits` and `suggestions`.
+        """Judges ids, hits or crops of them, in place of earlier judgements, and updates `hits` and `suggestions`.
 
         `forget` withdraws judgements. If the call fails, the session is as it was.
         """
-        forgotten = set(id_list(forget))
-        kept = {item_id: right for item_id, right in self._history[-1].items() if item_id not in forgotten}
-        judgements = kept | _judged(id_list(relevant), id_list(irrelevant))
+        forgotten = judgements_of(forget, None)
+        kept = {item_id: each for item_id, each in self._history[-1].items() if item_id not in forgotten}
+        judgements = kept | judgements_of(relevant, irrelevant)
         await self._ask(judgements)
         self._history.append(judgements)
         return self.hits
@@ -82,7 +88,7 @@ class AsyncSession:
         self._closed = True
         self._drop_stream()
 
-    async def _ask(self, judgements: Mapping[str, bool]) -> None:
+    async def _ask(self, judgements: Mapping[str, Judgement]) -> None:
         if self._closed or self._busy:
             raise invalid("The session is closed." if self._closed else "A session takes one step at a time.")
         self._busy = True
@@ -102,14 +108,12 @@ class AsyncSession:
         finally:
             self._busy = False
 
-    async def _step(self, judgements: Mapping[str, bool]) -> pb.SessionResponse:
-        relevant = [item_id for item_id, right in judgements.items() if right]
-        irrelevant = [item_id for item_id, right in judgements.items() if not right]
-        request = pb.SessionRequest(judge=pb.Judgements(relevant=relevant, irrelevant=irrelevant))
+    async def _step(self, judgements: Mapping[str, Judgement]) -> pb.SessionResponse:
+        request = pb.SessionRequest(judge=pb.Judgements())
         if self._pipe is None or not self._pipe.is_open:
             self._pipe = Pipe(self._connection, pb.SessionResponse)
-            self._request.relevant[:], self._request.irrelevant[:] = relevant, irrelevant
             request = pb.SessionRequest(start=self._request)
+        write_judgements(request.start if request.HasField("start") else request.judge, judgements)
         await self._connection.check_size(request)
         self._pipe.send(request)
         return await self._pipe.receive_once()
@@ -118,12 +122,6 @@ class AsyncSession:
         if self._pipe is not None:
             self._pipe.close()
             self._pipe = None
-
-
-def _judged(relevant: list[str], irrelevant: list[str]) -> dict[str, bool]:
-    if both := set(relevant) & set(irrelevant):
-        raise invalid(f"{min(both)!r} is judged both relevant and irrelevant. Choose one.")
-    return dict.fromkeys(relevant, True) | dict.fromkeys(irrelevant, False)
 
 
 class Session:
@@ -149,6 +147,10 @@ class Session:
     @property
     def judgements(self) -> Mapping[str, bool]:
         return self._twin.judgements
+
+    @property
+    def boxes(self) -> Mapping[str, Box]:
+        return self._twin.boxes
 
     feedback = blocking(AsyncSession.feedback)
     undo = blocking(AsyncSession.undo)

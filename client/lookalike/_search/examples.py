@@ -87,11 +87,16 @@ def _crop_message(crop: Crop, image_limit: int) -> pb.Example:
     if isinstance(crop.source, Text | Vector | Crop):
         raise invalid(f"A Crop is of a picture or a stored item, not of a {type(crop.source).__name__}.")
     message = example_message(crop.source, image_limit)
+    message.crop.left, message.crop.top, message.crop.right, message.crop.bottom = box_of(crop)
+    return message
+
+
+def box_of(crop: Crop) -> Box:
     try:
-        message.crop.left, message.crop.top, message.crop.right, message.crop.bottom = map(float, crop.box)
+        left, top, right, bottom = map(float, crop.box)
     except (TypeError, ValueError):
         raise invalid(f"A box is four numbers: left, top, right and bottom. This is {crop.box!r}.") from None
-    return message
+    return left, top, right, bottom
 
 
 def id_list(ids: Ids | None) -> list[str]:

@@ -12,7 +12,7 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Match:
-    """How a hit matches one example. `box` is its best-matching region, as `Crop` takes one, if there are regions."""
+    """How a hit matches one example. `box` is where it was found, as `Crop` takes one, if that can be said."""
 
     similarity: float
     box: Box | None

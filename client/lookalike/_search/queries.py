@@ -8,8 +8,9 @@ from typing import Any, Final, Literal, TypedDict
 
 from lookalike._rpc.blocking import each_of
 from lookalike._rpc.connection import Connection, Pipe
-from lookalike._search.examples import Examples, Identified, Ids, Vector, example_message, id_list, listed
+from lookalike._search.examples import Examples, Identified, Vector, example_message, listed
 from lookalike._search.hits import Hits
+from lookalike._search.judgements import Marks, judgements_of, write_judgements
 from lookalike._types.values import Value, Where, checked_count, checked_text, encode_where, write_fields
 from lookalike.errors import LookalikeError, error_from, invalid, over_limit
 from lookalike.v1 import search_pb2 as pb
@@ -21,8 +22,8 @@ class Query(TypedDict, total=False):
     like: Examples | None
     all_of: Examples | None
     unlike: Examples | None
-    relevant: Ids | None
-    irrelevant: Ids | None
+    relevant: Marks | None
+    irrelevant: Marks | None
     where: Where | None
     limit: int
     offset: int
@@ -50,7 +51,6 @@ def _optional_number(value: object, what: str) -> float | None:
 _EXAMPLES: Final = "like", "all_of", "unlike"
 # For each plain argument, what makes the request's field from its value and its name.
 _ENCODERS: dict[str, Callable[[Any, str], object]] = {
-    **dict.fromkeys(["relevant", "irrelevant"], lambda ids, _: id_list(ids)),
     **dict.fromkeys(["limit", "offset", "suggestions"], checked_count),
     **dict.fromkeys(["ranker", "measure", "group_by", "suggest"], lambda text, what: checked_text(text or "", what)),
     **dict.fromkeys(
@@ -71,6 +71,8 @@ async def search_request(connection: Connection, collection: str, query: Query) 
         if encode := _ENCODERS.get(name):
             fields[name] = encode(value, f"`{name}`")
     request = pb.SearchRequest(collection=collection, **fields)
+    if "relevant" in query or "irrelevant" in query:
+        write_judgements(request, judgements_of(query.get("relevant"), query.get("irrelevant")))
     if (rerank := query.get("rerank")) is not None:
         request.rerank.SetInParent()
         names = rerank if isinstance(rerank, list | tuple) else [rerank]

@@ -95,6 +95,24 @@ class SearchRequest(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class BoxesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> lookalike.v1.common_pb2.Box: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: lookalike.v1.common_pb2.Box | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     COLLECTION_FIELD_NUMBER: builtins.int
     LIKE_FIELD_NUMBER: builtins.int
     UNLIKE_FIELD_NUMBER: builtins.int
@@ -117,6 +135,7 @@ class SearchRequest(google.protobuf.message.Message):
     GROUP_BY_FIELD_NUMBER: builtins.int
     RERANK_FIELD_NUMBER: builtins.int
     VERIFIED_ONLY_FIELD_NUMBER: builtins.int
+    BOXES_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """The collection's name."""
     where: builtins.str
@@ -177,6 +196,10 @@ class SearchRequest(google.protobuf.message.Message):
     def rerank(self) -> global___Rerankers:
         """Unset means the preset's for `auto`. A ranker that is named then gets `copies` if it asks for that, or none."""
 
+    @property
+    def boxes(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, lookalike.v1.common_pb2.Box]:
+        """By id, the part of a judged item that is right, or wrong. One without a box is judged as a whole."""
+
     def __init__(
         self,
         *,
@@ -202,9 +225,10 @@ class SearchRequest(google.protobuf.message.Message):
         group_by: builtins.str = ...,
         rerank: global___Rerankers | None = ...,
         verified_only: builtins.bool = ...,
+        boxes: collections.abc.Mapping[builtins.str, lookalike.v1.common_pb2.Box] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "limit", b"limit", "min_similarity", b"min_similarity", "rerank", b"rerank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "collapse_copies", b"collapse_copies", "collection", b"collection", "exact", b"exact", "explain", b"explain", "group_by", b"group_by", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "rerank", b"rerank", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "verified_only", b"verified_only", "where", b"where"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "_min_similarity", b"_min_similarity", "all_of", b"all_of", "boxes", b"boxes", "collapse_copies", b"collapse_copies", "collection", b"collection", "exact", b"exact", "explain", b"explain", "group_by", b"group_by", "irrelevant", b"irrelevant", "like", b"like", "limit", b"limit", "measure", b"measure", "min_similarity", b"min_similarity", "offset", b"offset", "options", b"options", "ranker", b"ranker", "relevant", b"relevant", "rerank", b"rerank", "suggest", b"suggest", "suggestions", b"suggestions", "unjudged_only", b"unjudged_only", "unlike", b"unlike", "verified_only", b"verified_only", "where", b"where"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_limit", b"_limit"]) -> typing.Literal["limit"] | None: ...
     @typing.overload
@@ -221,10 +245,10 @@ class Match(google.protobuf.message.Message):
     SIMILARITY_FIELD_NUMBER: builtins.int
     BOX_FIELD_NUMBER: builtins.int
     similarity: builtins.float
-    """The plain measure between the two."""
+    """The plain measure between the two. For a crop that is sought as a part, how well the hit holds that part."""
     @property
     def box(self) -> lookalike.v1.common_pb2.Box:
-        """Where a reranker found the example, or else the hit's region that is most like it. Unset if there is neither."""
+        """Where the example was found, or else the hit's region that is most like it. Unset if there is neither."""
 
     def __init__(
         self,
@@ -275,7 +299,7 @@ class Hit(google.protobuf.message.Message):
     score: builtins.float
     """Orders the hits of one query, highest first; ties break by id."""
     similarity: builtins.float
-    """The plain measure to the closest `like` example, or the farthest `all_of` one. It compares across queries."""
+    """As in `Match`, to the closest `like` example, or the farthest `all_of` one. It compares across queries."""
     front: builtins.int
     """For `all_of`, its Pareto front by those scores, from 1. Hits judged right have 0, and hits past the ranker's
     candidates have one more than the last front.
@@ -416,8 +440,27 @@ class Judgements(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class BoxesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> lookalike.v1.common_pb2.Box: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: lookalike.v1.common_pb2.Box | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     RELEVANT_FIELD_NUMBER: builtins.int
     IRRELEVANT_FIELD_NUMBER: builtins.int
+    BOXES_FIELD_NUMBER: builtins.int
     @property
     def relevant(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Ids judged right."""
@@ -426,13 +469,18 @@ class Judgements(google.protobuf.message.Message):
     def irrelevant(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Ids judged wrong."""
 
+    @property
+    def boxes(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, lookalike.v1.common_pb2.Box]:
+        """By id, the part of a judged item that is right, or wrong."""
+
     def __init__(
         self,
         *,
         relevant: collections.abc.Iterable[builtins.str] | None = ...,
         irrelevant: collections.abc.Iterable[builtins.str] | None = ...,
+        boxes: collections.abc.Mapping[builtins.str, lookalike.v1.common_pb2.Box] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["irrelevant", b"irrelevant", "relevant", b"relevant"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["boxes", b"boxes", "irrelevant", b"irrelevant", "relevant", b"relevant"]) -> None: ...
 
 global___Judgements = Judgements
 

@@ -10,6 +10,7 @@ from lookalike_server.api.extractor import ArraySource, Extractor
 from lookalike_server.api.features import (
     Array,
     Arrays,
+    Box,
     FeatureBatch,
     Features,
     Floats,
@@ -24,7 +25,19 @@ from lookalike_server.api.hooks import hookimpl
 from lookalike_server.api.measure import Measure
 from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.preset import Part, Preset
-from lookalike_server.api.ranker import Example, Fitted, Kind, Mode, Model, Probe, Query, Ranker, Ranking, Suggest
+from lookalike_server.api.ranker import (
+    Example,
+    Fitted,
+    Kind,
+    Mode,
+    Model,
+    Probe,
+    Query,
+    Ranker,
+    Ranking,
+    Sample,
+    Suggest,
+)
 from lookalike_server.api.records import (
     NO_KEY,
     PICTURE_FIELDS,
@@ -51,6 +64,7 @@ __all__ = [
     "ArraySource",
     "Arrays",
     "Backend",
+    "Box",
     "Candidates",
     "Change",
     "CodeIndex",
@@ -91,6 +105,7 @@ __all__ = [
     "Regions",
     "Reranker",
     "Reranking",
+    "Sample",
     "Scalar",
     "StoredArray",
     "Suggest",

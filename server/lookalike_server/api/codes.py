@@ -1,17 +1,18 @@
-"""Binary codes of local features, by which a reranker finds items that their vectors would not bring near."""
+"""Binary codes of local features, by which a plugin finds items that their vectors would not bring near."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lookalike_server.api.features import Indices
+from lookalike_server.api.features import Array, Indices
+from lookalike_server.api.plugin import Plugin
 
 
 @dataclass(frozen=True, eq=False)
 class Codes:
-    """Each is (codes,). Only codes of the same cell are compared, by their `bits`. A tag is a byte for the plugin."""
+    """cells, tags: (codes,). bits: (codes, words). Only codes of one cell are compared. A tag is the plugin's byte."""
 
     cells: NDArray[np.uint16]
     bits: NDArray[np.uint64]
@@ -23,7 +24,7 @@ class CodeMatches(NamedTuple):
 
     places: Indices
     keys: Indices
-    distances: NDArray[np.uint8]
+    distances: Indices
     tags: NDArray[np.uint8]
 
 
@@ -32,3 +33,23 @@ class CodeIndex(Protocol):
 
     def matches(self, codes: Codes, radius: int, budget: int) -> CodeMatches:
         """The stored codes within `radius` bits. It compares at most `budget`, starting with the rarest cells."""
+
+    def postings(self, cells: NDArray[np.uint16], budget: int) -> tuple[Indices, NDArray[np.uint64]]:
+        """The key and the bits of each code in the first of these cells that together hold `budget` codes."""
+
+
+class CodeSource(Plugin):
+    """A ranker or a reranker, for which the server may keep a `CodeIndex`."""
+
+    indexes: ClassVar[str | None] = None
+    """The stored array whose `codes` are indexed, so that it can `nominate`."""
+
+    most_codes: ClassVar[int] = 1000
+    """How many of an item's codes are indexed. A large collection keeps a half, a quarter or an eighth of that."""
+
+    code_words: ClassVar[int] = 1
+    """The length of a code's `bits`, in words of 64."""
+
+    def codes(self, array: Array) -> Codes:
+        """Of one item's array, which may have been imported. The best go first."""
+        raise NotImplementedError

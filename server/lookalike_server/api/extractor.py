@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from PIL.Image import Image
 
-from lookalike_server.api.features import Arrays, Features
+from lookalike_server.api.features import Arrays, Box, Features
 from lookalike_server.api.plugin import Plugin
 
 
@@ -56,6 +56,13 @@ class Extractor(ArraySource, ABC):
     def extract_batch(self, pictures: Sequence[Image]) -> list[Features]:
         """Define it where several pictures at once are faster, as on a GPU. The engine then fills batches for it."""
         return [self.extract(picture) for picture in pictures]
+
+    def extract_part(self, picture: Image, box: Box) -> Features | None:
+        """Describes what is in the box, for a ranker that looks for parts. With None, `extract` is given the crop.
+
+        The picture is the whole one, and up to 4,096 pixels a side. Must not change it.
+        """
+        return None
 
     def extract_arrays(self, picture: Image) -> Arrays:
         """For a stored item that lacks them. Define it if the arrays alone cost less than `extract`."""

@@ -11,6 +11,8 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 Array = Floats | Indices
 Arrays = Mapping[str, Array]
+# Left, top, right and bottom, in fractions of a picture.
+Box = tuple[float, float, float, float]
 
 
 def unit(vectors: Floats) -> Floats:

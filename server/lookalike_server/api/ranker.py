@@ -1,7 +1,7 @@
 """The contracts for ordering candidates, and for what a ranker learns from a collection."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal, Protocol
@@ -11,14 +11,21 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from lookalike_server.api.candidates import Candidates
-from lookalike_server.api.features import Array, Arrays, FeatureBatch, Features, Floats, Indices
+from lookalike_server.api.codes import CodeIndex, CodeSource
+from lookalike_server.api.features import Array, Arrays, Box, FeatureBatch, Features, Floats, Indices
 from lookalike_server.api.measure import Measure
-from lookalike_server.api.plugin import Plugin
 from lookalike_server.api.records import Item
 
 Mode = Literal["like", "all_of"]
 Kind = Literal["picture", "crop", "text"]
 Suggest = Literal["informative", "top"]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(FeatureBatch):
+    """Items drawn from a collection. For a model that `needs_array`, `arrays` has each one's, or None."""
+
+    arrays: Sequence[Array | None] = ()
 
 
 class Model(ABC):
@@ -36,8 +43,11 @@ class Model(ABC):
     uses_regions: ClassVar[bool] = False
     """Whether the sample should have regions, where the collection does."""
 
+    needs_array: ClassVar[str | None] = None
+    """An extractor's array for the sample. Unless nine items in ten have it, `Query.fitted` lacks this model."""
+
     @abstractmethod
-    def fit(self, sample: FeatureBatch, count: int) -> Arrays:
+    def fit(self, sample: Sample, count: int) -> Arrays:
         """Learns from one or more items, out of `count` in the collection. The same sample gives the same arrays."""
 
     def encode(self, arrays: Arrays, items: FeatureBatch) -> Floats:
@@ -65,6 +75,14 @@ class Example(Protocol):
     @property
     def text(self) -> str | None: ...
 
+    @property
+    def box(self) -> Box | None:
+        """Of a crop, where it lies in its picture."""
+
+    @property
+    def whole(self) -> "Example | None":
+        """The picture that a crop was cut from, if the ranker looks for parts."""
+
     def picture(self) -> Image | None:
         """Upright and in RGB; of a crop, only that part. An upload has it only for a reranker with `uses_pictures`."""
 
@@ -79,6 +97,9 @@ class Query:
     With the mode `like` the examples show one thing; with `all_of`, 2 to 8 things that must all be there.
     `fitted` holds the ranker's models, by name. `given` has each example, then each `unlike`, and `given_as`
     their kinds. With `verified_only`, no hits mean "no match": a reranker that cannot look must refuse.
+
+    An item that was judged with a box has that crop's features and the key -1, and comes last in its batch.
+    `boxed` has these crops: the relevant, then the irrelevant. `stored` reads items of the collection by key.
     """
 
     examples: FeatureBatch
@@ -91,13 +112,24 @@ class Query:
     given_as: Sequence[Kind] = ()
     given: Sequence[Example] = ()
     verified_only: bool = False
+    boxed: Sequence[Example] = ()
+    stored: Callable[[Indices], Candidates] | None = None
 
     @cached_property
     def kinds(self) -> NDArray[np.str_]:
         """The `Kind` of each positive, then of each negative. A text's similarities are far below a picture's."""
         given = list(self.given_as) or ["picture"] * (len(self.examples) + len(self.unlike))
         examples, unlike = given[: len(self.examples)], given[len(self.examples) :]
-        return np.array([*examples, *["picture"] * len(self.relevant), *unlike, *["picture"] * len(self.irrelevant)])
+        return np.array([*examples, *self._kinds_of(self.relevant), *unlike, *self._kinds_of(self.irrelevant)])
+
+    def _kinds_of(self, judged: FeatureBatch) -> list[str]:
+        crops = int(np.count_nonzero(judged.keys < 0)) if self.boxed and judged.keys is not None else 0
+        return ["picture"] * (len(judged) - crops) + ["crop"] * crops
+
+    @cached_property
+    def seeks_parts(self) -> bool:
+        """Whether its crops were read as parts. See `Ranker.indexes`."""
+        return any(example.whole is not None for example in (*self.given, *self.boxed))
 
     @cached_property
     def positives(self) -> FeatureBatch:
@@ -133,10 +165,13 @@ class Ranking:
     suggestions: Indices | None = None
 
 
-class Ranker(Plugin, ABC):
+class Ranker(CodeSource, ABC):
     """Scores the candidates that its probes found. An instance serves one search.
 
     Filters, exclusions, ties, paging and refusing what it cannot serve are the engine's job.
+
+    One that `indexes` an extractor's array looks for parts by it, where most items have that array, the search names
+    no measure, and all examples are pictures. A crop is then read by `Extractor.extract_part`, and has its `whole`.
     """
 
     serves: ClassVar[tuple[Mode, ...]] = ("like",)
@@ -159,8 +194,9 @@ class Ranker(Plugin, ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         # What a base class promised of its own scores says nothing of a new `rank`.
-        if vars(cls).keys() & {"rank", "probes"} and "keeps_index_order" not in vars(cls):
-            cls.keeps_index_order = Ranker.keeps_index_order  # type: ignore[method-assign]
+        if vars(cls).keys() & {"rank", "probes"}:
+            for promise in {"keeps_index_order", "indexes"} - vars(cls).keys():
+                setattr(cls, promise, getattr(Ranker, promise))
 
     def models(self) -> Sequence[Model]:
         """What it needs to have learnt from the collection. Each name is stored, so options should give few."""
@@ -170,6 +206,10 @@ class Ranker(Plugin, ABC):
         """Whether its scores for this query are just the similarities to its one example. It is then asked no more."""
         return False
 
+    def nominate(self, query: Query, index: CodeIndex) -> Indices:
+        """If the query `seeks_parts`, before `probes`: up to 1,000 keys from the index, which join the candidates."""
+        raise NotImplementedError
+
     def probes(self, query: Query) -> Sequence[Probe]:
         """Where to look for candidates. By default, near each example."""
         return [Probe(example, max(1000 // len(query.examples), 100)) for example in query.examples]
@@ -177,6 +217,14 @@ class Ranker(Plugin, ABC):
     @abstractmethod
     def rank(self, query: Query, candidates: Candidates) -> Ranking:
         """Scores one or more candidates, none of which is an example given by id or has been judged."""
+
+    def part_similarities(self, query: Query, hits: Candidates) -> Floats | None:
+        """If the query `seeks_parts`: (examples, hits), to report in place of the measure's, except where it is NaN."""
+        return None
+
+    def part_boxes(self, query: Query, hits: Candidates) -> Floats | None:
+        """For `explain`, if the query `seeks_parts`: (examples, hits, 4), as `Reranking.boxes`."""
+        return None
 
     def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
         """For `explain`, after `rank`: (examples, hits), the number of the hit's region that best matches the example.

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookalike_server.api.candidates import Candidates
-from lookalike_server.api.codes import CodeIndex, Codes
+from lookalike_server.api.codes import CodeIndex, CodeSource
 from lookalike_server.api.extractor import ArraySource
-from lookalike_server.api.features import Array, Floats, Indices
+from lookalike_server.api.features import Floats, Indices
 from lookalike_server.api.ranker import Mode, Query
 
 
@@ -32,7 +32,7 @@ class Reranking:
     wants_more: bool = False
 
 
-class Reranker(ArraySource, ABC):
+class Reranker(ArraySource, CodeSource, ABC):
     """Orders the best of a ranker's candidates again. An instance serves one search.
 
     Those that it scores stay ahead of the rest. Filters, ties, grouping and paging are the engine's job.
@@ -52,13 +52,6 @@ class Reranker(ArraySource, ABC):
 
     uses_pictures: ClassVar[bool] = False
     """Whether it calls `picture` on the examples. A session then keeps the uploaded ones in memory."""
-
-    indexes: ClassVar[str | None] = None
-    """The one of its arrays whose `codes` are indexed, where that is stored, so that it can `nominate`."""
-
-    def codes(self, array: Array) -> Codes:
-        """Of one item's array, which may have been imported. The best go first: a large collection keeps few."""
-        raise NotImplementedError
 
     def nominate(self, query: Query, index: CodeIndex) -> Indices:
         """Up to a few hundred keys from the index, best first. Those that the search allows join the candidates.

@@ -32,8 +32,12 @@ def example(collection: Collection, text: str) -> Example:
     except NotFoundError:
         if not (found := _CROP.fullmatch(text)):
             raise
-    left, top, right, bottom = map(float, found[2].split(","))
-    return Crop(_picture(collection, found[1]), (left, top, right, bottom))
+    return _crop(_picture(collection, found[1]), found[2])
+
+
+def _crop(source: Path | Id, box: str) -> Crop:
+    left, top, right, bottom = map(float, box.split(","))
+    return Crop(source, (left, top, right, bottom))
 
 
 def _picture(collection: Collection, text: str) -> Path | Id:
@@ -60,11 +64,20 @@ def stored_id(collection: Collection, text: str) -> str:
     raise NotFoundError("ITEM_NOT_FOUND", f"There is no item {text!r} in '{collection.name}'.")
 
 
-def judged_ids(collection: Collection, texts: Iterable[str]) -> Iterator[str]:
-    """The stored ids of judged items. A judgement on an item that has gone is ignored, with a note."""
+def _mark(collection: Collection, text: str) -> str | Crop:
+    try:
+        return stored_id(collection, text)
+    except NotFoundError:
+        if not (found := _CROP.fullmatch(text)):
+            raise
+    return _crop(Id(stored_id(collection, found[1])), found[2])
+
+
+def marks(collection: Collection, texts: Iterable[str]) -> Iterator[str | Crop]:
+    """The stored ids of judged items, or crops of them. One that has gone is ignored, with a note."""
     for text in texts:
         try:
-            yield stored_id(collection, text)
+            yield _mark(collection, text)
         except NotFoundError as error:
             note(f"{error} That judgement is ignored.")
 

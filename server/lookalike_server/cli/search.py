@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from lookalike import Hits, Match
 from lookalike.errors import invalid
-from lookalike_server.cli.arguments import add_where_flag, example, json_object, judged_ids, note_unknown_fields
+from lookalike_server.cli.arguments import add_where_flag, example, json_object, marks, note_unknown_fields
 from lookalike_server.cli.connect import add_server_flags, connected
 from lookalike_server.cli.output import fields_text, print_json, print_table
 
@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         sought.add_argument(flag, metavar="X", nargs="+", action="extend", default=[], help=about)
     add("--text", metavar="T", action="append", default=[], help="a description of what to find")
     add("--unlike", metavar="X", nargs="+", action="extend", default=[], help="examples of what to avoid")
-    add("--relevant", metavar="ID", nargs="+", action="extend", help="hits that you judge right")
-    add("--irrelevant", metavar="ID", nargs="+", action="extend", help="hits that you judge wrong")
+    add("--relevant", metavar="ID", nargs="+", action="extend", help="hits that you judge right, or crops of them")
+    add("--irrelevant", metavar="ID", nargs="+", action="extend", help="hits that you judge wrong, or crops of them")
     add_where_flag(parser)
     add("--limit", metavar="N", type=int, default=20, help="how many hits (default: 20)")
     add("--offset", metavar="N", type=int, default=0, help="how many hits to skip")
@@ -58,8 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
             like=[example(collection, text) for text in like],
             unlike=[example(collection, text) for text in arguments.unlike],
             all_of=[example(collection, text) for text in all_of],
-            relevant=judged_ids(collection, arguments.relevant or ()),
-            irrelevant=judged_ids(collection, arguments.irrelevant or ()),
+            relevant=marks(collection, arguments.relevant or ()),
+            irrelevant=marks(collection, arguments.irrelevant or ()),
             rerank=[] if arguments.rerank == ["none"] else arguments.rerank,
             **{name: getattr(arguments, name) for name in _PASSED_ON.split()},
         )

@@ -13,12 +13,12 @@ from typing import TypeVar
 import numpy as np
 from PIL.Image import Image
 
-from lookalike_server.api import Extractor, Features, Floats, Reason, RefusalError, Regions
+from lookalike_server.api import Box, Extractor, Features, Floats, Reason, RefusalError, Regions
 from lookalike_server.api.cancellation import wait_for
 from lookalike_server.api.weights import weights_digest
 from lookalike_server.code_digest import stamped
 from lookalike_server.extraction.arrays import ArrayMaker, checked_arrays
-from lookalike_server.extraction.decoding import DECODING_VERSION
+from lookalike_server.extraction.decoding import DECODING_VERSION, cropped
 from lookalike_server.plugin_errors import blaming, plugin_fault
 from lookalike_server.thread_pools import limit_this_thread
 
@@ -98,6 +98,12 @@ class SharedExtractor:
         with blaming("extractor", self.extractor.name):
             # An extractor that changes the picture must not spoil it for the others.
             return self._checked_features(self.extractor.extract(picture.copy()))
+
+    def extract_part(self, picture: Image, box: Box) -> Features:
+        self.load()
+        with blaming("extractor", self.extractor.name):
+            features = self.extractor.extract_part(picture.copy(), box)
+        return self.extract(cropped(picture, box)) if features is None else self._checked_features(features)
 
     def extract_batch(self, pictures: Sequence[Image]) -> list[Features | RefusalError]:
         size = self.batch_size
@@ -217,6 +223,9 @@ class Pipeline:
 
     def extract(self, picture: Image) -> Features:
         return self._joined([part.extract(picture) for part, _ in self.parts])
+
+    def extract_part(self, picture: Image, box: Box) -> Features:
+        return self._joined([part.extract_part(picture, box) for part, _ in self.parts])
 
     def extract_batch(self, pictures: Sequence[Image]) -> list[Features | RefusalError]:
         results: list[Features | RefusalError] = []

@@ -7,14 +7,15 @@ from collections.abc import AsyncIterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from lookalike._types.values import write_fields
+from lookalike.v1 import common_pb2
 from lookalike.v1 import search_pb2 as pb
 from lookalike.v1.search_pb2_grpc import SearchServiceServicer
-from lookalike_server.api import Reason, RefusalError
+from lookalike_server.api import Box, Reason, RefusalError
 from lookalike_server.engine.search import request as engine
 from lookalike_server.engine.wording import invalid
 from lookalike_server.rpc.load import SMALL_BYTES, keep
@@ -95,17 +96,14 @@ class SearchService(Service, SearchServiceServicer):
             if request.HasField("start"):
                 search = _search(request.start, self._engine.limits)
             elif search is not None and request.HasField("judge"):
-                engine.check_counts(0, len(request.judge.relevant) + len(request.judge.irrelevant), self._engine.limits)
-                search = replace(
-                    search, relevant=list(request.judge.relevant), irrelevant=list(request.judge.irrelevant)
-                )
+                search = replace(search, **_judgements(request.judge, 0, self._engine.limits))
             else:
                 raise invalid("A session's first message must set `start`, and each later one `start` or `judge`.")
             del request
             response = pb.SessionResponse()
             await self._run(self._answer, search, response.answer)
             # Each step brings all the judgements.
-            search = replace(search, relevant=(), irrelevant=())
+            search = replace(search, relevant=(), irrelevant=(), boxes={})
             keep.get()(search.size)
             yield response
             del response
@@ -170,16 +168,12 @@ def _failure(refusal: RefusalError) -> pb.SearchStreamResponse:
 
 
 def _search(request: pb.SearchRequest, limits: Limits) -> engine.Search:
-    # This runs on the event loop, where translating millions of examples would stop every other call.
-    examples = len(request.like) + len(request.all_of) + len(request.unlike)
-    engine.check_counts(examples, len(request.relevant) + len(request.irrelevant), limits)
+    judgements = _judgements(request, len(request.like) + len(request.all_of) + len(request.unlike), limits)
     return engine.Search(
         collection=request.collection,
         like=[_example(example) for example in request.like],
         all_of=[_example(example) for example in request.all_of],
         unlike=[_example(example) for example in request.unlike],
-        relevant=list(request.relevant),
-        irrelevant=list(request.irrelevant),
         where=request.where,
         limit=request.limit if request.HasField("limit") else engine.DEFAULT_LIMIT,
         offset=request.offset,
@@ -196,13 +190,24 @@ def _search(request: pb.SearchRequest, limits: Limits) -> engine.Search:
         collapse_copies=request.collapse_copies,
         group_by=request.group_by,
         verified_only=request.verified_only,
+        **judgements,
     )
+
+
+def _judgements(message: pb.SearchRequest | pb.Judgements, examples: int, limits: Limits) -> dict[str, Any]:
+    # This runs on the event loop, where translating millions of examples would stop every other call.
+    engine.check_counts(examples, len(message.relevant) + len(message.irrelevant), len(message.boxes), limits)
+    boxes = {item_id: _box(box) for item_id, box in message.boxes.items()}
+    return {"relevant": list(message.relevant), "irrelevant": list(message.irrelevant), "boxes": boxes}
+
+
+def _box(message: common_pb2.Box) -> Box:
+    return message.left, message.top, message.right, message.bottom
 
 
 def _example(message: pb.Example) -> engine.Example:
     source = message.WhichOneof("source")
-    box = message.crop
-    crop = (box.left, box.top, box.right, box.bottom) if message.HasField("crop") else None
+    crop = _box(message.crop) if message.HasField("crop") else None
     return engine.Example(**{source: getattr(message, source)}, crop=crop) if source else engine.Example()
 
 

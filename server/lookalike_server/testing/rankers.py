@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lookalike_server.api import Candidates, FeatureBatch, Model, Query, Ranker
+from lookalike_server.api import Candidates, Model, Query, Ranker, Sample
 from lookalike_server.engine.search.request import Example
 from lookalike_server.testing import samples, searches
 from lookalike_server.testing.checklist import Checklist, given, require, require_same, unchanged
@@ -51,8 +51,9 @@ def index_order_agrees(subject: SearchSubject) -> None:
                     subject.scores(query | extra)
 
 
-def _sample(model: Model, count: int = 40) -> FeatureBatch:
-    return samples.features_of(samples.themed(count), model.uses_regions)
+def _sample(model: Model, count: int = 40) -> Sample:
+    features = samples.features_of(samples.themed(count), model.uses_regions)
+    return Sample(features.vectors, features.regions, arrays=[None] * count if model.needs_array else [])
 
 
 def _encodes(model: Model) -> bool:

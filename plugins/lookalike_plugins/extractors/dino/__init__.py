@@ -4,31 +4,35 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image, Resampling
+from PIL.Image import Image, Resampling, new
 from pydantic import Field
 
 from lookalike_plugins.extractors.dino.weights import REVISION, cached, fetch_weights
 from lookalike_plugins.extractors.patch_regions import REGION_COUNT, patch_regions
-from lookalike_server.api import Extractor, Features, Floats, unit
+from lookalike_plugins.patches.codes import MOST_PATCHES, PATCHES, VERSION, encode
+from lookalike_server.api import Box, Extractor, Features, Floats, unit
 
 # Raise it with any change to the patches, the graph or the regions. It also names the cached model.
 RECIPE = 2
 
 PATCH_SIDE = 14
+# A part is seen on so many patches, as it is where it is small, within a margin of so many.
+_PART_PATCHES, _PART_MARGIN = 16, 2
 
 
 class Dino(Extractor):
-    """DINOv2-small: what a picture shows, as a whole and in up to six regions. Downloads 88 MB once."""
+    """DINOv2-small: what a picture shows, as a whole, in up to six regions and patch by patch. Downloads 88 MB once."""
 
     name = "dino"
     version = f"{REVISION}.{RECIPE}"
     gives_regions = True
+    gives_arrays = {PATCHES: VERSION}  # noqa: RUF012
 
     class Options(Extractor.Options):
         patches: int = Field(
             default=176,
             ge=16,
-            le=1369,
+            le=MOST_PATCHES,
             description="The most patches of 14×14 pixels that a picture is resized to. More take longer.",
         )
 
@@ -40,7 +44,21 @@ class Dino(Extractor):
     def extract(self, picture: Image) -> Features:
         patches = cut_patches(picture, self.options.patches)
         class_token, patch_tokens = self._network.tokens(patches)
-        return Features(unit(class_token), patch_regions(patch_tokens, _region_count(picture, patches)))
+        return _features(class_token, patch_tokens, _region_count(picture, patches))
+
+    def extract_part(self, picture: Image, box: Box) -> Features:
+        patches = cut_surroundings(picture, box)
+        class_token, patch_tokens = self._network.tokens(patches)
+        inside = np.s_[_PART_MARGIN:-_PART_MARGIN, _PART_MARGIN:-_PART_MARGIN]
+        return _features(class_token, patch_tokens[inside], _region_count(picture, patches[inside]))
+
+    def tokens(self, picture: Image) -> tuple[Floats, Floats]:
+        """As `Network.tokens`."""
+        return self._network.tokens(cut_patches(picture, self.options.patches))
+
+
+def _features(class_token: Floats, patch_tokens: Floats, regions: int) -> Features:
+    return Features(unit(class_token), patch_regions(patch_tokens, regions), {PATCHES: encode(patch_tokens)})
 
 
 def _build_model() -> bytes:
@@ -71,8 +89,34 @@ def grid_shape(width: int, height: int, budget: int) -> tuple[int, int]:
 def cut_patches(picture: Image, budget: int) -> NDArray[np.uint8]:
     """Resizes the whole picture to its grid. Returns (rows, columns, a patch's RGB values row by row)."""
     rows, columns = grid_shape(picture.width, picture.height, budget)
-    pixels = np.asarray(picture.resize((columns * PATCH_SIDE, rows * PATCH_SIDE), Resampling.BICUBIC))
-    return pixels.reshape(rows, PATCH_SIDE, columns, -1).swapaxes(1, 2).reshape(rows, columns, -1)
+    return _split(picture.resize((columns * PATCH_SIDE, rows * PATCH_SIDE), Resampling.BICUBIC))
+
+
+def cut_surroundings(picture: Image, box: Box) -> NDArray[np.uint8]:
+    """As `cut_patches`, of the box and a margin. Past the picture's edge, the margin has that edge's usual colour."""
+    size = np.array(picture.size)
+    start, end = np.reshape(box, (2, 2)) * size
+    start = np.minimum(start, size - 1)
+    extent = np.maximum(end - start, 1)
+    grid = np.array(grid_shape(*extent.round().astype(int), _PART_PATCHES)[::-1])
+    scale, margin, canvas = (
+        grid * PATCH_SIDE / extent,
+        _PART_MARGIN * PATCH_SIDE,
+        (grid + 2 * _PART_MARGIN) * PATCH_SIDE,
+    )
+    first, last = np.maximum(start - margin / scale, 0), np.minimum(start + extent + margin / scale, size)
+    area = (*first.tolist(), *last.tolist())
+    shown = picture.resize(((last - first) * scale).round().astype(int).tolist(), Resampling.BICUBIC, area)
+    pixels = np.asarray(shown)
+    colour = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
+    view = new("RGB", canvas.tolist(), tuple(colour.astype(int).tolist()))
+    view.paste(shown, (margin - (start - first) * scale).round().astype(int).tolist())
+    return _split(view)
+
+
+def _split(picture: Image) -> NDArray[np.uint8]:
+    rows, columns = picture.height // PATCH_SIDE, picture.width // PATCH_SIDE
+    return np.asarray(picture).reshape(rows, PATCH_SIDE, columns, -1).swapaxes(1, 2).reshape(rows, columns, -1)
 
 
 class Network:

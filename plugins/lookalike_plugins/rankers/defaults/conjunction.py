@@ -3,25 +3,49 @@
 import numpy as np
 from pydantic import Field
 
+from lookalike_plugins.patches.codes import PATCHES, Patches, stacked
+from lookalike_plugins.patches.part import holders
+from lookalike_plugins.rankers.defaults.by_patches import ByPatches, parts_of, patches_of
 from lookalike_plugins.rankers.defaults.evidence import Evidence
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
+from lookalike_plugins.rankers.defaults.patch_evidence import PatchEvidence, PatchProfile
 from lookalike_plugins.rankers.defaults.profile import Profile, Space
 from lookalike_plugins.rankers.probing import around
-from lookalike_server.api import FeatureBatch, Features, Floats, Indices, Probe, Query, Ranker, Ranking, unit
+from lookalike_server.api import (
+    Candidates,
+    CodeIndex,
+    FeatureBatch,
+    Features,
+    Floats,
+    Indices,
+    Model,
+    Probe,
+    Query,
+    Ranker,
+    Ranking,
+    unit,
+)
 from lookalike_server.api.graph import neighbour_graph, smooth
 
 # Candidates to fetch: between all the examples, leaning towards each in turn, and next to each.
 _BETWEEN, _LEANING, _OWN = 600, 400, 60
 _VERTICES, _NEIGHBOURS, _STEPS = 400, 10, 4
 _JUDGEMENT_WEIGHT = 2.0
+# Patch codes are read for so many of the best candidates, and for so many nominees of the index.
+_BY_PATCHES, _NOMINEES = 250, 250
+# The nominees are the best in all of the crops' lists, which are this long.
+_LISTED = 2000
+_A = dict(rare=0.3, old=1.0, common=1.0, lead=0.3, dup=0.3, dupt=3.0, oldc=0.0, cropold=0.2)
 
 
-class Conjunction(Ranker):
+class Conjunction(ByPatches):
     """Finds what holds all the examples: weighs the evidence for each, and goes most by the weakest."""
 
     name = "conjunction"
     serves = ("all_of",)
     uses_regions = True
+    indexes = PATCHES
+    _nominees: Indices = np.empty(0, np.int64)
 
     class Options(Ranker.Options):
         strictness: float = Field(
@@ -31,8 +55,16 @@ class Conjunction(Ranker):
 
     options: Options
 
-    def models(self) -> list[Profile]:
-        return [Profile()]
+    def models(self) -> list[Model]:
+        return [Profile(), PatchProfile()]
+
+    def nominate(self, query: Query, index: CodeIndex) -> Indices:
+        """By reciprocal rank fusion, with a wide top, so that two middling ranks beat one good one."""
+        lists = [holders(part.direction(), index, _LISTED) for part in parts_of(query) if part]
+        keys, places = np.unique(np.concatenate(lists), return_inverse=True)
+        votes = np.bincount(places, np.concatenate([1 / (np.arange(len(each)) + _NOMINEES) for each in lists]))
+        self._nominees = keys[np.argsort(-votes, kind="stable")[:_NOMINEES]]
+        return self._nominees
 
     def probes(self, query: Query) -> list[Probe]:
         """The answers are seldom among any example's own neighbours, so most of the search is between them."""
@@ -52,20 +84,56 @@ class Conjunction(Ranker):
             *(around(query.relevant, 4, _LEANING) if len(query.relevant) else []),
         ]
 
-    def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
+    def rank(self, query: Query, candidates: Candidates) -> Ranking:
         space = Space.of(query)
         embedded = space.embed(candidates)
         evidence = self._evidence.of(candidates, embedded)
         scores = soft_minimum(evidence, self.options.strictness)
         directions = unit(embedded)
+        learnt = np.zeros(len(scores))
         if len(query.relevant) or len(query.negatives):
-            scores += _JUDGEMENT_WEIGHT * _feedback(query, space, directions)
+            learnt += _JUDGEMENT_WEIGHT * _feedback(query, space, directions)
+        scores += learnt
         best = np.argsort(-scores, kind="stable")[:_VERTICES]
+        if (profile := query.fitted.get(PatchProfile.name)) and profile.arrays:
+            best = np.union1d(best[:_BY_PATCHES], np.flatnonzero(np.isin(candidates.keys, self._nominees)))
+            evidence[:, best] = self._by_patches(query, candidates.take(best), evidence[:, best])
+            scores[best] = soft_minimum(evidence[:, best], self.options.strictness) + learnt[best]
+            cosines = unit(space.embed(query.examples)) @ np.vstack([directions[best], unit(space["sample"])]).T
+            z = (cosines[:, : len(best)] - cosines[:, len(best) :].mean(axis=1, keepdims=True)) / (
+                cosines[:, len(best) :].std(axis=1, keepdims=True) + 1e-3
+            )
+            scores[best] += (self._evidence.rarity * (-_A["dup"] * np.maximum(z - _A["dupt"], 0))).sum(axis=0)
+            scores[best] += np.logaddexp.reduce(_A["lead"] * self._evidence.rarity * self._evidence.narrow[:, best])
         links = neighbour_graph(
             directions[best] @ directions[best].T, _NEIGHBOURS, lambda near: np.maximum(near, 0) ** 3
         )
         scores[best] = smooth((links + links.T).tocsr(), scores[best], self.options.alpha, _STEPS)
+        rest = np.setdiff1d(np.arange(len(scores)), best, assume_unique=True)
+        scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
         return Ranking(scores, evidence)
+
+    def _by_patches(self, query: Query, candidates: Candidates, evidence: Floats) -> Floats:
+        """Weighs the evidence again, where both the example and the candidate have patch codes."""
+        places, pictures = patches_of(candidates)
+        if not pictures:
+            return evidence
+        by_patches = PatchEvidence(query.fitted[PatchProfile.name].arrays, stacked(pictures))
+        crops = {number: part for number, part in enumerate(parts_of(query)) if part}
+        given = (Patches.of(example.array(PATCHES)) for example in query.given[: len(query.examples)])
+        wholes = {number: each for number, each in enumerate(given) if each and number not in crops}
+        if crops:
+            cells = np.ix_([*crops], places)
+            evidence[cells] = _A["cropold"] * evidence[cells] + (1 - _A["cropold"]) * by_patches.of_crops(
+                [*crops.values()]
+            )
+        if wholes:
+            cells, rarity = np.ix_([*wholes], places), self._evidence.rarity[[*wholes]]
+            common, rare = by_patches.of_pictures([*wholes.values()], query.examples.vectors[[*wholes]])
+            evidence[cells] = (1 - rarity) * (_A["common"] * common + _A["oldc"] * evidence[cells]) + rarity * (
+                _A["old"] * evidence[cells] + _A["rare"] * rare
+            )
+        return evidence
 
     def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
         return None if hits.regions is None else self._evidence.best_regions(hits.regions)

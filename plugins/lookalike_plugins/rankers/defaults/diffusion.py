@@ -1,30 +1,48 @@
 """The default ranker for `like`."""
 
+import math
+
 import numpy as np
 from pydantic import Field
 
-from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
+from lookalike_plugins.patches.codes import PATCHES
+from lookalike_plugins.rankers.defaults.by_patches import ByPatches
+from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights, targets_of
+from lookalike_plugins.rankers.defaults.part_search import PartSearch
 from lookalike_plugins.rankers.defaults.profile import Profile, evenly
 from lookalike_plugins.rankers.defaults.similarity import Similarity
 from lookalike_plugins.rankers.probing import around, centre
-from lookalike_server.api import FeatureBatch, Features, Floats, Probe, Query, Ranker, Ranking
+from lookalike_server.api import (
+    Candidates,
+    CodeIndex,
+    FeatureBatch,
+    Features,
+    Floats,
+    Indices,
+    Probe,
+    Query,
+    Ranker,
+    Ranking,
+)
 from lookalike_server.api.graph import mutual_graph, smooth
 
-# Regression targets. A hit judged irrelevant is a near miss, so it repels less than an `unlike` example.
-_UNLIKE, _IRRELEVANT = -0.6, -0.1
 _MOST_KNOWN_VERTICES = 500
 _STEPS = 40
 # So many of the nearest lead the order: for each example, and for all of them.
 _LEADING_EACH, _LEADING = 5, 12
 # Judgements, `unlike`, texts and crops say what neighbours do not, so with them the graph counts for less.
 _ALPHA_SHARES = {"picture": 1.0, "judged": 0.87, "unlike": 0.6, "text": 0.6, "crop": 0.1}
+# A part has fewer instances than a kind, so its graph has fewer links and counts for less.
+_PART_ALPHA_SHARE, _PART_LINK_SHARE = 0.85, 0.6
 
 
-class Diffusion(Ranker):
+class Diffusion(ByPatches):
     """Learns from the examples and judgements, then lets scores flow among near neighbours."""
 
     name = "diffusion"
     copies_first = True
+    indexes = PATCHES
+    _part: PartSearch | None = None
 
     class Options(Ranker.Options):
         alpha: float = Field(default=0.98, ge=0, lt=1, description="How much of a score comes from neighbours.")
@@ -36,11 +54,22 @@ class Diffusion(Ranker):
     def models(self) -> list[Profile]:
         return [Profile()]
 
+    def nominate(self, query: Query, index: CodeIndex) -> Indices:
+        return self._part_search(query).nominate(index)
+
+    def part_directions(self, query: Query) -> list[Floats | None]:
+        learnt = self._part_search(query).direction
+        return [learnt if own is None else own for own in super().part_directions(query)]
+
+    def _part_search(self, query: Query) -> PartSearch:
+        self._part = self._part or PartSearch(query, self.options.candidates)
+        return self._part
+
     def probes(self, query: Query) -> list[Probe]:
+        if query.seeks_parts:
+            return self._part_search(query).probes()
         self._similarity = similarity = Similarity(query)
-        self._targets = np.repeat(
-            [1, _UNLIKE, _IRRELEVANT], [len(query.positives), len(query.unlike), len(query.irrelevant)]
-        )
+        self._targets = targets_of(query)
         self._among_known = similarity.among_known()
         self._weights = ridge_weights(self._among_known, self._targets)
         size = self.options.candidates
@@ -50,7 +79,10 @@ class Diffusion(Ranker):
         towards = Features(self._weights @ similarity.directions) if similarity.by_cosine else centre(query, 0.5)
         return [Probe(towards, size), *around(query.positives, 3 if query.relevant else 8, size // 2)]
 
-    def rank(self, query: Query, candidates: FeatureBatch) -> Ranking:
+    def rank(self, query: Query, candidates: Candidates) -> Ranking:
+        if query.seeks_parts:
+            alpha, links = _PART_ALPHA_SHARE * self.options.alpha, math.ceil(_PART_LINK_SHARE * self.options.neighbours)
+            return Ranking(self._part_search(query).scores(candidates, alpha, links))
         points = self._similarity.points(candidates)
         cosines = self._similarity.to(candidates, points)
         start = (self._weights @ kernel(cosines)).astype(np.float64)
@@ -80,7 +112,7 @@ class Diffusion(Ranker):
         return rows if len(rows) == 1 else np.vstack([rows.mean(axis=0), rows])
 
     def _alpha(self, query: Query) -> float:
-        kinds = query.kinds[: len(query.examples)].tolist()
+        kinds = query.kinds[: len(query.positives)].tolist()
         kinds += ["unlike"] * len(query.unlike) + ["judged"] * (len(query.relevant) + len(query.irrelevant))
         return self.options.alpha * min(_ALPHA_SHARES[kind] for kind in kinds)
 

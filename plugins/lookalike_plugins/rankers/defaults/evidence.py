@@ -31,13 +31,13 @@ class Evidence:
         self._middling = _expanded(cosines, self._sample, 4)
         standing = kth_best(_standardised(self._middling @ self._sample.T), len(self._sample) // 100 + 2)
         rarity = np.clip((standing - _COMMON) / (_RARE - _COMMON), 0, 1)
-        self._rarity = np.where(self._kinds == "picture", rarity, 1)[:, None]
+        self.rarity = np.where(self._kinds == "picture", rarity, 1)[:, None]
 
     def directions(self) -> Floats:
         """(examples, dimensions): along each, a vector's evidence for that example rises by 1 a unit."""
         sample = self._sample[:, : self._width]
         own = np.where(self._kinds == "text", 4, 0.25)[:, None]
-        parts = [(1 - self._rarity, self._broad), (self._rarity + 0.5, self._middling), (own, self._own)]
+        parts = [(1 - self.rarity, self._broad), (self.rarity + 0.5, self._middling), (own, self._own)]
         blend = sum(weight * _per_deviation(part[:, : self._width], sample) for weight, part in parts)
         return _per_deviation(np.asarray(blend, np.float32), sample)
 
@@ -47,6 +47,7 @@ class Evidence:
         near = _expanded(cosines * (cosines >= kth_best(cosines, _NEIGHBOURS)[:, None]), embedded, 2)
         views = np.stack([self._broad, self._middling, near, self._own])
         broad, middling, narrow, own = _standardised(views @ embedded.T, views @ self._sample.T)
+        self.narrow = narrow
         own_weight = np.array([_OWN_WEIGHT[kind] for kind in self._kinds])[:, None]
         fine, weight = middling + narrow + own_weight * own, 2 + own_weight
         if items.regions is not None and (usual := self._space.reference.regions) is not None:
@@ -56,12 +57,12 @@ class Evidence:
                 fine + by_region[1] + by_region[2] + 2 * own_weight * by_region[3],
                 weight + 2 + 2 * own_weight,
             )
-        evidence: Floats = (1 - self._rarity) * broad + self._rarity * fine / weight
+        evidence: Floats = (1 - self.rarity) * broad + self.rarity * fine / weight
         return evidence
 
     def best_regions(self, regions: RegionBatch) -> Indices:
         """(examples, items). What the examples share, such as sky, is subtracted, so each points to its own thing."""
-        expanded = unit((1 - self._rarity) * self._broad + self._rarity * self._middling)
+        expanded = unit((1 - self.rarity) * self._broad + self.rarity * self._middling)
         # A small sample gives a poor expansion, and a crop needs none.
         trust = (self._kinds != "crop")[:, None] * len(self._sample) / (len(self._sample) + 20)
         sought = unit((trust * expanded + (1 - trust) * unit(self._own))[:, self._width :])

@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from lookalike_server.api import Floats
+from lookalike_server.api import Floats, Query
 
 _SHARPNESS = 1.5
 _RIDGE = 0.1
+# A hit judged irrelevant is a near miss, so it repels less than an `unlike` example.
+_UNLIKE, _IRRELEVANT = -0.6, -0.1
+
+
+def targets_of(query: Query) -> Floats:
+    """For each positive, then each negative."""
+    return np.repeat([1, _UNLIKE, _IRRELEVANT], [len(query.positives), len(query.unlike), len(query.irrelevant)])
 
 
 def kernel(cosines: Floats) -> Floats:

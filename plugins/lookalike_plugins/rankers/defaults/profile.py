@@ -32,7 +32,7 @@ class Profile(Model):
 
 def evenly(count: int, most: int) -> Indices:
     """Up to `most` places among `count`, evenly spaced."""
-    return np.arange(0, count, -(-count // most))
+    return np.arange(0, count, max(-(-count // most), 1))
 
 
 def mean_regions(regions: RegionBatch) -> Floats:

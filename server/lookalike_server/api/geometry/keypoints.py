@@ -82,7 +82,7 @@ class Keypoints:
         """The coarsest go first, since they survive resizing. A tag holds five bits of angle and three of level."""
         rows = self.rows[::-1]
         cells, tags = rows["word"].astype(np.uint16) << 8 | rows["subword"], rows["angle"] & 0xF8 | rows["level"] & 7
-        return Codes(cells, rows["bits"][:, :8].copy().view("<u8")[:, 0], tags)
+        return Codes(cells, rows["bits"][:, :8].copy().view("<u8"), tags)
 
     @property
     def points(self) -> NDArray[np.complex64]:

@@ -1,4 +1,4 @@
-"""Keeps, for the collections in use, an inverted file of a reranker's codes, and keeps it up with the store."""
+"""Keeps, for the collections in use, an inverted file of a plugin's codes, and keeps it up with the store."""
 
 import logging
 import threading
@@ -10,19 +10,30 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from lookalike_server.api import Backend, Codes, CollectionInfo, Indices, RefusalError, Reranker, View, checkpoint
+from lookalike_server.api import (
+    Backend,
+    Codes,
+    CollectionInfo,
+    Indices,
+    Ranker,
+    RefusalError,
+    Reranker,
+    View,
+    checkpoint,
+)
 from lookalike_server.api.cancellation import caller_gone, wait_for
 from lookalike_server.engine.ingest.backfill import Backfill
 from lookalike_server.engine.items import chunks, key_array
-from lookalike_server.engine.search.inverted_file import CODE_BYTES, MOST_SLOTS, InvertedFile
+from lookalike_server.engine.search.inverted_file import MOST_SLOTS, InvertedFile, code_bytes
+from lookalike_server.engine.search.ranking import kind_of
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
 _log = logging.getLogger(__name__)
 
 # So few items are all candidates anyway.
 _FEWEST_ITEMS = 100
-# The codes kept of each item: the most of these that fits the budget.
-_KEPT = (1000, 500, 250, 125)
+# The codes kept of each item are halved until they fit the budget, up to this many times.
+_HALVINGS = 3
 # A search reads so many new items itself, and waits for so many to be read. Past that it goes on without the index.
 _READ_AT_ONCE, _WAITED_FOR = 1024, 25_000
 # The index is made again once this share of its items has been removed.
@@ -31,11 +42,17 @@ _FILL = "the fill"
 
 
 class Indexed(NamedTuple):
-    """A stored array, and the reranker that makes codes of it."""
+    """A stored array, and the plugin that makes codes of it."""
 
     array: str
     version: str
-    reranker: Reranker
+    plugin: Ranker | Reranker
+
+    @property
+    def key(self) -> str:
+        """Plugins that inherit their `codes` from one class share an index."""
+        codes = type(self.plugin).codes
+        return f"{self.array} {codes.__module__}.{codes.__qualname__}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,25 +89,27 @@ class _State:
         return np.setdiff1d(self.unread, view.lacking(indexed.array, indexed.version, 0, lacking))
 
     def reading(self, keys: Indices, view: View, indexed: Indexed) -> "_State":
-        file = self.file
+        file, plugin = self.file, indexed.plugin
         for part in chunks(keys, _READ_AT_ONCE):
             checkpoint()
             arrays = zip(part.tolist(), view.arrays(part, [indexed.array]), strict=True)
-            with blaming("reranker", indexed.reranker.name):
-                codes = {key: indexed.reranker.codes(stored[indexed.array].values) for key, stored in arrays}
-            if not all(map(_are_codes, codes.values())):
-                raise plugin_fault("reranker", indexed.reranker.name, "did not give `Codes` of the types they name")
+            with blaming(kind_of(plugin), plugin.name):
+                codes = {key: plugin.codes(stored[indexed.array].values) for key, stored in arrays}
+            if not all(_are_codes(each, plugin.code_words) for each in codes.values()):
+                raise plugin_fault(kind_of(plugin), plugin.name, "did not give `Codes` of the types they name")
             file = file.adding(codes, self.kept)
         return replace(self, unread=np.setdiff1d(self.unread, keys, assume_unique=True), file=file)
 
 
-def _are_codes(codes: Codes) -> bool:
+def _are_codes(codes: Codes, words: int) -> bool:
     if not isinstance(codes, Codes):
         return False
-    columns = zip((codes.cells, codes.bits, codes.tags), (np.uint16, np.uint64, np.uint8), strict=True)
+    columns = zip(
+        (codes.cells, codes.bits, codes.tags), (np.uint16, np.uint64, np.uint8), ((), (words,), ()), strict=True
+    )
     return all(
-        isinstance(each, np.ndarray) and each.dtype == kind and each.shape == (len(codes.cells),)
-        for each, kind in columns
+        isinstance(each, np.ndarray) and each.dtype == kind and each.shape == (len(codes.cells), *shape)
+        for each, kind, shape in columns
     )
 
 
@@ -110,8 +129,8 @@ class CodeIndexes:
 
         With `must_wait` it waits however long, also for arrays that are still being made. `waits` is the search's own.
         """
-        info, key = view.info, (view.info.uid, indexed.array)
-        if (kept := self._kept(info)) is None:
+        info, key = view.info, (view.info.uid, indexed.key)
+        if (kept := self._kept(info, indexed)) is None:
             return None
         # Under a stream of adds a pass may never end for good, so a search waits only for the first that it meets.
         if must_wait and (filling := self._backfill.under_way(view, indexed.array)) and _FILL not in waits:
@@ -145,14 +164,16 @@ class CodeIndexes:
         self._closed.set()
         self._pool.shutdown()
 
-    def _kept(self, collection: CollectionInfo) -> int | None:
+    def _kept(self, collection: CollectionInfo, indexed: Indexed) -> int | None:
         if not _FEWEST_ITEMS < collection.count < MOST_SLOTS // 2:
             return None
-        return next((each for each in _KEPT if each * CODE_BYTES * collection.count <= self._budget // 2), None)
+        room = self._budget // 2 // (collection.count * code_bytes(indexed.plugin.code_words))
+        counts = (indexed.plugin.most_codes >> halvings for halvings in range(_HALVINGS + 1))
+        return next((each for each in counts if 0 < each <= room), None)
 
     def _updated(self, view: View, indexed: Indexed, kept: int) -> _State:
         with self._lock:
-            state = self._states.get(key := (view.info.uid, indexed.array))
+            state = self._states.get(key := (view.info.uid, indexed.key))
         if not (state and state.serves(kept) and state.revision <= view.info.revision):
             state = _State(kept)
         state = state.following(view)
@@ -167,18 +188,18 @@ class CodeIndexes:
 
     def _build_soon(self, collection: CollectionInfo, indexed: Indexed) -> Future[None]:
         with self._lock:
-            if (key := (collection.uid, indexed.array)) not in self._builds:
+            if (key := (collection.uid, indexed.key)) not in self._builds:
                 self._builds[key] = self._pool.submit(self._build, collection, indexed)
             return self._builds[key]
 
     def _build(self, collection: CollectionInfo, indexed: Indexed) -> None:
         try:
             with self._backend.view(collection.name) as view:
-                if view.info.uid == collection.uid and (kept := self._kept(view.info)):
+                if view.info.uid == collection.uid and (kept := self._kept(view.info, indexed)):
                     self._updated(view, indexed, kept)
         except RefusalError as refusal:
             if not self._closed.is_set():
                 _log.warning("Could not index the array '%s' of '%s': %s", indexed.array, collection.name, refusal)
         finally:
             with self._lock:
-                del self._builds[collection.uid, indexed.array]
+                del self._builds[collection.uid, indexed.key]

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lookalike_server.api import Candidates, Floats, Query, Ranker, Regions, unit
+from lookalike_server.api import Box, Candidates, Floats, Query, Ranker, Regions, unit
 from lookalike_server.engine.items import chunks
-from lookalike_server.engine.search.request import Box, Match
+from lookalike_server.engine.search.ranking import checked_boxes, similarities_of
+from lookalike_server.engine.search.request import Match
 from lookalike_server.engine.search.retrieval import Retriever
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
@@ -32,7 +33,10 @@ def matches(
                 fits = chosen.shape == (len(example_regions), len(part)) and chosen.dtype.kind in "iu"
                 if not fits or (chosen < 0).any() or (chosen >= regions.counts).any():
                     raise plugin_fault("ranker", ranker.name, "did not give a region's number for each example and hit")
-        for number, column in enumerate(retriever.similarities(query.examples, part).T.tolist()):
+            parts = ranker.part_boxes(query, part) if query.seeks_parts else None
+            if parts is not None:
+                parts = checked_boxes(ranker, parts, len(example_regions), len(part))
+        for number, column in enumerate(similarities_of(ranker, query, part, retriever).T.tolist()):
             boxes: dict[int, Box] = {}
             if regions is not None:
                 own = regions[number]
@@ -40,8 +44,9 @@ def matches(
                     (sought @ unit(own.vectors).T).argmax(axis=1) if chosen is None else chosen[list(pictured), number]
                 )
                 boxes = dict(zip(pictured, map(tuple, own.boxes[best].tolist()), strict=True))
-            if (found := located.get(int(part.keys[number]))) is not None:
-                boxes |= {place: tuple(box) for place, box in enumerate(found.tolist()) if not np.isnan(box[0])}
+            for found in None if parts is None else parts[:, number], located.get(int(part.keys[number])):
+                if found is not None:
+                    boxes |= {place: tuple(box) for place, box in enumerate(found.tolist()) if not np.isnan(box[0])}
             yield [Match(value, boxes.get(place)) for place, value in enumerate(column)]
 
 

@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from lookalike_server.api import Arrays, FeatureBatch, Floats, Indices, Model, View, checkpoint
+from lookalike_server.api import Arrays, FeatureBatch, Floats, Indices, Model, Sample, View, checkpoint
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
 _SEED = 0
 _CACHE_BYTES = 32 << 20
 
 
-def sample_for(model: Model, view: View) -> FeatureBatch:
+def sample_for(model: Model, view: View) -> Sample:
     keys = view.sample(model.sample_size, _SEED)
-    return FeatureBatch(view.vectors(keys), view.regions(keys) if model.uses_regions else None)
+    name = model.needs_array
+    arrays = [own[name].values if name in own else None for own in view.arrays(keys, [name])] if name else []
+    return Sample(view.vectors(keys), view.regions(keys) if model.uses_regions else None, arrays=arrays)
 
 
-def fit(model: Model, sample: FeatureBatch, count: int) -> Arrays:
+def fit(model: Model, sample: Sample, count: int) -> Arrays:
     with blaming("model", model.name):
         arrays: dict[str, Any] = {name: np.array(array, order="C") for name, array in model.fit(sample, count).items()}
         if not all(np.isfinite(array).all() for array in arrays.values()):

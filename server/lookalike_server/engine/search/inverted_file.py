@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Self
 
 import numpy as np
@@ -9,11 +10,16 @@ from numpy.typing import NDArray
 
 from lookalike_server.api import CodeMatches, Codes, Indices
 
-CODE_BYTES = 12
 # A posting's label is its item's slot, above the byte of its tag.
 MOST_SLOTS = 2**24
 # Segments are merged up to this many codes, which bounds the time and the memory of a merge.
 _MOST_MERGED = 2**21
+# The postings of items that a filter leaves out count against no budget, up to this many times it.
+_MOST_PASSED_OVER = 8
+
+
+def code_bytes(words: int) -> int:
+    return 8 * words + 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +35,7 @@ class _Segment:
     def of(cls, cells: NDArray[np.uint16], bits: NDArray[np.uint64], labels: NDArray[np.uint32]) -> Self:
         order, counts = cells.argsort(kind="stable"), np.bincount(cells)
         (used,) = counts.nonzero()
-        return cls(used.astype(np.uint16), np.cumsum([0, *counts[used].tolist()]), bits[order], labels[order])
+        return cls(used.astype(np.uint16), np.cumsum([0, *counts[used].tolist()]), bits.take(order, 0), labels[order])
 
     @classmethod
     def merged(cls, parts: Sequence[Self]) -> Self:
@@ -50,14 +56,20 @@ class _Segment:
 
 @dataclass(frozen=True, eq=False)
 class InvertedFile:
-    """A `CodeIndex`. `keys` has each slot's, or -1 for an item that was removed, whose postings stay."""
+    """A `CodeIndex`. `keys` has each slot's, or -1 for an item that was removed, whose postings stay.
+
+    If it is `exhaustive`, `postings` has no budget.
+    """
 
     keys: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     segments: tuple[_Segment, ...] = ()
+    exhaustive: bool = False
 
     @property
     def nbytes(self) -> int:
-        return self.keys.nbytes + sum(CODE_BYTES * len(each) + 10 * len(each.cells) for each in self.segments)
+        return self.keys.nbytes + sum(
+            each.bits.nbytes + each.labels.nbytes + 10 * len(each.cells) for each in self.segments
+        )
 
     def adding(self, items: Mapping[int, Codes], most: int) -> Self:
         """With the first `most` codes of each of the items, which are given by key."""
@@ -87,14 +99,36 @@ class InvertedFile:
         totals = sum((lengths for _, lengths in spans), np.zeros(len(codes.cells), np.int64))
         rarest = totals.argsort(kind="stable")
         sought = rarest[totals[rarest].cumsum() <= budget]
-        found = [(np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0, np.uint8))]
+        found = [(np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0, np.int64))]
         for segment, (starts, all_lengths) in zip(self.segments, spans, strict=True):
             ends = (lengths := all_lengths[sought]).cumsum()
-            rows = (starts[sought] - ends + lengths).repeat(lengths) + np.arange(lengths.sum())
-            distances = np.bitwise_count(segment.bits.take(rows) ^ codes.bits[sought].repeat(lengths))
+            differing = segment.bits.take(rows := _rows(starts[sought], lengths), 0) ^ codes.bits[sought].repeat(
+                lengths, 0
+            )
+            distances = reduce(partial(np.add, dtype=np.int64), np.bitwise_count(differing).T)
             (near,) = (distances <= radius).nonzero()
             found.append((sought[ends.searchsorted(near, "right")], segment.labels[rows[near]], distances[near]))
         places, labels, distances = map(np.concatenate, zip(*found, strict=True))
         keys = self.keys[labels >> 8]
         kept = keys >= 0
         return CodeMatches(places[kept], keys[kept], distances[kept], labels[kept].astype(np.uint8))
+
+    def postings(self, cells: NDArray[np.uint16], budget: int) -> tuple[Indices, NDArray[np.uint64]]:
+        if not self.segments:
+            return np.empty(0, np.int64), np.empty((0, 0), np.uint64)
+        spans = [segment.spans(cells) for segment in self.segments]
+        share = max(np.count_nonzero(self.keys >= 0) / len(self.keys), 1 / _MOST_PASSED_OVER)
+        totals = np.sum([lengths for _, lengths in spans], axis=0).cumsum()
+        count = len(cells) if self.exhaustive else totals.searchsorted(budget / share) + 1
+        keys, bits = [], []
+        for segment, (starts, lengths) in zip(self.segments, spans, strict=True):
+            own = self.keys.take(segment.labels.take(rows := _rows(starts[:count], lengths[:count])) >> 8)
+            keys.append(own[kept := own >= 0])
+            bits.append(segment.bits.take(rows[kept], 0))
+        return np.concatenate(keys), np.concatenate(bits)
+
+
+def _rows(starts: Indices, lengths: Indices) -> Indices:
+    """The runs that start there, end to end."""
+    rows: Indices = (starts - lengths.cumsum() + lengths).repeat(lengths) + np.arange(lengths.sum())
+    return rows

@@ -1,10 +1,11 @@
-"""Asks a reranker for items from its index, and checks that an answer of "no match" has overlooked none."""
+"""Asks a plugin for items from its index, and checks that an answer of "no match" has overlooked none."""
 
 import numpy as np
 
-from lookalike_server.api import Indices, Query, Reranker, cannot_verify
+from lookalike_server.api import Indices, Query, Ranker, Reranker, cannot_verify
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.search.inverted_file import InvertedFile
+from lookalike_server.engine.search.ranking import kind_of
 from lookalike_server.engine.search.retrieval import Retriever
 from lookalike_server.engine.wording import quoted
 from lookalike_server.plugin_errors import blaming, plugin_fault
@@ -14,24 +15,24 @@ _MOST_NOMINEES = 1000
 _ENOUGH_PASSING = 0.25
 
 
-def nominees(reranker: Reranker, query: Query, index: InvertedFile, retriever: Retriever) -> Indices:
-    """The keys that the reranker asks for, among those that the search allows."""
+def nominees(plugin: Ranker | Reranker, query: Query, index: InvertedFile, retriever: Retriever) -> Indices:
+    """The keys that the plugin asks for, among those that the search allows."""
     index = index.without(retriever.set_aside)
     if (where := retriever.where) is None:
-        return _asked_for(reranker, query, index)
+        return _asked_for(plugin, query, index)
     if not query.verified_only:
-        keys = _asked_for(reranker, query, index)
+        keys = _asked_for(plugin, query, index)
         passing = keys[np.flatnonzero([where.matches(item.fields) for item in retriever.source.items(keys)])]
         if len(passing) >= _ENOUGH_PASSING * len(keys):
             return passing
-    return _asked_for(reranker, query, index.only(retriever.source.view.matching(where)))
+    return _asked_for(plugin, query, index.only(retriever.source.view.matching(where)))
 
 
-def _asked_for(reranker: Reranker, query: Query, index: InvertedFile) -> Indices:
-    with blaming("reranker", reranker.name):
-        keys = key_array(list(dict.fromkeys(np.asarray(reranker.nominate(query, index)).tolist()))[:_MOST_NOMINEES])
+def _asked_for(plugin: Ranker | Reranker, query: Query, index: InvertedFile) -> Indices:
+    with blaming(kind_of(plugin), plugin.name):
+        keys = key_array(list(dict.fromkeys(np.asarray(plugin.nominate(query, index)).tolist()))[:_MOST_NOMINEES])
     if not (np.isin(keys, index.keys) & (keys >= 0)).all():
-        raise plugin_fault("reranker", reranker.name, "nominated a key that is not in the index")
+        raise plugin_fault(kind_of(plugin), plugin.name, "nominated a key that is not in the index")
     return keys
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lookalike_server.api import Candidates, Filter, Floats, Item, Probe, Query, Value, View, checkpoint
+from lookalike_server.api import Candidates, Filter, Floats, Item, Probe, Query, Ranker, Value, View, checkpoint
 from lookalike_server.api.filters import And, Exists, In, Not, Or, identity
 from lookalike_server.api.scoring import best_first
 from lookalike_server.engine.duplicates.matching import CopyCollapser
-from lookalike_server.engine.search.ranking import Scored, gap
+from lookalike_server.engine.search.ranking import Scored, gap, similarities_of
 from lookalike_server.engine.search.request import Search
 from lookalike_server.engine.search.retrieval import Retriever, union
 
@@ -68,6 +68,7 @@ class Ordering:
 
     retriever: Retriever
     query: Query
+    ranker: Ranker
     min_similarity: float
     thinner: Thinner
 
@@ -97,7 +98,9 @@ class Ordering:
 
     def with_similarities(self, block: Scored) -> Scored:
         if block.similarities is None:
-            block.similarities = self._overall(self.retriever.similarities(self.query.examples, block.candidates))
+            block.similarities = self._overall(
+                similarities_of(self.ranker, self.query, block.candidates, self.retriever)
+            )
         return block
 
     def similar_enough(self, block: Scored) -> Scored:
@@ -134,9 +137,11 @@ class Ordering:
 
     def _by_similarity(self, candidates: Candidates, similarities: Floats, front: int) -> Scored:
         overall = self._overall(similarities)
+        # A part's similarity is not the measure's, and is worked out only for the hits that are reached.
+        reported = None if self.query.seeks_parts else overall
         if self.query.mode == "like":
-            return Scored(candidates.scored(overall), overall)
-        return Scored(candidates.scored(overall), overall, similarities.T, np.full(len(overall), front))
+            return Scored(candidates.scored(overall), reported)
+        return Scored(candidates.scored(overall), reported, similarities.T, np.full(len(overall), front))
 
     def _stages(self, pool: Scored, floor: float) -> Iterator[Scored]:
         """The items past the pool, by similarity, with scores below `floor`.
@@ -167,7 +172,11 @@ class Ordering:
                 given = np.concatenate([given, found.keys[fresh]])
             # A shortlist for another measure may have missed some, so then it takes a stage with none to stop.
             any_left = not retriever.follows_index and (overall[fresh] >= self.min_similarity).any()
-            if exhausted or (bar < self.min_similarity and not any_left):
+            is_past = bar < self.min_similarity and not any_left
+            if self.query.seeks_parts:
+                # Parts' similarities do not fall with the measure's, so that holds for them too.
+                is_past = len(fresh) > 0 and not len(self.similar_enough(stage.take(fresh)))
+            if exhausted or is_past:
                 return
             repeats = thinner.repeats - repeats
             if repeats and repeats >= _MOSTLY * (thinner.shown - shown):

@@ -20,6 +20,7 @@ from lookalike_server.api import (
     pareto_fronts,
 )
 from lookalike_server.api.scoring import best_first
+from lookalike_server.engine.items import chunks
 from lookalike_server.engine.search.retrieval import Retriever
 from lookalike_server.plugin_errors import blaming, plugin_fault
 
@@ -70,6 +71,10 @@ def gap(upper: float, lower: float) -> float:
     return 0.0 if upper > lower else lower - upper + 1e-9 * max(1.0, abs(upper), abs(lower))
 
 
+def kind_of(plugin: Ranker | Reranker) -> str:
+    return "ranker" if isinstance(plugin, Ranker) else "reranker"
+
+
 def probes_of(ranker: Ranker, query: Query) -> list[Probe]:
     with blaming("ranker", ranker.name):
         probes = list(ranker.probes(query))
@@ -104,6 +109,19 @@ def rank(ranker: Ranker, query: Query, candidates: Candidates, retriever: Retrie
     if ranking.example_scores is None:
         example_scores = retriever.similarities(query.examples, candidates)
     return Scored(scored, None, example_scores.T, pareto_fronts(example_scores)), suggested
+
+
+def similarities_of(ranker: Ranker, query: Query, hits: Candidates, retriever: Retriever) -> Floats:
+    """(examples, hits), as they are reported: by the measure, but for the parts that the ranker measures."""
+    measured = retriever.similarities(query.examples, hits).astype(np.float64)
+    for rows in chunks(np.arange(len(hits) if query.seeks_parts else 0)):
+        checkpoint()
+        with blaming("ranker", ranker.name):
+            if (own := ranker.part_similarities(query, hits.take(rows))) is not None:
+                if np.shape(own) != (len(query.examples), len(rows)) or np.isinf(own).any():
+                    raise plugin_fault("ranker", ranker.name, "did not give a similarity for each example and hit")
+                measured[:, rows] = np.where(np.isnan(own), measured[:, rows], own)
+    return measured
 
 
 def _tied_for_equal_files(scores: Floats, candidates: Candidates) -> Floats:
@@ -149,7 +167,7 @@ def rerank(
     given = candidates.take(places)
     if nominated is not None and len(further := nominated[~np.isin(nominated, given.keys)]):
         last = np.full(len(further), (floor := float(given.scores[-1])) - gap(floor, floor))
-        given = Candidates.concatenate([given, _stored(further, retriever).scored(last)])
+        given = Candidates.concatenate([given, with_vectors(further, retriever).scored(last)])
     keys = given.keys
     with blaming("reranker", reranker.name):
         answer = reranker.rerank(query, given)
@@ -166,7 +184,7 @@ def rerank(
             findings.verified.difference_update(keys.tolist())
             findings.verified.update(keys[verified].tolist())
         if answer.boxes is not None:
-            boxes = _checked_boxes(reranker, answer.boxes, len(query.examples), len(keys))
+            boxes = checked_boxes(reranker, answer.boxes, len(query.examples), len(keys))
             for place in np.flatnonzero(~np.isnan(boxes).all(axis=(0, 2))):
                 findings.boxes[int(keys[place])] = boxes[:, place]
     if new_scores.min() < _LEAST_SCORE:
@@ -183,7 +201,7 @@ def rerank(
     return replace(pool, candidates=candidates.scored(scores))
 
 
-def _stored(keys: Indices, retriever: Retriever) -> Candidates:
+def with_vectors(keys: Indices, retriever: Retriever) -> Candidates:
     """With their vectors, or joining them to other candidates would have all read again."""
     return Candidates(retriever.source.vectors(keys), keys=keys, source=retriever.source)
 
@@ -191,7 +209,7 @@ def _stored(keys: Indices, retriever: Retriever) -> Candidates:
 def _including(pool: Scored, keys: Indices, retriever: Retriever) -> tuple[Scored, Indices]:
     """The pool, followed by those of the keys that it lacks, and the places of them all in it."""
     if len(missing := keys[~np.isin(keys, pool.candidates.keys)]):
-        pool = Scored.concatenate([pool, Scored(_stored(missing, retriever))])
+        pool = Scored.concatenate([pool, Scored(with_vectors(missing, retriever))])
     order = pool.candidates.keys.argsort()
     return pool, order[pool.candidates.keys.searchsorted(keys, sorter=order)]
 
@@ -199,12 +217,11 @@ def _including(pool: Scored, keys: Indices, retriever: Retriever) -> tuple[Score
 def _checked(plugin: Ranker | Reranker, values: Floats, *shape: int) -> Floats:
     scores = np.array(values, np.float64)
     if scores.shape != shape or not np.isfinite(scores).all():
-        kind = "ranker" if isinstance(plugin, Ranker) else "reranker"
-        raise plugin_fault(kind, plugin.name, "did not return one finite score for each candidate")
+        raise plugin_fault(kind_of(plugin), plugin.name, "did not return one finite score for each candidate")
     return scores
 
 
-def _checked_boxes(reranker: Reranker, values: Floats, examples: int, candidates: int) -> Floats:
+def checked_boxes(plugin: Ranker | Reranker, values: Floats, examples: int, candidates: int) -> Floats:
     """(examples, candidates, 4). A box that reaches past the picture is cut to it."""
     boxes = np.array(values, np.float64)
     if boxes.shape in ((candidates, 4), (examples, candidates, 4)):
@@ -212,5 +229,7 @@ def _checked_boxes(reranker: Reranker, values: Floats, examples: int, candidates
         if ((boxes[..., :2] < boxes[..., 2:]).all(axis=-1) | np.isnan(boxes).all(axis=-1)).all():
             return np.broadcast_to(boxes, (examples, candidates, 4))
     raise plugin_fault(
-        "reranker", reranker.name, "did not return, for each candidate, a box in fractions of its picture or four NaN"
+        kind_of(plugin),
+        plugin.name,
+        "did not return, for each candidate, a box in fractions of its picture or four NaN",
     )

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from PIL.Image import Image
 
-from lookalike_server.api import Features, Item, Kind, Mode, Value, over_limit
+from lookalike_server.api import Box, Features, Item, Kind, Mode, Value, over_limit
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.settings import Limits
-
-Box = tuple[float, float, float, float]
 
 _MOST_ALL_OF = 8
 _MOST_SUGGESTIONS = 100
@@ -29,10 +27,17 @@ class Example:
     text: str | None = None
     crop: Box | None = None
 
+    @property
+    def is_picture(self) -> bool:
+        return self.vector is None and self.text is None
+
 
 @dataclass(slots=True)
 class Upload:
-    """An example that is not a whole stored item, once it has been read. `id` is the item that a crop was cut from."""
+    """An example that is not a whole stored item, once it has been read. `id` is the item that a crop was cut from.
+
+    A crop that was read as a part has its `whole` picture.
+    """
 
     features: Features
     fingerprint: str
@@ -42,18 +47,37 @@ class Upload:
     extracted: bool = True
     text: str | None = None
     picture: Image | None = None
+    box: Box | None = None
+    whole: "Example | Upload | None" = None
+
+    @property
+    def is_picture(self) -> bool:
+        return self.extracted and self.kind != "text"
 
     @property
     def size(self) -> int:
         regions, picture = self.features.regions, self.picture
         arrays = [self.features.vector, *self.features.arrays.values(), *([regions.vectors] if regions else [])]
         pixels = picture.width * picture.height if picture else 0
-        return sum(array.nbytes for array in arrays) + 4 * pixels + len(self.text or "")
+        whole = self.whole.size if isinstance(self.whole, Upload) else 0
+        return sum(array.nbytes for array in arrays) + 4 * pixels + len(self.text or "") + whole
+
+
+class Boxed(NamedTuple):
+    """A judged part of an item, and how it is read."""
+
+    id: str
+    box: Box
+    as_part: bool
 
 
 @dataclass(slots=True)
 class Search:
-    """Its examples become `Upload`s as they are read. `waits` counts its waits for each model's fit."""
+    """Its examples become `Upload`s as they are read. `waits` counts its waits for each model's fit.
+
+    `boxes` says, by id, which part of an item was judged. Those are read into `boxed`, with None for an item that has
+    gone. `allows_parts` is settled when the first crop is read, so that a session's are all read alike.
+    """
 
     collection: str
     like: Sequence[Example | Upload] = ()
@@ -61,6 +85,7 @@ class Search:
     unlike: Sequence[Example | Upload] = ()
     relevant: Sequence[str] = ()
     irrelevant: Sequence[str] = ()
+    boxes: Mapping[str, Box] = field(default_factory=dict)
     where: str = ""
     limit: int = DEFAULT_LIMIT
     offset: int = 0
@@ -77,6 +102,8 @@ class Search:
     collapse_copies: bool = False
     group_by: str = ""
     verified_only: bool = False
+    boxed: Mapping[Boxed, Upload | None] = field(default_factory=dict)
+    allows_parts: bool | None = None
     waits: dict[str, int] = field(default_factory=dict, init=False)
 
     @property
@@ -94,10 +121,31 @@ class Search:
 
     @property
     def needs_extraction(self) -> bool:
-        return any(
+        return any(each not in self.boxed for each in self.to_box) or any(
             isinstance(example, Example) and (example.image, example.text, example.crop) != (None, None, None)
             for example in (*self.examples, *self.unlike)
         )
+
+    @property
+    def has_crop(self) -> bool:
+        """Among `like` or `all_of`."""
+        return any(each.crop if isinstance(each, Example) else each.box for each in self.examples)
+
+    @property
+    def has_only_pictures(self) -> bool:
+        """Among `like` or `all_of`."""
+        return all(each.is_picture for each in self.examples)
+
+    @property
+    def seeks_parts(self) -> bool:
+        if not self.allows_parts:
+            return False
+        return self.has_crop or (bool(self.like) and not self.boxes.keys().isdisjoint(self.relevant))
+
+    @property
+    def to_box(self) -> list[Boxed]:
+        as_parts = self.seeks_parts
+        return [Boxed(item_id, box, as_parts) for item_id, box in self.boxes.items()]
 
     @property
     def given_as(self) -> list[Kind]:
@@ -108,19 +156,24 @@ class Search:
     @property
     def size(self) -> int:
         """About how many bytes its texts and read uploads take."""
-        uploads = sum(example.size for example in (*self.examples, *self.unlike) if isinstance(example, Upload))
-        return uploads + sum(map(len, [self.where, self.group_by, repr(self.options), *self.example_ids]))
+        given = (*self.examples, *self.unlike, *self.boxed.values())
+        texts = [self.where, self.group_by, repr(self.options), *self.example_ids, *(each.id for each in self.boxed)]
+        return sum(example.size for example in given if isinstance(example, Upload)) + sum(map(len, texts))
 
     def check(self, limits: Limits) -> None:
         if bool(self.like) == bool(self.all_of):
             raise invalid("A search needs at least one example in `like`, or several in `all_of`, but not both.")
         if self.all_of and not 2 <= len(self.all_of) <= _MOST_ALL_OF:
             raise invalid(f"`all_of` takes 2 to {_MOST_ALL_OF} examples, not {len(self.all_of)}. For one, use `like`.")
-        check_counts(len(self.examples) + len(self.unlike), len(self.relevant) + len(self.irrelevant), limits)
+        check_counts(
+            len(self.examples) + len(self.unlike), len(self.relevant) + len(self.irrelevant), len(self.boxes), limits
+        )
         if (reach := self.limit + self.offset) > limits.hits:
             raise over_limit(f"`limit` and `offset` add up to {reach:,}", "hits", limits.hits)
         if both := set(self.relevant) & set(self.irrelevant):
             raise invalid(f"{quoted(min(both))} is judged both relevant and irrelevant. Choose one.")
+        if self.boxes and (unjudged := self.boxes.keys() - {*self.relevant, *self.irrelevant}):
+            raise invalid(f"{quoted(min(unjudged))} has a box but is not judged. Put it in `relevant` or `irrelevant`.")
         if self.min_similarity != self.min_similarity:
             raise invalid("`min_similarity` must be a number, not NaN.")
         if self.suggestions > _MOST_SUGGESTIONS:
@@ -129,7 +182,10 @@ class Search:
             raise invalid(f"`suggest` is 'informative' or 'top', not {quoted(self.suggest)}.")
 
 
-def check_counts(examples: int, judgements: int, limits: Limits) -> None:
+def check_counts(examples: int, judgements: int, boxes: int, limits: Limits) -> None:
+    # A box costs as much to read as an example.
+    if boxes > limits.examples:
+        raise over_limit(f"The search has {boxes:,} judgements with boxes", "examples", limits.examples)
     if examples > limits.examples:
         raise over_limit(f"The search has {examples:,} examples", "examples", limits.examples)
     if judgements > limits.judgements:

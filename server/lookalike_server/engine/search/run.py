@@ -1,6 +1,7 @@
 """One search in one snapshot: resolve, retrieve, rank, re-rank, page."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
@@ -9,13 +10,13 @@ from lookalike_server.api import Candidates, FeatureBatch, Filter, Indices, Prob
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.search import explanation, suggestions
-from lookalike_server.engine.search.examples import resolve
+from lookalike_server.engine.search.examples import Resolved, resolve
 from lookalike_server.engine.search.inverted_file import InvertedFile
 from lookalike_server.engine.search.models import Models, models_of
 from lookalike_server.engine.search.nomination import check_none_overlooked, nominees
 from lookalike_server.engine.search.ordering import Ordering, Thinner, stage_size
 from lookalike_server.engine.search.plan import Plan, choose_measure
-from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, probes_of, rank, rerank
+from lookalike_server.engine.search.ranking import Findings, Scored, depth_of, probes_of, rank, rerank, with_vectors
 from lookalike_server.engine.search.request import Answer, Hit, Match, Search
 from lookalike_server.engine.search.retrieval import Retriever, union
 from lookalike_server.engine.search.source import Source
@@ -39,43 +40,61 @@ class Run:
         registry: Registry,
         models: Models,
         indexes: Mapping[str, InvertedFile | None],
+        parts: InvertedFile | None,
     ) -> None:
+        """`indexes` are the rerankers', by name, and `parts` is the ranker's."""
         self._search, self._plan, self._source, self._indexes = search, plan, source, indexes
         self._findings = Findings()
         ranker, example_ids, kinds = plan.ranker, search.example_ids, search.given_as
         ids = [*example_ids, *search.relevant, *search.irrelevant]
         keys = source.view.find(ids) if ids else {}
         self._given = given = resolve([*search.examples, *search.unlike], keys, source)
+        crops = {each.id: crop for each, crop in search.boxed.items() if crop and each.id in keys}
+        boxed = dict(zip(crops, resolve(list(crops.values()), keys, source), strict=True))
         has_regions = all(example.features.regions is not None for example in given)
         measure = choose_measure(search, plan, registry, has_regions)
         source.with_regions = has_regions and (
             ranker.needs_regions
             or ranker.uses_regions
             or measure.needs_regions
-            or "crop" in kinds
+            or (("crop" in kinds or bool(boxed)) and not search.seeks_parts)
             or any(reranker.uses_regions for reranker in plan.rerankers)
         )
         self._retriever = Retriever(source, measure, where, key_array(sorted(keys.values())), search.exact)
 
-        def batch(start: int, stop: int | None) -> FeatureBatch:
-            if not (part := given[start:stop]):
+        def batch(part: Sequence[Resolved]) -> FeatureBatch:
+            if not part:
                 return none
             regions = FeatureBatch.of([example.features for example in part]).regions if has_regions else None
             vectors = np.array([example.features.vector for example in part])
             return FeatureBatch(vectors, regions, key_array([example.key for example in part]))
 
-        def judged(ids: Sequence[str]) -> Candidates:
+        def stored(ids: Iterable[str]) -> Candidates:
             # In order of id, so that the order in which judgements are listed changes nothing.
             known = sorted((keys.keys() & ids).difference(example_ids))
             return self._retriever.stored(key_array([keys[item_id] for item_id in known])) if known else none
 
+        def judged(ids: Sequence[str], whole: Candidates) -> FeatureBatch:
+            if not (names := sorted(boxed.keys() & ids)):
+                return whole
+            drawn.extend(boxed[name] for name in names)
+            return FeatureBatch.join(stored({*ids} - {*names}), batch(drawn[-len(names) :]))
+
         no_vectors = np.empty((0, len(given[0].features.vector)), np.float32)
         none = Candidates(no_vectors, keys=np.empty(0, np.int64), scores=np.empty(0), source=source)
-        self._none, self._relevant, count = none, judged(search.relevant), len(search.examples)
-        batches = batch(0, count), batch(count, None), self._relevant, judged(search.irrelevant)
+        self._none, self._relevant, count = none, stored(search.relevant), len(search.examples)
+        drawn: list[Resolved] = []
+        judgements = judged(search.relevant, self._relevant), judged(search.irrelevant, stored(search.irrelevant))
+        batches = batch(given[:count]), batch(given[count:]), *judgements
         needed = models_of(ranker) if source.view.info.count else []
+        needed = [model for model in needed if model.needs_array is None or source.mostly_has(model.needs_array)]
         fitted = {model.name: models.fitted(source.view, model, search.waits) for model in needed}
-        self._query = query = Query(*batches, measure, search.mode, fitted, kinds, given, search.verified_only)
+        self._query = query = Query(
+            *batches, measure, search.mode, fitted, kinds, given, search.verified_only, drawn, self._retriever.stored
+        )
+        self._nominated = none.keys
+        if parts is not None:
+            self._nominated = nominees(ranker, query, replace(parts, exhaustive=search.exact), self._retriever)
 
         self._depth = max(map(depth_of, plan.rerankers), default=0)
         with blaming("ranker", ranker.name):
@@ -100,7 +119,7 @@ class Run:
         """The hits and the suggestions."""
         search, query, retriever = self._search, self._query, self._retriever
         least = -np.inf if search.min_similarity is None else search.min_similarity
-        ordering = Ordering(retriever, query, least, Thinner(search, self._source.view))
+        ordering = Ordering(retriever, query, self._plan.ranker, least, Thinner(search, self._source.view))
         pool, ranker_suggests = self._ranked(found)
         if len(pool) < self._depth:
             pool = ordering.deepened(pool, self._depth)
@@ -156,7 +175,8 @@ class Run:
     def _ranked(self, found: Sequence[Candidates]) -> tuple[Scored, Indices | None]:
         """The ranker's candidates, and the places of those that it suggests."""
         retriever = self._retriever
-        candidates = union(retriever.nearest(self._probes, found) or [self._none])
+        nominated = [with_vectors(self._nominated, retriever)] if len(self._nominated) else []
+        candidates = union([*retriever.nearest(self._probes, found), *nominated] or [self._none])
         if not candidates:
             return Scored(self._none), None
         if self._keeps_index_order:

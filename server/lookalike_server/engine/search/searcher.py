@@ -15,7 +15,7 @@ from lookalike_server.engine.search.plan import Plan, plan_for
 from lookalike_server.engine.search.request import Answer, Search
 from lookalike_server.engine.search.retrieval import look_up
 from lookalike_server.engine.search.run import Run
-from lookalike_server.engine.search.source import ArrayVersion, Source
+from lookalike_server.engine.search.source import ArrayVersion, Source, mostly_stored
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.arrays import versions_of
@@ -58,8 +58,8 @@ class Searcher:
             search.check(self._limits)
             parse_where(search.where, self._limits)
             with self._backend.view(checked_name(search.collection)) as view:
-                info = view.info
-            self._prepare(search, info)
+                info, plan = view.info, self._plan(search, view)
+            self._read(search, info, plan)
 
     def answers(self, searches: Sequence[Search]) -> Generator[Answer]:
         """Answers the first of some searches of one collection, and as many more as can share its index calls."""
@@ -86,24 +86,33 @@ class Searcher:
         self._uploads.close()
 
     def _begin(self, search: Search, where: Filter | None, view: View) -> Run:
-        info = view.info
-        plan = self._prepare(search, info)
-        versions, indexes = self._array_versions(plan, info), {}
+        info, plan = view.info, self._plan(search, view)
+        self._read(search, info, plan)
+        versions, indexes, parts = self._array_versions(plan, info), {}, None
+        if search.seeks_parts and (array := plan.ranker.indexes) in versions:
+            parts = self._indexes.index(view, Indexed(array, versions[array].version, plan.ranker), search.waits, False)
         for reranker in plan.rerankers:
             if (array := reranker.indexes) and reranker.name in plan.preset.own_rerankers and not search.all_of:
                 if array not in reranker.gives_arrays:
                     raise plugin_fault("reranker", reranker.name, "`indexes` an array that is not in `gives_arrays`")
                 indexed = Indexed(array, versions[array].version, versions[array].maker or reranker)
                 indexes[reranker.name] = self._indexes.index(view, indexed, search.waits, search.verified_only)
-        return Run(search, plan, where, Source(view, versions), self._registry, self._models, indexes)
+        return Run(search, plan, where, Source(view, versions), self._registry, self._models, indexes, parts)
 
-    def _prepare(self, search: Search, info: CollectionInfo) -> Plan:
-        """Chooses its plugins, and reads the uploads that are still unread."""
-        plan = plan_for(search, self._presets.preset_of(info), self._registry)
+    def _plan(self, search: Search, view: View) -> Plan:
+        """Chooses its plugins, and how its crops are read."""
+        plan = plan_for(search, self._presets.preset_of(view.info), self._registry)
+        if search.allows_parts is None and (array := plan.ranker.indexes) and (search.has_crop or search.boxes):
+            version = self._presets.array_versions(view.info).get(array)
+            is_able = search.has_only_pictures and not search.measure
+            search.allows_parts = is_able and version is not None and mostly_stored(view, array, version)
+        return plan
+
+    def _read(self, search: Search, info: CollectionInfo, plan: Plan) -> None:
+        """Reads the uploads that are still unread."""
         makers = {own.maker: None for own in self._running_arrays(plan).values()}
         keep = any(reranker.uses_pictures for reranker in plan.rerankers)
         self._uploads.read(search, info, [maker for maker in makers if maker], keep)
-        return plan
 
     def _array_versions(self, plan: Plan, info: CollectionInfo) -> dict[str, ArrayVersion]:
         versions = {name: ArrayVersion(version) for name, version in self._presets.array_versions(info).items()}

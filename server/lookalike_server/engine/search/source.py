@@ -14,6 +14,7 @@ from lookalike_server.extraction.decoding import open_working_copy
 
 # A search that groups its hits may pass over a whole collection, so it remembers only so many.
 _MOST_ITEMS, _MOST_PICTURES = 4096, 64
+_MOST_LACKING = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class ArrayVersion:
 
     version: str
     maker: Reranker | None = None
+
+
+def mostly_stored(view: View, name: str, version: str) -> bool:
+    """Whether enough items have the array to search by it. Those that an earlier release stored gain it in time."""
+    return view.count_lacking(name, version) <= _MOST_LACKING * view.info.count
 
 
 class Source:
@@ -61,6 +67,8 @@ class Source:
     def arrays(self, keys: Indices, name: str, make: bool = True) -> list[Array | None]:
         if (wanted := self._versions.get(name)) is None:
             return [None] * len(keys)
+        if wanted.maker is None and len(self._arrays) > _MOST_ITEMS:
+            self._arrays = {place: values for place, values in self._arrays.items() if place[1] != name}
         arrays = self._arrays
         if unread := [key for key in keys.tolist() if (key, name) not in arrays]:
             for key, stored in zip(unread, self.view.arrays(key_array(unread), [name]), strict=True):
@@ -74,6 +82,9 @@ class Source:
                     made: Arrays = {} if picture is None else extract_arrays(wanted.maker, picture)
                     arrays.update({(key, its_name): values for its_name, values in made.items()})
         return [arrays[key, name] for key in keys.tolist()]
+
+    def mostly_has(self, name: str) -> bool:
+        return name in self._versions and mostly_stored(self.view, name, self._versions[name].version)
 
     def lacking(self, name: str) -> Indices:
         """The keys of all items for which the array is not stored."""

@@ -1,0 +1,47 @@
+"""What the default rankers share for crops: the index of patch codes, and how and where a hit holds each part."""
+
+import numpy as np
+
+from lookalike_plugins.patches.codes import BITS, INDEXED, PATCHES, Patches, indexed_codes, stacked
+from lookalike_plugins.patches.part import Part, box_of
+from lookalike_server.api import Array, Candidates, Codes, Floats, Indices, Query, Ranker
+
+
+class ByPatches(Ranker):
+    most_codes = INDEXED
+    code_words = BITS // 64
+
+    def codes(self, array: Array) -> Codes:
+        return indexed_codes(array)
+
+    def part_similarities(self, query: Query, hits: Candidates) -> Floats:
+        similarities = np.full((len(query.examples), len(hits)), np.nan)
+        if any(parts := parts_of(query)):
+            places, pictures = patches_of(hits)
+            bits = stacked(pictures)
+            for row, part in zip(similarities, parts, strict=True):
+                row[places] = part.similarities(bits) if part else np.nan
+        return similarities
+
+    def part_boxes(self, query: Query, hits: Candidates) -> Floats:
+        boxes = np.full((len(query.examples), len(hits), 4), np.nan)
+        places, pictures = patches_of(hits)
+        for row, direction in zip(boxes, self.part_directions(query), strict=True):
+            if direction is not None and pictures:
+                row[places] = [box_of(direction, picture) for picture in pictures]
+        return boxes
+
+    def part_directions(self, query: Query) -> list[Floats | None]:
+        """What to look for in a hit's patches, for each example."""
+        return [part and part.direction() for part in parts_of(query)]
+
+
+def parts_of(query: Query) -> list[Part | None]:
+    """For each example."""
+    return [Part.of(example) for example in query.given[: len(query.examples)]]
+
+
+def patches_of(items: Candidates) -> tuple[Indices, list[Patches]]:
+    """The places of those that have patch codes, and their codes."""
+    found = list(map(Patches.of, items.arrays(PATCHES)))
+    return np.flatnonzero([each is not None for each in found]), [each for each in found if each]
