@@ -9,7 +9,7 @@ from tests.support.literal import pictures
 ITEMS = pictures(150)
 
 
-def dense_ranking(vectors, anchors):
+def dense_ranking(vectors, anchors, alpha=0.99):
     """(I − αS)⁻¹, with S from W = ZᵀZ in full."""
     z = np.zeros((len(anchors), len(vectors)))
     for item, vector in enumerate(vectors.astype(float)):
@@ -19,7 +19,7 @@ def dense_ranking(vectors, anchors):
     z /= z.sum(axis=0)
     w = z.T @ z
     scale = np.diag(w.sum(axis=1) ** -0.5)
-    return np.linalg.inv(np.eye(len(vectors)) - 0.99 * scale @ w @ scale)
+    return np.linalg.inv(np.eye(len(vectors)) - alpha * scale @ w @ scale)
 
 
 def anchors_of(query):

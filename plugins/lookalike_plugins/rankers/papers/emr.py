@@ -1,4 +1,6 @@
-"""Efficient manifold ranking on an anchor graph (Xu and others), and the Pareto front method that builds on it."""
+"""Efficient manifold ranking on an anchor graph (Xu and others)."""
+
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +19,6 @@ from lookalike_server.api import (
     Ranker,
     Ranking,
     checkpoint,
-    pareto_fronts,
     unit,
 )
 
@@ -27,7 +28,6 @@ _NEAR_THE_EXAMPLES = 300
 # A weight far below any float32, so that the similarities only break the ties among items that score 0.
 _NEGLIGIBLE = 1e-100
 
-_ALPHA = 0.99
 _LINKS = 5
 # With few more anchors than links, every item is linked to every other, and scores follow degree, not similarity.
 _FEWEST_ANCHORS = 32
@@ -81,82 +81,81 @@ class Emr(Ranker):
         return _solve_for_anchors(fitted.arrays, fitted.encode(FeatureBatch.join(query.positives, query.negatives)), y)
 
 
-class Pareto(Emr):
-    """Pareto fronts of the examples' `emr` scores, each front from its middle outwards."""
-
-    name = "pareto"
-
-    def combine(self, scores: Floats) -> Floats:
-        """Minus the front's number, less up to a half for the distance from that front's middle."""
-        fronts = pareto_fronts(scores)
-        ranks = np.array([_ranks(row) for row in scores])
-        if len(scores) == 2:
-            # Two criteria make each front a line, in order of either one.
-            sizes = np.bincount(fronts)
-            along = _ranks(fronts * len(fronts) + ranks[0]) - (sizes.cumsum() - sizes)[fronts]
-            off_middle = np.abs(along - (sizes[fronts] - 1) / 2)
-        else:
-            off_middle = ranks.std(axis=0)
-        order: Floats = -fronts - off_middle / (2 * len(fronts))
-        return order
-
-
-def _ranks(values: Floats) -> Floats:
-    """Ascending, from 0. Equal values share the middle of their places."""
-    ordered = np.sort(values)
-    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right") - 1) / 2
-
-
 class AnchorGraph(Model):
     """Items are linked only to anchors, by Z: (anchors, items). W = ZᵀZ is never formed, and H = Z D^−½.
 
-    Its arrays are the `anchors`, their `totals` Σ z, and the `inverse` (HHᵀ − I/α)⁻¹.
+    Its arrays are the `anchors`, their `totals` Σ z, and the `inverse` (HHᵀ − I/α)⁻¹. Each of the k-means `seeds`
+    gives a set of anchors with a graph of its own, and the sets follow one another along each array's first axis.
     """
 
     sample_size = 20_000
+    seeds: ClassVar[range] = range(1)
+    items_per_anchor: ClassVar[int] = 10
+    most_anchors: ClassVar[int] = 2000
+    alpha: ClassVar[float] = 0.99
 
     def __init__(self, unit_length: bool) -> None:
         self._unit_length = unit_length
         self.name = "anchor-graph-unit-2" if unit_length else "anchor-graph-2"
 
     def fit(self, sample: FeatureBatch, count: int) -> Arrays:
-        from scipy.sparse import csr_array
-        from sklearn.cluster import KMeans
-
         checkpoint()
         vectors = self._vectors(sample)
-        anchors, counts = np.unique(vectors, axis=0, return_counts=True)
-        if (wanted := min(max(count // 10, _FEWEST_ANCHORS), 2000)) < len(anchors):
-            means = KMeans(wanted, init="random", n_init=1, max_iter=12, random_state=0)
-            with interruptible():
-                anchors = means.fit(anchors, sample_weight=counts).cluster_centers_
-        linked, z = _links(vectors, anchors)
-        totals = np.bincount(linked.ravel(), z.ravel(), len(anchors))
-        items = np.arange(len(z)).repeat(z.shape[1])
-        h = csr_array((_by_degree(linked, z, totals).ravel(), (linked.ravel(), items)), (len(anchors), len(z)))
-        inverse = np.linalg.inv((h @ h.T).toarray() - np.eye(len(anchors)) / _ALPHA)
-        return {"anchors": anchors, "totals": totals, "inverse": inverse.astype(np.float32)}
+        distinct, counts = np.unique(vectors, axis=0, return_counts=True)
+        wanted = min(max(count // self.items_per_anchor, _FEWEST_ANCHORS), self.most_anchors)
+        graphs = [_graph(vectors, _anchors(distinct, counts, wanted, seed), self.alpha) for seed in self.seeds]
+        return {name: np.concatenate([graph[name] for graph in graphs]) for name in graphs[0]}
 
     def encode(self, arrays: Arrays, items: FeatureBatch) -> Floats:
-        """(items, 2, links): an item's column of H, as the anchors that it is linked to and the values there."""
-        linked, z = _links(self._vectors(items), arrays["anchors"])
-        return np.stack([linked, _by_degree(linked, z, arrays["totals"])], axis=1).astype(np.float32)
+        """(items, sets, 2, links): an item's column of H, as the anchors that it is linked to and the values there."""
+        vectors, size = self._vectors(items), arrays["inverse"].shape[1]
+        columns = []
+        for first in range(0, len(arrays["anchors"]), size):
+            linked, z = _links(vectors, arrays["anchors"][first : first + size])
+            linked = first + linked
+            columns.append(np.stack([linked, _by_degree(linked, z, arrays["totals"])], axis=1))
+        return np.stack(columns, axis=1).astype(np.float32)
 
     def _vectors(self, items: FeatureBatch) -> Floats:
         return unit(items.vectors) if self._unit_length else items.vectors
 
 
+def _anchors(distinct: Floats, counts: Indices, wanted: int, seed: int) -> Floats:
+    from sklearn.cluster import KMeans
+
+    if wanted >= len(distinct):
+        return distinct
+    means = KMeans(wanted, init="random", n_init=1, max_iter=12, random_state=seed)
+    with interruptible():
+        centres: Floats = means.fit(distinct, sample_weight=counts).cluster_centers_
+    return centres
+
+
+def _graph(vectors: Floats, anchors: Floats, alpha: float) -> dict[str, Floats]:
+    from scipy.sparse import csr_array
+
+    linked, z = _links(vectors, anchors)
+    totals = np.bincount(linked.ravel(), z.ravel(), len(anchors))
+    items = np.arange(len(z)).repeat(z.shape[1])
+    h = csr_array((_by_degree(linked, z, totals).ravel(), (linked.ravel(), items)), (len(anchors), len(z)))
+    inverse = np.linalg.inv((h @ h.T).toarray() - np.eye(len(anchors)) / alpha)
+    return {"anchors": anchors, "totals": totals.astype(np.float64), "inverse": inverse.astype(np.float32)}
+
+
 def _solve_for_anchors(arrays: Arrays, seeds: Floats, y: Floats) -> Floats:
     """−(HHᵀ − I/α)⁻¹ H y, as (queries, anchors). seeds: encoded items. y: (queries, seeds)."""
-    linked, h = seeds[:, 0].astype(np.intp), seeds[:, 1].astype(np.float64)
-    scores: Floats = -y @ np.einsum("sl,sla->sa", h, arrays["inverse"][linked])
-    return scores
+    return np.hstack([-y @ np.einsum("sl,sla->sa", h, arrays["inverse"][linked]) for linked, h in _by_set(seeds)])
 
 
 def _item_scores(of_anchors: Floats, items: Floats) -> Floats:
-    """r = y − Hᵀ (HHᵀ − I/α)⁻¹ H y for encoded items whose y is 0, as (queries, items)."""
-    scores: Floats = (of_anchors[:, items[:, 0].astype(np.intp)] * items[:, 1]).sum(axis=2)
+    """r = y − Hᵀ (HHᵀ − I/α)⁻¹ H y for encoded items whose y is 0, summed over the sets, as (queries, items)."""
+    scores: Floats = np.sum([(of_anchors[:, linked] * h).sum(axis=2) for linked, h in _by_set(items)], axis=0)
     return scores
+
+
+def _by_set(encoded: Floats) -> list[tuple[Indices, Floats]]:
+    """For each set, the items' anchors and their values of H. Both are (items, links)."""
+    return [(linked.astype(np.intp), h.astype(np.float64)) for linked, h in encoded.transpose(1, 2, 0, 3)]
 
 
 def _links(vectors: Floats, anchors: Floats | Indices) -> tuple[Indices, Floats]:
