@@ -44,7 +44,7 @@ class Part:
             return cls(shrunk, shrunk, 0, shrunk, own.bits)
         shares, codes = whole.shares(example.box), signs(whole.bits)
         shares /= max(shares.max(), 1e-30)
-        inside, count = shares**2 @ codes / max(shares @ shares, 1), np.count_nonzero(shares == 0)
+        inside, count = shares**2 @ codes / max(float(shares @ shares), 1), np.count_nonzero(shares == 0)
         outside, mostly = codes[shares == 0].sum(axis=0) / max(count, 1), whole.bits[shares >= shares.max() / 2]
         bits = mostly[:: -(-len(mostly) // _MOST_COMPARED)]
         return cls(inside, outside, _BACKGROUND * count / (count + _FEW_PATCHES), shrunk, bits)
@@ -85,8 +85,8 @@ def holders(direction: Floats, index: CodeIndex, count: int) -> Indices:
     losses = -products(direction[None], bits.view(np.uint8))[0]
     # A picture seldom has many good patches in the index. Ties go by key, since an index's order is arbitrary.
     (best,) = (losses <= np.partition(losses, most := min(4 * count, len(keys)) - 1)[most:][:1]).nonzero()
-    keys = keys[best[np.lexsort((keys[best], losses[best]))]]
-    return keys[np.sort(np.unique(keys, return_index=True)[1])[:count]]
+    ordered: Indices = keys[best[np.lexsort((keys[best], losses[best]))]]
+    return ordered.take(np.sort(np.unique(ordered, return_index=True)[1])[:count])
 
 
 def box_of(direction: Floats, picture: Patches) -> tuple[float, float, float, float]:

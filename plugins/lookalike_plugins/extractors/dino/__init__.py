@@ -10,7 +10,7 @@ from pydantic import Field
 from lookalike_plugins.extractors.dino.weights import REVISION, cached, fetch_weights
 from lookalike_plugins.extractors.patch_regions import REGION_COUNT, patch_regions
 from lookalike_plugins.patches.codes import MOST_PATCHES, PATCHES, VERSION, encode
-from lookalike_server.api import Box, Extractor, Features, Floats, unit
+from lookalike_server.api import Box, Extractor, Features, Floats, Indices, unit
 
 # Raise it with any change to the patches, the graph or the regions. It also names the cached model.
 RECIPE = 2
@@ -98,7 +98,7 @@ def cut_surroundings(picture: Image, box: Box) -> NDArray[np.uint8]:
     start, end = np.reshape(box, (2, 2)) * size
     start = np.minimum(start, size - 1)
     extent = np.maximum(end - start, 1)
-    grid = np.array(grid_shape(*extent.round().astype(int), _PART_PATCHES)[::-1])
+    grid: Indices = np.array(grid_shape(round(extent[0]), round(extent[1]), _PART_PATCHES)[::-1])
     scale, margin, canvas = (
         grid * PATCH_SIDE / extent,
         _PART_MARGIN * PATCH_SIDE,

@@ -33,7 +33,7 @@ class ByPatches(Ranker):
 
     def part_directions(self, query: Query) -> list[Floats | None]:
         """What to look for in a hit's patches, for each example."""
-        return [part and part.direction() for part in parts_of(query)]
+        return [part.direction() if part else None for part in parts_of(query)]
 
 
 def parts_of(query: Query) -> list[Part | None]:

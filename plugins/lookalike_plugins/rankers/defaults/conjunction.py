@@ -35,7 +35,16 @@ _JUDGEMENT_WEIGHT = 2.0
 _BY_PATCHES, _NOMINEES = 250, 250
 # The nominees are the best in all of the crops' lists, which are this long.
 _LISTED = 2000
-_A = dict(rare=0.3, old=1.0, common=1.0, lead=0.3, dup=0.3, dupt=3.0, oldc=0.0, cropold=0.2)
+# The patches' share of the evidence for a crop, and the regions' share of that for a common thing and a rare one.
+_CROP, _REGIONS = 0.8, (0.3, 0.47)
+# Evidence by patches is surer, and counts this much more.
+_SURENESS = 1.5
+# Examples of this mean rarity are all taken as rare. One example's own rarity is unsure.
+_RARE = 0.77
+# A rare thing is mostly found among its own kind, so a picture gains by being of one example's.
+_KIND = 0.4
+# One that looks like an example may lack what that lacks. It loses by likeness; for a rare thing, only past a limit.
+_TWIN, _RARE_TWIN, _RARE_TWIN_FROM = 0.14, 0.4, 3.4
 
 
 class Conjunction(ByPatches):
@@ -97,14 +106,10 @@ class Conjunction(ByPatches):
         best = np.argsort(-scores, kind="stable")[:_VERTICES]
         if (profile := query.fitted.get(PatchProfile.name)) and profile.arrays:
             best = np.union1d(best[:_BY_PATCHES], np.flatnonzero(np.isin(candidates.keys, self._nominees)))
-            evidence[:, best] = self._by_patches(query, candidates.take(best), evidence[:, best])
-            scores[best] = soft_minimum(evidence[:, best], self.options.strictness) + learnt[best]
-            cosines = unit(space.embed(query.examples)) @ np.vstack([directions[best], unit(space["sample"])]).T
-            z = (cosines[:, : len(best)] - cosines[:, len(best) :].mean(axis=1, keepdims=True)) / (
-                cosines[:, len(best) :].std(axis=1, keepdims=True) + 1e-3
+            evidence[:, best], scores[best] = self._by_patches(
+                query, candidates.take(best), embedded[best], evidence[:, best]
             )
-            scores[best] += (self._evidence.rarity * (-_A["dup"] * np.maximum(z - _A["dupt"], 0))).sum(axis=0)
-            scores[best] += np.logaddexp.reduce(_A["lead"] * self._evidence.rarity * self._evidence.narrow[:, best])
+            scores[best] += learnt[best]
         links = neighbour_graph(
             directions[best] @ directions[best].T, _NEIGHBOURS, lambda near: np.maximum(near, 0) ** 3
         )
@@ -113,27 +118,29 @@ class Conjunction(ByPatches):
         scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
         return Ranking(scores, evidence)
 
-    def _by_patches(self, query: Query, candidates: Candidates, evidence: Floats) -> Floats:
-        """Weighs the evidence again, where both the example and the candidate have patch codes."""
-        places, pictures = patches_of(candidates)
-        if not pictures:
-            return evidence
-        by_patches = PatchEvidence(query.fitted[PatchProfile.name].arrays, stacked(pictures))
+    def _by_patches(self, query: Query, items: Candidates, embedded: Floats, evidence: Floats) -> tuple[Floats, Floats]:
+        """New evidence and scores. An example or an item that has no patch codes keeps its evidence."""
+        (places, pictures), bonus = patches_of(items), np.zeros(len(items))
         crops = {number: part for number, part in enumerate(parts_of(query)) if part}
         given = (Patches.of(example.array(PATCHES)) for example in query.given[: len(query.examples)])
         wholes = {number: each for number, each in enumerate(given) if each and number not in crops}
-        if crops:
-            cells = np.ix_([*crops], places)
-            evidence[cells] = _A["cropold"] * evidence[cells] + (1 - _A["cropold"]) * by_patches.of_crops(
-                [*crops.values()]
+        by_patches = PatchEvidence(query.fitted[PatchProfile.name].arrays, stacked(pictures))
+        if crops and pictures:
+            cells = np.ix_(np.array([*crops]), places)
+            evidence[cells] += _CROP * (by_patches.of_crops([*crops.values()]) - evidence[cells])
+        if wholes and pictures:
+            cells, examples = np.ix_(rows := np.array([*wholes]), places), [*wholes.values()]
+            regions, scenes = (
+                by_patches.of_regions(examples),
+                by_patches.of_scenes(examples, query.examples.vectors[rows]),
             )
-        if wholes:
-            cells, rarity = np.ix_([*wholes], places), self._evidence.rarity[[*wholes]]
-            common, rare = by_patches.of_pictures([*wholes.values()], query.examples.vectors[[*wholes]])
-            evidence[cells] = (1 - rarity) * (_A["common"] * common + _A["oldc"] * evidence[cells]) + rarity * (
-                _A["old"] * evidence[cells] + _A["rare"] * rare
-            )
-        return evidence
+            kind, look = (each[rows] for each in self._evidence.kinship(embedded))
+            rarity = min(float(self._evidence.rarity[rows].mean()) / _RARE, 1)
+            as_a_whole = (1 - rarity) * scenes + rarity * evidence[cells]
+            evidence[cells] = as_a_whole + np.interp(rarity, (0, 1), _REGIONS) * (regions - as_a_whole)
+            twins = (1 - rarity) * _TWIN * look + rarity * _RARE_TWIN * np.maximum(look - _RARE_TWIN_FROM, 0)
+            bonus += np.logaddexp.reduce(rarity * _KIND * kind) - twins.sum(axis=0)
+        return evidence, soft_minimum(_SURENESS * evidence, self.options.strictness) + bonus
 
     def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
         return None if hits.regions is None else self._evidence.best_regions(hits.regions)

@@ -81,8 +81,11 @@ class Diffusion(ByPatches):
 
     def rank(self, query: Query, candidates: Candidates) -> Ranking:
         if query.seeks_parts:
-            alpha, links = _PART_ALPHA_SHARE * self.options.alpha, math.ceil(_PART_LINK_SHARE * self.options.neighbours)
-            return Ranking(self._part_search(query).scores(candidates, alpha, links))
+            alpha, nearest = (
+                _PART_ALPHA_SHARE * self.options.alpha,
+                math.ceil(_PART_LINK_SHARE * self.options.neighbours),
+            )
+            return Ranking(self._part_search(query).scores(candidates, alpha, nearest))
         points = self._similarity.points(candidates)
         cosines = self._similarity.to(candidates, points)
         start = (self._weights @ kernel(cosines)).astype(np.float64)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lookalike_plugins.rankers.defaults.profile import Space
+from lookalike_plugins.rankers.defaults.profile import Space, standardised
 from lookalike_server.api import FeatureBatch, Floats, Indices, Query, RegionBatch, unit
 from lookalike_server.api.graph import kth_best
 
@@ -29,7 +29,7 @@ class Evidence:
         cosines = self._own @ self._sample.T
         self._broad = _expanded(cosines, self._sample, 1)
         self._middling = _expanded(cosines, self._sample, 4)
-        standing = kth_best(_standardised(self._middling @ self._sample.T), len(self._sample) // 100 + 2)
+        standing = kth_best(standardised(self._middling @ self._sample.T), len(self._sample) // 100 + 2)
         rarity = np.clip((standing - _COMMON) / (_RARE - _COMMON), 0, 1)
         self.rarity = np.where(self._kinds == "picture", rarity, 1)[:, None]
 
@@ -44,14 +44,13 @@ class Evidence:
     def of(self, items: FeatureBatch, embedded: Floats) -> Floats:
         """(examples, items). `embedded` is `Space.embed` of the items."""
         cosines = self._own @ embedded.T
-        near = _expanded(cosines * (cosines >= kth_best(cosines, _NEIGHBOURS)[:, None]), embedded, 2)
+        self._near = near = _expanded(cosines * (cosines >= kth_best(cosines, _NEIGHBOURS)[:, None]), embedded, 2)
         views = np.stack([self._broad, self._middling, near, self._own])
-        broad, middling, narrow, own = _standardised(views @ embedded.T, views @ self._sample.T)
-        self.narrow = narrow
+        broad, middling, narrow, own = standardised(views @ embedded.T, views @ self._sample.T)
         own_weight = np.array([_OWN_WEIGHT[kind] for kind in self._kinds])[:, None]
         fine, weight = middling + narrow + own_weight * own, 2 + own_weight
         if items.regions is not None and (usual := self._space.reference.regions) is not None:
-            by_region = _standardised(self._by_region(views, items.regions), self._by_region(views, usual))
+            by_region = standardised(self._by_region(views, items.regions), self._by_region(views, usual))
             broad = (broad + 2 * by_region[0]) / 3
             fine, weight = (
                 fine + by_region[1] + by_region[2] + 2 * own_weight * by_region[3],
@@ -59,6 +58,16 @@ class Evidence:
             )
         evidence: Floats = (1 - self.rarity) * broad + self.rarity * fine / weight
         return evidence
+
+    def kinship(self, embedded: Floats) -> tuple[Floats, Floats]:
+        """After `of`, (examples, items) twice: how near the vectors are to each example's narrow expansion, and how
+        near the mean regions are to its own.
+        """
+        halves = (self._near, np.s_[:, : self._width]), (self._own, np.s_[:, self._width :])
+        kind, look = (
+            standardised(own[half] @ embedded[half].T, own[half] @ self._sample[half].T) for own, half in halves
+        )
+        return kind, look
 
     def best_regions(self, regions: RegionBatch) -> Indices:
         """(examples, items). What the examples share, such as sky, is subtracted, so each points to its own thing."""
@@ -88,12 +97,6 @@ def _expanded(cosines: Floats, items: Floats, power: int) -> Floats:
     """The direction of the items' mean, weighted by cos^power. The top weight is capped at the second."""
     weights = np.maximum(cosines, 0)
     return unit(np.minimum(weights, kth_best(weights, 2)[:, None]) ** power @ items)
-
-
-def _standardised(scores: Floats, usual: Floats | None = None) -> Floats:
-    usual = scores if usual is None else usual
-    standard: Floats = (scores - usual.mean(axis=-1, keepdims=True)) / (usual.std(axis=-1, keepdims=True) + 1e-3)
-    return standard
 
 
 def _per_deviation(directions: Floats, sample: Floats) -> Floats:

@@ -8,7 +8,7 @@ from lookalike_plugins.patches.codes import BITS, PATCHES, Bits, Patches, produc
 from lookalike_plugins.patches.part import Part, holders, pooled, presence
 from lookalike_plugins.rankers.defaults.by_patches import patches_of
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights, targets_of
-from lookalike_plugins.rankers.defaults.profile import evenly
+from lookalike_plugins.rankers.defaults.profile import evenly, standardised
 from lookalike_server.api import (
     Candidates,
     CodeIndex,
@@ -77,11 +77,11 @@ class PartSearch:
         """One that has no patch codes yet stands where its vector does among those of the rest."""
         places, pictures = patches_of(candidates)
         vectors = unit(candidates.vectors)
-        cosines = (vectors @ self._vectors[self._targets > 0].T).max(axis=1)
+        cosines: Floats = (vectors @ self._vectors[self._targets > 0].T).max(axis=1)
         if len(places) < 2:
             return cosines
         own = self._scores(stacked(pictures), vectors[places], alpha, neighbours)
-        scores = np.interp(cosines, np.sort(cosines[places]), np.sort(own))
+        scores: Floats = np.interp(cosines, np.sort(cosines[places]), np.sort(own))
         scores[places] = own
         return scores
 
@@ -90,7 +90,7 @@ class PartSearch:
         centre = _CENTRING * trust * signs(bits[:, evenly(bits.shape[1], 8)]).mean(axis=(0, 1))
         lesson = self._learn(centre)
         by_patch = products(self._expanded(lesson, bits, centre)[None], bits)[0]
-        scores, parts = _standardised(presence(by_patch)), unit(pooled(bits, by_patch) - centre)
+        scores, parts = standardised(presence(by_patch)), unit(pooled(bits, by_patch) - centre)
         known = len(lesson.parts)
         parts = np.vstack([lesson.parts, parts])
         wholes = unit(np.vstack([self._vectors, vectors]) - trust * vectors.mean(axis=0))
@@ -99,7 +99,7 @@ class PartSearch:
             # One direction cannot hold all of a thing's looks.
             cosines = (1 - _KERNEL_WHOLE) * among_parts[:known] + _KERNEL_WHOLE * among_wholes[:known]
             learnt = ridge_weights(cosines[:, :known], self._targets) @ kernel(cosines[:, known:])
-            scores = _standardised(scores + _KERNEL_WEIGHT * _standardised(learnt))
+            scores = standardised(scores + _KERNEL_WEIGHT * standardised(learnt))
         # A lone crop is left out of the graph, where it would lift the large instances over the small.
         first = int(known == 1)
         links = (1 - _GRAPH_WHOLE) * among_parts[first:, first:] + _GRAPH_WHOLE * among_wholes[first:, first:]
@@ -155,8 +155,3 @@ def _known(query: Query) -> tuple[list[int], list[Part | Patches]]:
         known += [Patches.of(arrays.get(place)) for place in range(len(keys))]
         known += [*(of(next(boxed)) for _ in range(len(judged) - len(keys))), *map(of, given)]
     return [place for place, each in enumerate(known) if each], [each for each in known if each]
-
-
-def _standardised(scores: Floats) -> Floats:
-    standard: Floats = (scores - scores.mean(dtype=np.float64)) / (scores.std(dtype=np.float64) + 1e-6)
-    return standard

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lookalike_plugins.patches.codes import BITS, PATCHES, VERSION, Bits, Patches, hamming, products, signs, stacked
+from lookalike_plugins.patches.codes import BITS, PATCHES, VERSION, Bits, Patches, products, signs, stacked
 from lookalike_plugins.patches.part import Part, pooled, presence
-from lookalike_plugins.rankers.defaults.profile import evenly
+from lookalike_plugins.rankers.defaults.profile import evenly, standardised
 from lookalike_server.api import Arrays, Floats, Model, Sample, unit
 from lookalike_server.api.graph import kth_best
 
@@ -15,16 +15,14 @@ _REGIONS = 6
 _USUAL = 120
 # The shares of a picture's best patches that stand for a small thing in it, and for a large one.
 _SMALL, _LARGE = 0.035, 0.23
-# A region is expanded narrowly over the best so many of the sample.
-_NARROW = 30
-# Exponents and slopes of a region's weight.
+# A region is likelier to be meant if it is large, unlike the other examples', not everywhere, and clearly there or not.
 _AREA, _SHARED, _COMMON, _VARYING = 1.2, 4.0, 3.0, 30.0
+# A crop is expanded with its best patches in so many pictures.
 _EXPANDING = 6
-_A = dict(small=0.4, whole=0.8, abs=6.4, narrow=0.5, own=0.3, ownr=0.0, wp=1)
 
 
 class PatchProfile(Model):
-    """A sample's regions and mean codes, to expand examples with, and some of its pictures' codes, for what is usual."""
+    """A sample's regions and mean codes, to expand examples with, and the codes of a few, for what is usual."""
 
     name = f"patch-profile-1-{VERSION}"
     sample_size = 1000
@@ -73,46 +71,37 @@ class PatchEvidence:
             found = unit(pooled(self._bits[best], by_patch[best]) - self._centre)
             direction += np.maximum(found @ direction, 0) ** 3 @ found
         own, usual = (self._scores(unit(directions), bits) for bits in (self._bits, self._usual))
-        return _standardised(presence(2 * own - own.max(axis=0)), presence(2 * usual - usual.max(axis=0)))
+        return standardised(presence(2 * own - own.max(axis=0)), presence(2 * usual - usual.max(axis=0)))
 
-    def of_pictures(self, examples: Sequence[Patches], vectors: Floats) -> tuple[Floats, Floats]:
-        """(examples, pictures) twice: for a common thing, and for a rare one.
-
-        Any region of an example may be what is meant, so a picture need hold only one of them.
-        """
+    def of_regions(self, examples: Sequence[Patches]) -> Floats:
+        """(examples, pictures). Any region of an example may be what is meant, so a picture need hold only one."""
         regions, areas = map(np.array, zip(*(regions_of(each.bits, self._centre) for each in examples), strict=True))
-        means = unit(np.array([signs(each.bits).mean(axis=0) for each in examples]) - self._centre)
-        alike = np.hstack([means, unit(unit(vectors) - self._vector_centre)]) @ self._wholes.T
-        overall = self._evidence(unit(_capped(np.maximum(alike, 0) ** _A["wp"]) @ self._wholes[:, :BITS]), _LARGE)[0]
-        common, rare = [], []
+        sample, near = self._regions.reshape(-1, BITS), max(len(self._regions) // 8, 1)
+        evidence = []
         for number, own in enumerate(regions):
-            cosines = (own @ self._regions.reshape(-1, BITS).T).reshape(_REGIONS, -1, _REGIONS)
-            best, wide = cosines.max(axis=2), max(len(self._regions) // 8, 1)
-            weights = [
-                _capped(np.maximum(best, 0) ** 2),
-                *(best >= kth_best(best, n)[:, None] for n in (_NARROW, wide)),
-            ]
-            chosen = np.array(weights, np.float32)[..., None] * (cosines == best[..., None])
-            broad, narrow, middling = unit(chosen.reshape(3, _REGIONS, -1) @ self._regions.reshape(-1, BITS))
-            held, usually = (
-                _best(np.sort(self._scores(middling, bits)), 2 * _SMALL) for bits in (self._bits, self._usual)
+            # A region is expanded to the mean of its closest in each picture of the sample, or in the nearest of them.
+            cosines = (own @ sample.T).reshape(_REGIONS, -1, _REGIONS)
+            best = cosines.max(axis=2)
+            weights = np.array([_capped(np.maximum(best, 0) ** 2), best >= (reach := kth_best(best, near))[:, None]])
+            broad, middling = unit(
+                (weights[..., None] * (cosines == best[..., None])).reshape(2, _REGIONS, -1) @ sample
             )
             others = np.delete(regions, number, axis=0).reshape(-1, BITS)
-            # A region is likelier meant if it is large, no other example has it, and pictures clearly have it or not.
-            prior = _AREA * np.log(areas[number] + 0.01) - _SHARED * (middling @ others.T).max(axis=1, initial=0)
-            prior += _VARYING * usually.std(axis=1) - _COMMON * kth_best(best, wide)
-            small, large = self._evidence(broad, _SMALL, _LARGE)
-            common.append(_any_of(_A["small"] * small + (1 - _A["small"]) * large, prior))
-            rare.append(_any_of(_A["narrow"] * self._evidence(narrow, _SMALL)[0] + _A["abs"] * (held - 0.25), prior))
-        # A picture with an example's very patches is another of its kind, and likely to lack what that one lacks.
-        own, usual = (
-            np.array(
-                [-hamming(each.bits[evenly(len(each.bits), 12)], bits).min(axis=2).mean(axis=0) for each in examples]
-            )
-            for bits in (self._bits, self._usual)
-        )
-        same = _standardised(own, usual)
-        return np.array(common) + _A["whole"] * overall - _A["own"] * same, np.array(rare) - _A["ownr"] * same
+            shared = (middling @ others.T).max(axis=1, initial=0)
+            spread = _best(np.sort(products(middling, self._usual)), 2 * _SMALL).std(axis=1)
+            prior = _AREA * np.log(areas[number] + 0.01) - _SHARED * shared - _COMMON * reach + _VARYING * spread
+            held = np.mean(self._evidence(broad, _SMALL, _LARGE), axis=0)
+            evidence.append(np.logaddexp.reduce(held + (prior - np.logaddexp.reduce(prior))[:, None]))
+        return np.array(evidence)
+
+    def of_scenes(self, examples: Sequence[Patches], vectors: Floats) -> Floats:
+        """(examples, pictures): whether a good part of each looks as the pictures that resemble the example do."""
+        means = unit(np.array([signs(each.bits).mean(axis=0) for each in examples]) - self._centre)
+        alike = np.hstack([means, unit(unit(vectors) - self._vector_centre)]) @ self._wholes.T
+        scenes = unit(_capped(np.maximum(alike, 0)) @ self._wholes)
+        # A second round leads from the example's own look to its kind's.
+        scenes += unit(np.maximum(scenes @ self._wholes.T, 0) ** 2 @ self._wholes)
+        return self._evidence(unit(scenes[:, :BITS]), _LARGE)[0]
 
     def _scores(self, directions: Floats, bits: Bits) -> Floats:
         scores: Floats = products(directions, bits)
@@ -122,7 +111,7 @@ class PatchEvidence:
     def _evidence(self, directions: Floats, *shares: float) -> list[Floats]:
         """For each share, (directions, pictures): by the mean of that share of each picture's patches, the best."""
         own, usual = (np.sort(products(directions, bits)) for bits in (self._bits, self._usual))
-        return [_standardised(_best(own, share), _best(usual, share)) for share in shares]
+        return [standardised(_best(own, share), _best(usual, share)) for share in shares]
 
 
 def _best(ascending: Floats, share: float) -> Floats:
@@ -130,16 +119,6 @@ def _best(ascending: Floats, share: float) -> Floats:
     return mean
 
 
-def _any_of(evidence: Floats, prior: Floats) -> Floats:
-    """A soft maximum over the regions, whose weights have the logarithms `prior`."""
-    return np.asarray(np.logaddexp.reduce(evidence + (prior - np.logaddexp.reduce(prior))[:, None]))
-
-
 def _capped(weights: Floats) -> Floats:
     """The top weight is lowered to the second, since it may be the example's own."""
     return np.minimum(weights, kth_best(weights, 2)[:, None])
-
-
-def _standardised(scores: Floats, usual: Floats) -> Floats:
-    standard: Floats = (scores - usual.mean(axis=-1, keepdims=True)) / (usual.std(axis=-1, keepdims=True) + 1e-3)
-    return standard

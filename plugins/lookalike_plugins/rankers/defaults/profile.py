@@ -35,6 +35,13 @@ def evenly(count: int, most: int) -> Indices:
     return np.arange(0, count, max(-(-count // most), 1))
 
 
+def standardised(scores: Floats, usual: Floats | None = None) -> Floats:
+    """Along the last axis, in standard deviations above the mean of `usual`, or of the scores themselves."""
+    usual = scores if usual is None else usual
+    standard: Floats = (scores - usual.mean(axis=-1, keepdims=True)) / (usual.std(axis=-1, keepdims=True) + 1e-3)
+    return standard
+
+
 def mean_regions(regions: RegionBatch) -> Floats:
     """(items, dimensions), weighted by area."""
     from scipy.sparse import csr_array

@@ -225,7 +225,7 @@ def resolve(examples: Sequence[Example | Upload], keys: Mapping[str, int], sourc
 
 
 def _part(crop: Upload, keys: Mapping[str, int], source: Source) -> Resolved:
-    """A part is read small, which gives a poor vector. So its picture's counts by the share of it that is in the box."""
+    """A part is read small, which gives a poor vector. So its picture's counts too, by the box's share of it."""
     assert crop.whole is not None
     assert crop.box is not None
     (whole,), (left, top, right, bottom) = resolve([crop.whole], keys, source), crop.box
