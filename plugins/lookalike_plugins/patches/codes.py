@@ -1,4 +1,4 @@
-"""Each patch token as 256 sign bits, which keep the small things that a picture's vector and regions average away."""
+"""Each patch token as 512 sign bits, which keep the small things that a picture's vector and regions average away."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,11 +17,13 @@ Bits = NDArray[np.uint8]
 # The name and version of the stored array. Any change to `encode` or to the codebook needs a new version.
 PATCHES, VERSION = "dino.patches", "1"
 CODEBOOK = Path(__file__).with_name("codebook.npz")
-BITS, CELLS, INDEXED, MOST_PATCHES = 256, 2048, 32, 1369
+BITS, MOST_PATCHES = 512, 1369
+# An index has the first so many bits of so many patches of each picture, in so many cells.
+INDEXED_BITS, INDEXED, CELLS = 256, 32, 2048
 
-_BYTES = BITS // 8
+_BYTES, _INDEXED_BYTES = BITS // 8, INDEXED_BITS // 8
 # `places` are the patches that stand for the picture in an index, and `cells` their nearest in the codebook.
-_HEADER = np.dtype([("grid", "<u2", 2), ("unused", "u1", 28), ("places", "<u2", INDEXED), ("cells", "<u2", INDEXED)])
+_HEADER = np.dtype([("grid", "<u2", 2), ("unused", "u1", 60), ("places", "<u2", INDEXED), ("cells", "<u2", INDEXED)])
 _HEADER_ROWS = _HEADER.itemsize // _BYTES
 # The step, in standard deviations, that rounds normal values to eight levels with the least error (Max, 1960).
 _STEP = 0.586
@@ -35,12 +37,12 @@ def codebook() -> dict[str, Any]:
 
 
 def encode(tokens: Floats) -> Bits:
-    """From (rows, columns, dimensions) to rows of 32 bytes: a header, then the patches, row by row."""
+    """From (rows, columns, dimensions) to rows of 64 bytes: a header, then the patches, row by row."""
     learnt = codebook()
     bits = np.packbits((tokens.reshape(-1, tokens.shape[-1]) - learnt["mean"]) @ learnt["axes"] > 0, axis=1)
     header, places = np.zeros(1, _HEADER), farthest_first(bits, INDEXED)
     header["grid"], header["places"] = tokens.shape[:2], places
-    header["cells"] = hamming(bits[places], learnt["cells"]).argmin(axis=1)
+    header["cells"] = hamming(bits[places, :_INDEXED_BYTES], learnt["cells"]).argmin(axis=1)
     return np.vstack([header.view(np.uint8).reshape(-1, _BYTES), bits])
 
 
@@ -57,7 +59,7 @@ def farthest_first(bits: Bits, count: int) -> Indices:
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """Those of one picture. bits: (rows × columns, 32)."""
+    """Those of one picture. bits: (rows × columns, 64)."""
 
     grid: tuple[int, int]
     bits: Bits
@@ -85,14 +87,14 @@ class Patches:
 
 def indexed_codes(stored: Array) -> Codes:
     if (patches := Patches.of(stored)) is None:
-        return Codes(np.empty(0, np.uint16), np.empty((0, BITS // 64), np.uint64), np.empty(0, np.uint8))
+        return Codes(np.empty(0, np.uint16), np.empty((0, INDEXED_BITS // 64), np.uint64), np.empty(0, np.uint8))
     header = patches.header.reshape(-1).view(_HEADER)[0]
-    bits = patches.bits.take(header["places"], axis=0, mode="clip").view(np.uint64)
+    bits = patches.bits.take(header["places"], axis=0, mode="clip")[:, :_INDEXED_BYTES].view(np.uint64)
     return Codes(header["cells"], bits, np.zeros(INDEXED, np.uint8))
 
 
 def stacked(pictures: Sequence[Patches]) -> Bits:
-    """(pictures, patches, 32). A picture with fewer patches than another has some repeated, from all over it."""
+    """(pictures, patches, 64). A picture with fewer patches than another has some repeated, from all over it."""
     most = max((len(each.bits) for each in pictures), default=1)
     stack = np.empty((len(pictures), most, _BYTES), np.uint8)
     for row, each in zip(stack, pictures, strict=True):
@@ -107,18 +109,19 @@ def _stretching(count: int, length: int) -> Indices:
 
 def signs(bits: Bits) -> Floats:
     """The codes as vectors of unit length."""
-    vectors = np.unpackbits(bits, axis=-1) * np.float32(2 * BITS**-0.5)
-    vectors -= np.float32(BITS**-0.5)
+    vectors, size = np.unpackbits(bits, axis=-1).astype(np.float32), (8 * bits.shape[-1]) ** -0.5
+    vectors *= 2 * size
+    vectors -= size
     return vectors
 
 
 def hamming(sought: Bits, bits: Bits) -> NDArray[np.int32]:
-    """From (sought, 32) and (..., 32) to (sought, ...)."""
+    """From (sought, bytes) and (..., bytes) to (sought, ...)."""
     faiss, sought, bits = load_faiss(), np.ascontiguousarray(sought), np.ascontiguousarray(bits)
     distances = np.empty((len(sought), *bits.shape[:-1]), np.int32)
     if distances.size:
         pointers = faiss.swig_ptr(sought), faiss.swig_ptr(bits)
-        faiss.hammings(*pointers, len(sought), bits.size // _BYTES, _BYTES, faiss.swig_ptr(distances))
+        faiss.hammings(*pointers, len(sought), distances[0].size, bits.shape[-1], faiss.swig_ptr(distances))
     return distances
 
 
@@ -127,10 +130,10 @@ def products(directions: Floats, bits: Bits) -> Floats:
 
     A direction is rounded to eight levels, which makes it a sum of three codes with the weights 1, 2 and 4.
     """
-    found = np.empty((len(directions), *bits.shape[:-1]), np.float32)
+    found, length = np.empty((len(directions), *bits.shape[:-1]), np.float32), directions.shape[1]
     for row, direction in zip(found, directions, strict=True):
-        step = _STEP * float(np.linalg.norm(direction)) * BITS**-0.5 + 1e-12
+        step = _STEP * float(np.linalg.norm(direction)) * length**-0.5 + 1e-12
         levels = (np.floor(direction / step).clip(-4, 3) + 4).astype(np.uint8)
         ones, twos, fours = hamming(np.packbits(levels & np.array([[1], [2], [4]], np.uint8), axis=1), bits)
-        np.multiply(7 * BITS // 2 - ones - 2 * (twos + 2 * fours), step * BITS**-0.5, out=row, dtype=np.float32)
+        np.multiply(7 * length // 2 - ones - 2 * (twos + 2 * fours), step * length**-0.5, out=row, dtype=np.float32)
     return found

@@ -5,13 +5,24 @@ from typing import Self
 
 import numpy as np
 
-from lookalike_plugins.patches.codes import BITS, PATCHES, Bits, Patches, codebook, hamming, products, signs
+from lookalike_plugins.patches.codes import (
+    BITS,
+    INDEXED_BITS,
+    PATCHES,
+    Bits,
+    Patches,
+    codebook,
+    hamming,
+    products,
+    signs,
+)
 from lookalike_server.api import CodeIndex, Example, Floats, Indices, unit
 
 # The weight of the patches round the box, against those in it. It is less where they are not many more than this.
 _BACKGROUND, _FEW_PATCHES = 0.6, 20
-# A patch that stands out in its picture counts for more, or a large lookalike would beat the thing itself, small.
-_CONTRAST = 0.35
+# A picture's score is its best patch's, less so much of the mean of this share of its patches, the best.
+# Otherwise a large lookalike would beat the thing itself where that is small.
+_CONTRAST, _RIVALS = 0.4, 0.1
 # A picture's best patches stand for the part in it, with weights exp(sharpness × score).
 _POOLED, _SHARPNESS = 6, 10
 _MOST_COMPARED = 24
@@ -65,12 +76,18 @@ class Part:
 
 def presence(scores: Floats) -> Floats:
     """From each patch's score to the picture's, along the last axis."""
-    standing_out: Floats = scores.max(axis=-1) - _CONTRAST * scores.mean(axis=-1)
+    ascending = np.sort(scores)
+    standing_out: Floats = ascending[..., -1] - _CONTRAST * mean_of_best(ascending, _RIVALS)
     return standing_out
 
 
+def mean_of_best(ascending: Floats, share: float) -> Floats:
+    mean: Floats = ascending[..., -max(round(share * ascending.shape[-1]), 1) :].mean(axis=-1)
+    return mean
+
+
 def pooled(pictures: Bits, scores: Floats) -> Floats:
-    """(pictures, 256): the mean code of each one's best patches. scores: (pictures, patches)."""
+    """(pictures, bits): the mean code of each one's best patches. scores: (pictures, patches)."""
     best = np.argpartition(scores, -min(_POOLED, scores.shape[1]), axis=1)[:, -_POOLED:]
     rows = np.arange(len(pictures))[:, None]
     weights = np.exp(_SHARPNESS * scores[rows, best])
@@ -80,9 +97,10 @@ def pooled(pictures: Bits, scores: Floats) -> Floats:
 
 def holders(direction: Floats, index: CodeIndex, count: int) -> Indices:
     """The keys of the pictures in the index with the best patches, best first."""
-    cells = np.argsort(-products(direction[None], codebook()["cells"])[0], kind="stable").astype(np.uint16)
+    sought = direction[None, :INDEXED_BITS]
+    cells = np.argsort(-products(sought, codebook()["cells"])[0], kind="stable").astype(np.uint16)
     keys, bits = index.postings(cells, _BUDGET)
-    losses = -products(direction[None], bits.view(np.uint8))[0]
+    losses = -products(sought, bits.view(np.uint8))[0]
     # A picture seldom has many good patches in the index. Ties go by key, since an index's order is arbitrary.
     (best,) = (losses <= np.partition(losses, most := min(4 * count, len(keys)) - 1)[most:][:1]).nonzero()
     ordered: Indices = keys[best[np.lexsort((keys[best], losses[best]))]]

@@ -17,7 +17,7 @@ RECIPE = 2
 
 PATCH_SIDE = 14
 # A part is seen on so many patches, as it is where it is small, within a margin of so many.
-_PART_PATCHES, _PART_MARGIN = 16, 2
+_PART_PATCHES, _PART_MARGIN = 20, 1
 
 
 class Dino(Extractor):

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from lookalike_plugins.patches.codes import BITS, INDEXED, PATCHES, Patches, indexed_codes, stacked
+from lookalike_plugins.patches.codes import INDEXED, INDEXED_BITS, PATCHES, Patches, indexed_codes, stacked
 from lookalike_plugins.patches.part import Part, box_of
 from lookalike_server.api import Array, Candidates, Codes, Floats, Indices, Query, Ranker
 
 
 class ByPatches(Ranker):
     most_codes = INDEXED
-    code_words = BITS // 64
+    code_words = INDEXED_BITS // 64
 
     def codes(self, array: Array) -> Codes:
         return indexed_codes(array)

@@ -27,10 +27,12 @@ from lookalike_server.api.graph import mutual_graph, smooth
 _NOMINATED, _BY_VECTOR = 0.56, 0.2
 _MOST_JUDGED = 100
 # Regression weights: of a crop, a picture judged right and a negative; and of a candidate that is presumed wrong.
-_CROP, _RIGHT, _WRONG, _PRESUMED_WRONG = 2.0, 3.0, 1.0, 0.1
-_RIDGE = 3.0
+_CROP, _RIGHT, _WRONG, _PRESUMED_WRONG = 2.0, 3.0, 1.0, 0.3
+_RIDGE = 2.0
 # The best few candidates are presumed right, the more so as their cosine to the crops passes this one.
 _PRESUMED_RIGHT, _SURE_COSINE, _DOUBTFUL = 8, 0.6, 40
+# Of those past the doubtful ones, up to so many are presumed wrong.
+_MOST_PRESUMED_WRONG = 100
 # Codes are centred on this share of the candidates' mean, which is what the part must be told from.
 _CENTRING = 0.7
 # The weight of kernel regression on the judged, and the whole pictures' share in it and in the graph.
@@ -41,7 +43,7 @@ _STEPS = 12
 
 
 class _Lesson(NamedTuple):
-    """parts: (known, 256), each one's own part. sought: the direction of the crops alone."""
+    """parts: (known, bits), each one's own part. sought: the direction of the crops alone."""
 
     parts: Floats
     sought: Floats
@@ -120,9 +122,10 @@ class PartSearch:
     def _expanded(self, lesson: _Lesson, bits: Bits, centre: Floats) -> Floats:
         """Fits the direction again, with the best candidates presumed right and the many far below them wrong."""
         by_patch = products(lesson.direction[None], bits)[0]
-        parts = unit(pooled(bits, by_patch) - centre)[np.argsort(-presence(by_patch), kind="stable")]
-        doubtful = min(_DOUBTFUL, len(parts) // 4)
-        right, wrong = parts[: min(_PRESUMED_RIGHT, doubtful)], parts[doubtful:]
+        order, doubtful = np.argsort(-presence(by_patch), kind="stable"), min(_DOUBTFUL, len(bits) // 4)
+        best, rest = order[: min(_PRESUMED_RIGHT, doubtful)], order[doubtful:]
+        rest = rest[evenly(len(rest), _MOST_PRESUMED_WRONG)]
+        right, wrong = (unit(pooled(bits[rows], by_patch[rows]) - centre) for rows in (best, rest))
         sureness = (np.maximum(right @ lesson.sought, 0) / _SURE_COSINE) ** 3 * np.linspace(1, 0.3, len(right))
         targets = np.concatenate([self._targets, np.ones(len(right)), np.zeros(len(wrong))])
         weights = np.concatenate([self._weights, sureness, np.full(len(wrong), _PRESUMED_WRONG)])
@@ -133,10 +136,7 @@ def ridge_direction(parts: Floats, targets: Floats, weights: Floats) -> Floats:
     """The direction of the w that minimises Σ weight (w·part − target)² + ridge |w|²."""
     roots = np.sqrt(weights, dtype=np.float32)
     rows, wanted = parts * roots[:, None], (targets * roots).astype(np.float32)
-    is_wide = len(rows) < BITS
-    gram = rows @ rows.T if is_wide else rows.T @ rows
-    gram[np.diag_indices_from(gram)] += _RIDGE
-    return unit(np.linalg.solve(gram, wanted) @ rows if is_wide else np.linalg.solve(gram, wanted @ rows))
+    return unit(np.linalg.solve(rows @ rows.T + _RIDGE * np.eye(len(rows), dtype=np.float32), wanted) @ rows)
 
 
 def _known(query: Query) -> tuple[list[int], list[Part | Patches]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lookalike_plugins.patches.codes import BITS, PATCHES, VERSION, Bits, Patches, products, signs, stacked
-from lookalike_plugins.patches.part import Part, pooled, presence
+from lookalike_plugins.patches.part import Part, mean_of_best, pooled, presence
 from lookalike_plugins.rankers.defaults.profile import evenly, standardised
 from lookalike_server.api import Arrays, Floats, Model, Sample, unit
 from lookalike_server.api.graph import kth_best
@@ -55,7 +55,7 @@ def regions_of(bits: Bits, centre: Floats) -> tuple[Floats, Floats]:
 
 
 class PatchEvidence:
-    """For some pictures, whose `bits` are (pictures, patches, 32)."""
+    """For some pictures, whose `bits` are (pictures, patches, bytes)."""
 
     def __init__(self, profile: Arrays, bits: Bits) -> None:
         self._centre, self._vector_centre, self._wholes, self._regions = (
@@ -88,7 +88,7 @@ class PatchEvidence:
             )
             others = np.delete(regions, number, axis=0).reshape(-1, BITS)
             shared = (middling @ others.T).max(axis=1, initial=0)
-            spread = _best(np.sort(products(middling, self._usual)), 2 * _SMALL).std(axis=1)
+            spread = mean_of_best(np.sort(products(middling, self._usual)), 2 * _SMALL).std(axis=1)
             prior = _AREA * np.log(areas[number] + 0.01) - _SHARED * shared - _COMMON * reach + _VARYING * spread
             held = np.mean(self._evidence(broad, _SMALL, _LARGE), axis=0)
             evidence.append(np.logaddexp.reduce(held + (prior - np.logaddexp.reduce(prior))[:, None]))
@@ -111,12 +111,7 @@ class PatchEvidence:
     def _evidence(self, directions: Floats, *shares: float) -> list[Floats]:
         """For each share, (directions, pictures): by the mean of that share of each picture's patches, the best."""
         own, usual = (np.sort(products(directions, bits)) for bits in (self._bits, self._usual))
-        return [standardised(_best(own, share), _best(usual, share)) for share in shares]
-
-
-def _best(ascending: Floats, share: float) -> Floats:
-    mean: Floats = ascending[..., -max(round(share * ascending.shape[-1]), 1) :].mean(axis=-1)
-    return mean
+        return [standardised(mean_of_best(own, share), mean_of_best(usual, share)) for share in shares]
 
 
 def _capped(weights: Floats) -> Floats:
