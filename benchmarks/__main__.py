@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import archive, busy, cluster, indexing, markdown, matching, postgres, quality, search
+from benchmarks import archive, busy, cluster, indexing, markdown, matching, parts, postgres, quality, search
 from benchmarks.peers import GRAPH_PEERS, PEERS
 from benchmarks.serving import serving
 from benchmarks.workload import Workload
@@ -20,6 +20,8 @@ DATA = {
     "corel1k": "Corel-1K's photos, with a folder for each category",
     "corel10k": "Corel-10K's photos, with a folder for each category",
     "smvs": "Stanford Mobile Visual Search's snapshots and references, with roles in a labels.csv",
+    "logos": "Flickr Logos 27, with a labels.csv and a boxes.csv",
+    "coco": "photos of COCO 2017, with a labels.csv and a boxes.csv",
     "miml": "Zhou and Zhang's 2,000 scenes, with a labels.csv as docs/evaluation.md describes",
 }
 NEEDS = {
@@ -32,6 +34,7 @@ NEEDS = {
     "quality": [VECTORS, "miml"],
     "postgres": [VECTORS],
     "matching": ["smvs", "corel1k", "corel10k"],
+    "parts": ["logos", "coco", "corel10k"],
 }
 
 
@@ -57,7 +60,8 @@ def parse() -> argparse.Namespace:
     flag("--miml-photos", type=count, default=2000, help="quality: photos of MIML")
     flag("--distractors", type=count, default=100_000, help="quality: vectors to hide MIML among")
     flag("--postgres-size", type=count, default=100_000, help="postgres: items to search, on it and on LMDB")
-    flag("--other", metavar="COMMAND", help="matching: another version's `lookalike`, to compare costs with")
+    flag("--other", metavar="COMMAND", help="matching and parts: another version's `lookalike`, to compare with")
+    flag("--copies", type=count, default=9, help="parts: altered copies of Corel-10K to hide the logos among")
     return parser.parse_args()
 
 
@@ -67,10 +71,10 @@ def count(text: str) -> int:
     return number
 
 
-def datasets_for(parts: list[str]) -> Path:
+def datasets_for(chosen: list[str]) -> Path:
     given = os.environ.get("LOOKALIKE_DATASETS")
     folder = Path(given or "").expanduser()
-    needed = dict.fromkeys(name for part in parts for name in NEEDS[part])
+    needed = dict.fromkeys(name for part in chosen for name in NEEDS[part])
     if missing := [name for name in needed if not given or not (folder / name).exists()]:
         problem = (
             f"LOOKALIKE_DATASETS names {folder}, which lacks:" if given else "Set LOOKALIKE_DATASETS to a folder with:"
@@ -122,6 +126,8 @@ def main() -> None:
         postgres.run(data / VECTORS, flags.postgres_size, flags.queries, flags.seed, flags.force_index)
     if "matching" in flags.parts:
         matching.run(data, flags.queries, flags.seed, flags.other)
+    if "parts" in flags.parts:
+        parts.run(data, flags.copies, flags.seed, flags.other)
     print(f"Took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
 
 

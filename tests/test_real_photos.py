@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 
-from lookalike import Client, Id, Text, path_of
+from lookalike import Client, Crop, Id, Item, Text, path_of
 from tests.support.making import ids
 
 pytestmark = pytest.mark.slow
@@ -59,3 +60,24 @@ def test_text_with_the_real_model(create, datasets):
     assert categories(like=Text("outdoors"), unlike=Text("a horse"))[-3:] == ["horses"] * 3
     mixed = categories(like=[Text("a horse"), datasets / "corel1k/buses/399.jpg"])
     assert set(mixed[:10]) == {"horses", "buses"}
+
+
+def test_a_drawn_badge_is_found_located_and_kept_as_hits_are_marked(create, datasets):
+    badge, random, items = Image.new("RGB", (200, 200), "gold"), np.random.default_rng(0), []
+    ImageDraw.Draw(badge).regular_polygon((100, 100, 90), 5, fill="purple")
+    ImageDraw.Draw(badge).text((100, 100), "QX", "white", ImageFont.load_default(70), "mm")
+    for number, path in enumerate(sorted((datasets / "corel1k").glob("*/*.jpg"))[::7]):
+        photo, metadata = Image.open(path), {}
+        if number % 10 == 0:
+            left, top = (int(random.integers(side - 56)) for side in photo.size)
+            photo.paste(badge.resize((56, 56)), (left, top))
+            metadata = {"centre": [(left + 28) / photo.width, (top + 28) / photo.height]}
+        items.append(Item(str(number), photo, metadata=metadata))
+    (photos := create("dino")).add(items).raise_for_failures()
+    with photos.session(like=Crop(badge, (0, 0, 1, 1)), limit=15, explain=True, rerank=[]) as session:
+        assert sum(bool(hit.metadata) for hit in session.hits) >= 14
+        for hit in session.hits[:10]:
+            (left, top, right, bottom), (x, y) = hit.matches[0].box, hit.metadata["centre"]
+            assert left < x < right < left + 0.4
+            assert top < y < bottom < top + 0.4
+        assert sum(bool(hit.metadata) for hit in session.feedback(relevant=session.hits[:3])) >= 14

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from lookalike import Id, Item
+from lookalike import Crop, Id, Item
 from tests.support.edits import jpeg, scene, zoomed
 from tests.support.making import encoded, fill, ids, picture, png
 from tests.support.processes import ROOT
@@ -138,3 +138,12 @@ def test_the_manuals_curl_commands_add_and_search(serve, tmp_path):
     done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True, check=True)
     assert [hit["id"] for hit in json.loads(done.stdout.splitlines()[-1])["hits"]] == ["beach"]
     assert ids(server.collection("photos").items(where={"year": 2020})) == ["beach"]
+
+
+def test_a_judgement_takes_a_box(server, photos):
+    request = {"collection": "photos", "like": [{"id": "3"}], "boxes": {"7": {"right": 0.5, "bottom": 0.5}}}
+    _, reply = post(server, "Search", request | {"relevant": ["7"]})
+    boxed = ids(photos.search(like=Id("3"), relevant=Crop(Id("7"), (0, 0, 0.5, 0.5))))
+    assert [hit["id"] for hit in reply["hits"]] == boxed != ids(photos.search(like=Id("3"), relevant="7"))
+    status, reply = post(server, "Search", request)
+    assert (status, "has a box but is not judged" in str(reply)) == (400, True)

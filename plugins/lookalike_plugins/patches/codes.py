@@ -40,9 +40,13 @@ def encode(tokens: Floats) -> Bits:
     """From (rows, columns, dimensions) to rows of 64 bytes: a header, then the patches, row by row."""
     learnt = codebook()
     bits = np.packbits((tokens.reshape(-1, tokens.shape[-1]) - learnt["mean"]) @ learnt["axes"] > 0, axis=1)
+    return with_header(bits, tokens.shape[:2])
+
+
+def with_header(bits: Bits, grid: tuple[int, ...]) -> Bits:
     header, places = np.zeros(1, _HEADER), farthest_first(bits, INDEXED)
-    header["grid"], header["places"] = tokens.shape[:2], places
-    header["cells"] = hamming(bits[places, :_INDEXED_BYTES], learnt["cells"]).argmin(axis=1)
+    header["grid"], header["places"] = grid, places
+    header["cells"] = hamming(bits[places, :_INDEXED_BYTES], codebook()["cells"]).argmin(axis=1)
     return np.vstack([header.view(np.uint8).reshape(-1, _BYTES), bits])
 
 

@@ -72,6 +72,9 @@ def _names_of(kind: Any) -> Any:
 
 
 unpack: Callable[[Packed], Any] = unpacker(object, "a record")
+# A search reads hundreds of arrays, and these copy none of their bytes.
+unpack_views: Callable[[Packed], list[memoryview]] = unpacker(list[memoryview], "a block of arrays")
+_unpack_array_parts = unpacker(tuple[str, list[int], memoryview], "an item's array")
 unpack_item = unpacker(Item, "an item's record")
 unpack_pruned = unpacker(list[Pruned], "a pruned item's record")
 
@@ -101,7 +104,7 @@ def pack_array(array: Array) -> bytes:
 
 def unpack_array(packed: Packed) -> Array:
     try:
-        dtype, shape, content = unpack(packed)
+        dtype, shape, content = _unpack_array_parts(packed)
         return np.frombuffer(content, dtype).reshape(shape).copy()
     except (TypeError, ValueError) as error:
         raise damaged("an item's array cannot be decoded") from error

@@ -128,8 +128,9 @@ class Query:
 
     @cached_property
     def seeks_parts(self) -> bool:
-        """Whether its crops were read as parts. See `Ranker.indexes`."""
-        return any(example.whole is not None for example in (*self.given, *self.boxed))
+        """Whether an example, or an item judged relevant, is a crop that was read as a part. See `Ranker`."""
+        relevant = self.boxed[: self._kinds_of(self.relevant).count("crop")] if self.boxed else ()
+        return any(example.whole is not None for example in (*self.given[: len(self.examples)], *relevant))
 
     @cached_property
     def positives(self) -> FeatureBatch:

@@ -1,6 +1,7 @@
-"""The index by which a reranker finds items that are far from the example's vector."""
+"""The index by which a plugin finds items that are far from the example's vector."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,12 +20,12 @@ from tests.support.swatch import Swatch
 
 
 def random_codes(random, count):
-    columns = (random.integers(0, 9, count, np.uint16), random.integers(0, 256, count, np.uint64))
+    columns = (random.integers(0, 9, count, np.uint16), random.integers(0, 16, (count, 2), np.uint64))
     return Codes(*columns, random.integers(0, 256, count, np.uint8))
 
 
 def rows(codes):
-    return list(zip(codes.cells.tolist(), codes.bits.tolist(), codes.tags.tolist(), strict=True))
+    return list(zip(codes.cells.tolist(), (codes.bits @ np.uint64([16, 1])).tolist(), codes.tags.tolist(), strict=True))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -45,15 +46,28 @@ def test_the_inverted_file_matches_a_literal_scan(seed):
             if cell == its_cell and (bits ^ its_bits).bit_count() <= 3
         ]
         assert sorted(zip(*file.matches(sought, 3, 10**6), strict=True)) == sorted(literal)
+        keys, bits = file.postings(np.uint16([7, 2]), 10**6)
+        literal = [(key, its_bits) for key, own in stored.items() for cell, its_bits, _ in own if cell in (7, 2)]
+        assert sorted((key, 16 * high + low) for key, (high, low) in zip(keys, bits, strict=True)) == sorted(literal)
     assert len(file.segments) < 9
 
 
 def test_the_budget_goes_to_the_rarest_cells():
     def codes(*cells):
-        return Codes(np.array(cells, np.uint16), np.zeros(len(cells), np.uint64), np.zeros(len(cells), np.uint8))
+        return Codes(np.array(cells, np.uint16), np.zeros((len(cells), 1), np.uint64), np.zeros(len(cells), np.uint8))
 
     file = InvertedFile().adding({1: codes(5, 5, 5, 5, 7), 2: codes(6, 6)}, most=9)
     assert sorted(file.matches(codes(5, 6, 7), 0, budget=6).places) == [1, 1, 2]
+
+
+def test_postings_are_of_whole_cells_in_order_until_the_budget_is_met_by_items_that_pass():
+    def codes(*cells):
+        return Codes(np.array(cells, np.uint16), np.zeros((len(cells), 1), np.uint64), np.zeros(len(cells), np.uint8))
+
+    file, cells = InvertedFile().adding({1: codes(5, 5, 5), 2: codes(6, 6), 3: codes(7)}, most=9), np.uint16([6, 5, 7])
+    assert [sorted(file.postings(cells, budget)[0]) for budget in (2, 3)] == [[2, 2], [1, 1, 1, 2, 2]]
+    assert file.only(np.array([3])).postings(cells, 2)[0].tolist() == [3]
+    assert len(replace(file, exhaustive=True).postings(cells, 1)[0]) == 6
 
 
 def test_a_match_is_found_however_far_its_vector_is_and_the_index_follows_the_store(client, monkeypatch):

@@ -13,11 +13,11 @@ from PIL import Image
 from scipy.special import erf, softmax
 
 from lookalike_plugins.extractors import dino as extractor
-from lookalike_plugins.extractors.dino import Dino, Network, cut_patches, grid_shape
+from lookalike_plugins.extractors.dino import Dino, Network, cut_patches, cut_surroundings, grid_shape
 from lookalike_plugins.extractors.dino.graph import build_model
 from lookalike_server.api import unit
 
-SIZE, HEADS, BLOCKS, TRAINED_SIDE = 128, 2, 2, 5
+SIZE, HEADS, BLOCKS, TRAINED_SIDE = 384, 6, 2, 5
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +157,24 @@ def test_any_picture_gives_a_unit_vector_and_regions(load_dino, picture, regions
     assert np.linalg.norm(features.vector) == pytest.approx(1)
     assert features.regions.vectors.shape == (regions, SIZE)
     assert np.isfinite(features.regions.vectors).all()
+
+
+@given(st.integers(1, 600), st.integers(1, 600), st.lists(st.floats(0, 1), min_size=4, max_size=4, unique=True))
+def test_any_box_is_shown_on_a_few_patches(width, height, edges):
+    (left, right), (top, bottom) = sorted(edges[:2]), sorted(edges[2:])
+    patches = cut_surroundings(Image.new("RGB", (width, height), "teal"), (left, top, right, bottom))
+    assert 15 < patches[1:-1, 1:-1, 0].size <= 20
+    assert (patches.reshape(-1, 3) == (0, 128, 128)).all()
+
+
+def test_a_part_fills_its_patches_within_a_margin_of_its_surroundings():
+    picture = Image.new("RGB", (400, 200), "blue")
+    picture.paste("red", (100, 0, 200, 80))
+    reds = cut_surroundings(picture, (0.25, 0, 0.5, 0.4))[..., ::3].mean(axis=2) > 128
+    assert reds.shape == (6, 7)
+    assert reds[1:-1, 1:-1].all()
+    assert not reds[1:, [0, -1]].any()
+    assert not reds[-1].any()
 
 
 def test_threads_get_exactly_the_features_of_lone_calls(load_dino):

@@ -38,13 +38,15 @@ _LISTED = 2000
 # The patches' share of the evidence for a crop, and the regions' share of that for a common thing and a rare one.
 _CROP, _REGIONS = 0.8, (0.3, 0.47)
 # Evidence by patches is surer, and counts this much more.
-_SURENESS = 1.5
+_SURENESS = 2.0
 # Examples of this mean rarity are all taken as rare. One example's own rarity is unsure.
 _RARE = 0.77
 # A rare thing is mostly found among its own kind, so a picture gains by being of one example's.
-_KIND = 0.4
+_KIND = 0.65
 # One that looks like an example may lack what that lacks. It loses by likeness; for a rare thing, only past a limit.
-_TWIN, _RARE_TWIN, _RARE_TWIN_FROM = 0.14, 0.4, 3.4
+_TWIN, _RARE_TWIN, _RARE_TWIN_FROM = 0.14, 0.4, 3.2
+# Neighbours by their whole look say little about a part, so with a crop they count for this share.
+_CROP_ALPHA_SHARE = 0.2
 
 
 class Conjunction(ByPatches):
@@ -109,11 +111,12 @@ class Conjunction(ByPatches):
             evidence[:, best], scores[best] = self._by_patches(
                 query, candidates.take(best), embedded[best], evidence[:, best]
             )
-            scores[best] += learnt[best]
+            scores[best] += _SURENESS * learnt[best]
         links = neighbour_graph(
             directions[best] @ directions[best].T, _NEIGHBOURS, lambda near: np.maximum(near, 0) ** 3
         )
-        scores[best] = smooth((links + links.T).tocsr(), scores[best], self.options.alpha, _STEPS)
+        alpha = self.options.alpha * (_CROP_ALPHA_SHARE if query.seeks_parts else 1)
+        scores[best] = smooth((links + links.T).tocsr(), scores[best], alpha, _STEPS)
         rest = np.setdiff1d(np.arange(len(scores)), best, assume_unique=True)
         scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
         return Ranking(scores, evidence)
@@ -130,16 +133,13 @@ class Conjunction(ByPatches):
             evidence[cells] += _CROP * (by_patches.of_crops([*crops.values()]) - evidence[cells])
         if wholes and pictures:
             cells, examples = np.ix_(rows := np.array([*wholes]), places), [*wholes.values()]
-            regions, scenes = (
-                by_patches.of_regions(examples),
-                by_patches.of_scenes(examples, query.examples.vectors[rows]),
-            )
-            kind, look = (each[rows] for each in self._evidence.kinship(embedded))
+            regions = by_patches.of_regions(examples)
+            scenes = by_patches.of_scenes(examples, query.examples.vectors[rows])
             rarity = min(float(self._evidence.rarity[rows].mean()) / _RARE, 1)
             as_a_whole = (1 - rarity) * scenes + rarity * evidence[cells]
             evidence[cells] = as_a_whole + np.interp(rarity, (0, 1), _REGIONS) * (regions - as_a_whole)
-            twins = (1 - rarity) * _TWIN * look + rarity * _RARE_TWIN * np.maximum(look - _RARE_TWIN_FROM, 0)
-            bonus += np.logaddexp.reduce(rarity * _KIND * kind) - twins.sum(axis=0)
+            if not crops:
+                bonus += _prior(rarity, *self._evidence.kinship(embedded))
         return evidence, soft_minimum(_SURENESS * evidence, self.options.strictness) + bonus
 
     def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
@@ -151,6 +151,13 @@ def soft_minimum(scores: Floats, strictness: float) -> Floats:
     least = scores.min(axis=0).astype(np.float64)
     soft: Floats = least - np.log(np.exp(strictness * (least - scores)).mean(axis=0)) / strictness
     return soft
+
+
+def _prior(rarity: float, kind: Floats, look: Floats) -> Floats:
+    """From `Evidence.kinship` to what it says of each item before any patch is seen."""
+    twins = (1 - rarity) * _TWIN * look + rarity * _RARE_TWIN * np.maximum(look - _RARE_TWIN_FROM, 0)
+    prior: Floats = np.logaddexp.reduce(rarity * _KIND * kind) - twins.sum(axis=0)
+    return prior
 
 
 def _feedback(query: Query, space: Space, directions: Floats) -> Floats:

@@ -11,10 +11,10 @@ from lookalike_server.api import Arrays, Floats, Model, Sample, unit
 from lookalike_server.api.graph import kth_best
 
 _REGIONS = 6
-# Scores are standardised over so many pictures of the sample.
-_USUAL = 120
-# The shares of a picture's best patches that stand for a small thing in it, and for a large one.
-_SMALL, _LARGE = 0.035, 0.23
+# The regions of so many pictures of the sample are kept, and scores are standardised over so many.
+_CLUSTERED, _USUAL = 500, 125
+# The shares of a picture's best patches that stand for a small thing in it, for a large one and for its scene.
+_SMALL, _LARGE, _SCENE = 0.035, 0.23, 0.45
 # A region is likelier to be meant if it is large, unlike the other examples', not everywhere, and clearly there or not.
 _AREA, _SHARED, _COMMON, _VARYING = 1.2, 4.0, 3.0, 30.0
 # A crop is expanded with its best patches in so many pictures.
@@ -39,7 +39,9 @@ class PatchProfile(Model):
             "centre": centre,
             "vector_centre": vector_centre,
             "wholes": np.hstack([unit(means - centre), unit(vectors - vector_centre)]),
-            "regions": np.array([regions_of(each.bits, centre)[0] for each in pictures]),
+            "regions": np.stack(
+                [regions_of(pictures[place].bits, centre)[0] for place in evenly(len(pictures), _CLUSTERED)], 1
+            ),
             "usual": stacked([pictures[place] for place in evenly(len(pictures), _USUAL)]),
         }
 
@@ -75,24 +77,27 @@ class PatchEvidence:
 
     def of_regions(self, examples: Sequence[Patches]) -> Floats:
         """(examples, pictures). Any region of an example may be what is meant, so a picture need hold only one."""
-        regions, areas = map(np.array, zip(*(regions_of(each.bits, self._centre) for each in examples), strict=True))
-        sample, near = self._regions.reshape(-1, BITS), max(len(self._regions) // 8, 1)
-        evidence = []
-        for number, own in enumerate(regions):
-            # A region is expanded to the mean of its closest in each picture of the sample, or in the nearest of them.
-            cosines = (own @ sample.T).reshape(_REGIONS, -1, _REGIONS)
-            best = cosines.max(axis=2)
-            weights = np.array([_capped(np.maximum(best, 0) ** 2), best >= (reach := kth_best(best, near))[:, None]])
-            broad, middling = unit(
-                (weights[..., None] * (cosines == best[..., None])).reshape(2, _REGIONS, -1) @ sample
-            )
-            others = np.delete(regions, number, axis=0).reshape(-1, BITS)
-            shared = (middling @ others.T).max(axis=1, initial=0)
-            spread = mean_of_best(np.sort(products(middling, self._usual)), 2 * _SMALL).std(axis=1)
-            prior = _AREA * np.log(areas[number] + 0.01) - _SHARED * shared - _COMMON * reach + _VARYING * spread
-            held = np.mean(self._evidence(broad, _SMALL, _LARGE), axis=0)
-            evidence.append(np.logaddexp.reduce(held + (prior - np.logaddexp.reduce(prior))[:, None]))
-        return np.array(evidence)
+        regions, areas = map(
+            np.concatenate, zip(*(regions_of(each.bits, self._centre) for each in examples), strict=True)
+        )
+        # A region is expanded to the mean of its closest in each picture of the sample, and in the nearest of them.
+        sample = self._regions.reshape(-1, BITS)
+        cosines = np.ascontiguousarray((sample @ regions.T).T).reshape(len(regions), _REGIONS, -1)
+        best = cosines.max(axis=1)
+        reach = kth_best(best, max(best.shape[1] // 8, 1))
+        weights = np.array([_capped(np.maximum(best, 0) ** 2), best >= reach[:, None]])
+        chosen = (weights[:, :, None] * (cosines == best[:, None])).reshape(2 * len(regions), -1)
+        broad, middling = np.split(unit(chosen @ sample), 2)
+
+        owners = np.arange(len(regions)) // _REGIONS
+        shared = (middling @ regions.T).max(axis=1, initial=0, where=owners[:, None] != owners)
+        spread = mean_of_best(np.sort(products(middling, self._usual)), 2 * _SMALL).std(axis=1)
+        prior = _AREA * np.log(areas + 0.01) - _SHARED * shared - _COMMON * reach + _VARYING * spread
+        held = np.mean(self._evidence(broad, _SMALL, _LARGE), axis=0).reshape(len(examples), _REGIONS, -1)
+        odds = np.exp(prior).reshape(len(examples), 1, _REGIONS)
+        return np.asarray(
+            np.log(odds @ np.exp(held.clip(-50, 50), dtype=np.float64) / odds.sum(axis=2, keepdims=True))[:, 0]
+        )
 
     def of_scenes(self, examples: Sequence[Patches], vectors: Floats) -> Floats:
         """(examples, pictures): whether a good part of each looks as the pictures that resemble the example do."""
@@ -101,7 +106,7 @@ class PatchEvidence:
         scenes = unit(_capped(np.maximum(alike, 0)) @ self._wholes)
         # A second round leads from the example's own look to its kind's.
         scenes += unit(np.maximum(scenes @ self._wholes.T, 0) ** 2 @ self._wholes)
-        return self._evidence(unit(scenes[:, :BITS]), _LARGE)[0]
+        return self._evidence(unit(scenes[:, :BITS]), _SCENE)[0]
 
     def _scores(self, directions: Floats, bits: Bits) -> Floats:
         scores: Floats = products(directions, bits)

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import repeat
 
 import numpy as np
 
 from lookalike_server.api import Candidates, FeatureBatch, Filter, Indices, Probe, Query, Reranker
+from lookalike_server.api.scoring import nothing
 from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.registry import Registry
 from lookalike_server.engine.search import explanation, suggestions
-from lookalike_server.engine.search.examples import Resolved, resolve
+from lookalike_server.engine.search.examples import Resolved, batch_of, resolve, resolve_boxed
 from lookalike_server.engine.search.inverted_file import InvertedFile
 from lookalike_server.engine.search.models import Models, models_of
 from lookalike_server.engine.search.nomination import check_none_overlooked, nominees
@@ -49,8 +51,7 @@ class Run:
         ids = [*example_ids, *search.relevant, *search.irrelevant]
         keys = source.view.find(ids) if ids else {}
         self._given = given = resolve([*search.examples, *search.unlike], keys, source)
-        crops = {each.id: crop for each, crop in search.boxed.items() if crop and each.id in keys}
-        boxed = dict(zip(crops, resolve(list(crops.values()), keys, source), strict=True))
+        boxed = resolve_boxed(search.boxed, keys, source)
         has_regions = all(example.features.regions is not None for example in given)
         measure = choose_measure(search, plan, registry, has_regions)
         source.with_regions = has_regions and (
@@ -62,38 +63,39 @@ class Run:
         )
         self._retriever = Retriever(source, measure, where, key_array(sorted(keys.values())), search.exact)
 
-        def batch(part: Sequence[Resolved]) -> FeatureBatch:
-            if not part:
-                return none
-            regions = FeatureBatch.of([example.features for example in part]).regions if has_regions else None
-            vectors = np.array([example.features.vector for example in part])
-            return FeatureBatch(vectors, regions, key_array([example.key for example in part]))
+        self._none = none = nothing(len(given[0].features.vector)).read_from(source)
+        count, batch = len(search.examples), partial(batch_of, has_regions=has_regions, none=none)
 
         def stored(ids: Iterable[str]) -> Candidates:
             # In order of id, so that the order in which judgements are listed changes nothing.
             known = sorted((keys.keys() & ids).difference(example_ids))
             return self._retriever.stored(key_array([keys[item_id] for item_id in known])) if known else none
 
-        def judged(ids: Sequence[str], whole: Candidates) -> FeatureBatch:
-            if not (names := sorted(boxed.keys() & ids)):
-                return whole
-            drawn.extend(boxed[name] for name in names)
-            return FeatureBatch.join(stored({*ids} - {*names}), batch(drawn[-len(names) :]))
+        def judged(ids: Sequence[str], whole: Candidates) -> tuple[FeatureBatch, list[Resolved]]:
+            if not (crops := [boxed[item_id] for item_id in sorted(boxed.keys() & ids)]):
+                return whole, []
+            return FeatureBatch.join(stored({*ids} - boxed.keys()), batch(crops)), crops
 
-        no_vectors = np.empty((0, len(given[0].features.vector)), np.float32)
-        none = Candidates(no_vectors, keys=np.empty(0, np.int64), scores=np.empty(0), source=source)
-        self._none, self._relevant, count = none, stored(search.relevant), len(search.examples)
-        drawn: list[Resolved] = []
-        judgements = judged(search.relevant, self._relevant), judged(search.irrelevant, stored(search.irrelevant))
-        batches = batch(given[:count]), batch(given[count:]), *judgements
+        self._relevant = stored(search.relevant)
+        relevant, right = judged(search.relevant, self._relevant)
+        irrelevant, wrong = judged(search.irrelevant, stored(search.irrelevant))
+        batches = batch(given[:count]), batch(given[count:]), relevant, irrelevant
         needed = models_of(ranker) if source.view.info.count else []
         needed = [model for model in needed if model.needs_array is None or source.mostly_has(model.needs_array)]
         fitted = {model.name: models.fitted(source.view, model, search.waits) for model in needed}
         self._query = query = Query(
-            *batches, measure, search.mode, fitted, kinds, given, search.verified_only, drawn, self._retriever.stored
+            *batches,
+            measure,
+            search.mode,
+            fitted,
+            kinds,
+            given,
+            search.verified_only,
+            right + wrong,
+            self._retriever.stored,
         )
         self._nominated = none.keys
-        if parts is not None:
+        if parts is not None and query.seeks_parts:
             self._nominated = nominees(ranker, query, replace(parts, exhaustive=search.exact), self._retriever)
 
         self._depth = max(map(depth_of, plan.rerankers), default=0)

@@ -9,13 +9,13 @@ from lookalike_server.engine.catalogue import checked_name
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.search.code_indexes import CodeIndexes, Indexed
-from lookalike_server.engine.search.examples import UploadReader
 from lookalike_server.engine.search.models import Models
 from lookalike_server.engine.search.plan import Plan, plan_for
 from lookalike_server.engine.search.request import Answer, Search
 from lookalike_server.engine.search.retrieval import look_up
 from lookalike_server.engine.search.run import Run
 from lookalike_server.engine.search.source import ArrayVersion, Source, mostly_stored
+from lookalike_server.engine.search.uploads import UploadReader
 from lookalike_server.engine.where import parse_where
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.arrays import versions_of

@@ -2,10 +2,13 @@
 
 import pytest
 
+from lookalike import Crop, Id
 from lookalike_server import embedded
 from lookalike_server.engine.ingest import backfill
 from tests.support.arrays import Gate, Sized, expected, of_widths, plugins, stored_arrays, until, widths
 from tests.support.catalogues import crowded, in_blue, matched
+from tests.support.making import ids
+from tests.support.mosaics import GREEN, RED, Mosaic, gallery, kinds, mark_of, spot
 from tests.support.postgres import postgres_server
 from tests.support.records import contents
 from tests.support.swatch import Swatch
@@ -67,3 +70,15 @@ def test_each_servers_index_of_keypoints_follows_the_others_writes(url, tmp_path
         written.add([in_blue(7)])
         written.delete(["blue1"])
         assert [matched(read, n) for n in (0, 1, 7)] == [["blue0"], [], ["blue7"]]
+
+
+@pytest.mark.slow
+def test_a_part_is_found_through_another_server_as_on_the_embedded_backend(url, tmp_path):
+    with embedded(tmp_path, [Mosaic], backend=url) as one, embedded(tmp_path, [Mosaic], backend=url) as other:
+        gallery(one, 150)
+        query = {"like": mark_of(50, RED), "relevant": Crop(Id("red1"), spot(1)), "options": {"candidates": 60}}
+        hits = other.collection("gallery").search(**query)
+        both = other.collection("gallery").search(all_of=[mark_of(50, RED), mark_of(51, GREEN)], limit=4)
+    assert (set(kinds(hits[:14])), kinds(both)) == ({"red", "both"}, ["both"] * 4)
+    with embedded(tmp_path / "lmdb", [Mosaic]) as client:
+        assert ids(gallery(client, 150).search(**query)) == ids(hits)

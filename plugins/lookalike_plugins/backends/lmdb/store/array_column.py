@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from lookalike_plugins.backends.lmdb.store.tables import Table, number_key
-from lookalike_server.api.codec import pack, unpack
+from lookalike_server.api.codec import Packed, pack, unpack_views
 
 _PAGE_BYTES, _PAGE_HEADER_BYTES = 4096, 16
 # Part of the format, since it decides which block holds a key's tail.
@@ -45,9 +45,9 @@ class ArrayColumn:
         self._set_tails(dict.fromkeys(removed, b""))
         return removed
 
-    def _block(self, number: int) -> list[bytes]:
+    def _block(self, number: int) -> list[Packed]:
         packed = self._tails.get(number_key(number))
-        return [b""] * _TAILS_PER_BLOCK if packed is None else unpack(packed)
+        return [b""] * _TAILS_PER_BLOCK if packed is None else [*unpack_views(packed)]
 
     def _set_tails(self, tails: Mapping[int, bytes]) -> None:
         for number, keys in groupby(sorted(tails), lambda key: key // _TAILS_PER_BLOCK):
