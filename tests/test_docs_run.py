@@ -9,8 +9,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from google.protobuf.json_format import Parse
 
 from lookalike import Item
+from lookalike.v1 import search_pb2
 from lookalike_plugins.rankers.knn import Knn
 from lookalike_server import embedded
 from lookalike_server.cli.main import build_parser, run
@@ -18,6 +20,7 @@ from lookalike_server.cli.scenes import THEMES, draw_scene
 from lookalike_server.serving import running
 from lookalike_server.settings import Settings
 from tests.support.layouts import poster
+from tests.support.mosaics import RED, Mosaic, gallery, mosaic, spot
 from tests.support.pages import blocks, run_page
 from tests.support.processes import ROOT
 
@@ -101,6 +104,17 @@ def test_the_matching_page(home, capsys):
             assert said in capsys.readouterr().out
             reply = json.loads(subprocess.check_output(["sh", "-ec", api + request], env=env))
             assert [hit["verified"] for hit in reply.get("hits", [])] == [True] * count
+
+
+def test_the_parts_page(home):
+    mosaic(50, RED).save("shirt.jpg")
+    with embedded(home / "data", [Mosaic]) as client:
+        gallery(client, 5, "photos").add_folder(home / "beach.jpg")
+        said = run_page("parts", {"127.0.0.1:50051": client.address, "(0.4, 0.3, 0.6, 0.5)": str(spot(50))})
+        assert said["first"].metadata["kind"] in ("red", "both")
+        assert list(said["session"].boxes) == [said["second"].id]
+        assert run([*command_lines(blocks("parts", "sh")[0][1])[0], "--server", client.address]) == 0
+    assert list(Parse(blocks("parts", "json")[0][1], search_pb2.SearchRequest()).boxes) == ["b"]
 
 
 def test_the_evaluation_page(home):

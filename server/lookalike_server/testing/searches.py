@@ -236,7 +236,7 @@ def _fields_read(subject: SearchSubject) -> set[str]:
     def score(self: Any, query: Query, candidates: Candidates) -> Any:
         item = Item("", b"", Noting())
         source = Mock(wraps=candidates._source, items=lambda keys: [item] * len(keys))
-        examples = [Mock(wraps=one, item=item, text=one.text) for one in query.given]
+        examples = [Mock(wraps=one, item=item, text=one.text, box=one.box, whole=one.whole) for one in query.given]
         return subject.score(self, replace(query, given=examples), candidates.read_from(source))
 
     with subject.wrapped(score), suppress(RefusalError):

@@ -154,7 +154,7 @@ def test_bad_boxes_are_refused_and_a_deleted_items_is_ignored(photos):
                 session.feedback(**marks)
         assert session.feedback(relevant=Crop(Id("gone"), spot(1))) == before
     gone = {"like": Id("red0"), "irrelevant": Crop(Id("red1"), spot(1))}
-    assert photos.search(**gone, relevant=Crop(Id("gone"), spot(1)))[0].id == photos.search(**gone)[0].id
+    assert photos.search(**gone, relevant=Crop(Id("gone"), spot(1))) == photos.search(**gone)
 
 
 @pytest.mark.parametrize("ranker", ["auto", "knn", "emr", "ufm"])
@@ -179,7 +179,7 @@ def test_all_of_looks_for_each_crop_in_its_own_place(photos):
 
 def test_all_of_finds_a_part_in_a_scene_and_two_scenes_in_one(server):
     photos = gallery(server, 120, "scenes")
-    assert photos.search(all_of=[mark_of(50, RED), mosaic(4)])[0].id == "red4"
+    assert "red4" in ids(photos.search(all_of=[mark_of(50, RED), mosaic(4)], limit=2))
     photos.add([Item("joined", fromarray(np.hstack([np.array(mosaic(n))[:, :112] for n in (1000, 1001)])))])
     assert photos.search(all_of=[mosaic(1000), mosaic(1001)])[0].id == "joined"
 

@@ -9,7 +9,7 @@ from lookalike_plugins.rankers.defaults.by_patches import ByPatches, parts_of, p
 from lookalike_plugins.rankers.defaults.evidence import Evidence
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
 from lookalike_plugins.rankers.defaults.patch_evidence import PatchEvidence, PatchProfile
-from lookalike_plugins.rankers.defaults.profile import Profile, Space
+from lookalike_plugins.rankers.defaults.profile import Profile, Space, standardised
 from lookalike_plugins.rankers.probing import around
 from lookalike_server.api import (
     Candidates,
@@ -35,16 +35,20 @@ _JUDGEMENT_WEIGHT = 2.0
 _BY_PATCHES, _NOMINEES = 250, 250
 # The nominees are the best in all of the crops' lists, which are this long.
 _LISTED = 2000
-# The patches' share of the evidence for a crop, and the regions' share of that for a common thing and a rare one.
-_CROP, _REGIONS = 0.8, (0.3, 0.47)
-# Evidence by patches is surer, and counts this much more.
-_SURENESS = 2.0
+# The patches' share of the evidence for a crop, and the regions' share of that for a whole example.
+_CROP, _REGIONS = 0.8, 0.37
+# Evidence by patches counts this much more, for common things and for rare ones or crops.
+_SURENESS = 1.25, 2.1
 # Examples of this mean rarity are all taken as rare. One example's own rarity is unsure.
 _RARE = 0.77
 # A rare thing is mostly found among its own kind, so a picture gains by being of one example's.
-_KIND = 0.65
+_KIND = 0.55
 # One that looks like an example may lack what that lacks. It loses by likeness; for a rare thing, only past a limit.
-_TWIN, _RARE_TWIN, _RARE_TWIN_FROM = 0.14, 0.4, 3.2
+_TWIN, _RARE_TWIN, _RARE_TWIN_FROM = 0.15, 0.5, 3.4
+# Regression on the best's own scores: its weight, as a multiple of `alpha`, and its ridge.
+_CONSENSUS, _CONSENSUS_RIDGE = 2.6, 8
+# The vector's weight beside the mean region's, where the best are compared with one another.
+_VECTOR_WEIGHT = 0.6
 # Neighbours by their whole look say little about a part, so with a crop they count for this share.
 _CROP_ALPHA_SHARE = 0.2
 
@@ -108,22 +112,17 @@ class Conjunction(ByPatches):
         best = np.argsort(-scores, kind="stable")[:_VERTICES]
         if (profile := query.fitted.get(PatchProfile.name)) and profile.arrays:
             best = np.union1d(best[:_BY_PATCHES], np.flatnonzero(np.isin(candidates.keys, self._nominees)))
-            evidence[:, best], scores[best] = self._by_patches(
-                query, candidates.take(best), embedded[best], evidence[:, best]
-            )
-            scores[best] += _SURENESS * learnt[best]
-        links = neighbour_graph(
-            directions[best] @ directions[best].T, _NEIGHBOURS, lambda near: np.maximum(near, 0) ** 3
-        )
-        alpha = self.options.alpha * (_CROP_ALPHA_SHARE if query.seeks_parts else 1)
-        scores[best] = smooth((links + links.T).tocsr(), scores[best], alpha, _STEPS)
+            evidence[:, best], own = self._by_patches(query, candidates.take(best), embedded[best], evidence[:, best])
+            scores[best] = self._agreed(query, own + _SURENESS[1] * learnt[best], embedded[best])
+        else:
+            scores[best] = _smoothed(scores[best], directions[best] @ directions[best].T, self.options.alpha)
         rest = np.setdiff1d(np.arange(len(scores)), best, assume_unique=True)
         scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
         return Ranking(scores, evidence)
 
     def _by_patches(self, query: Query, items: Candidates, embedded: Floats, evidence: Floats) -> tuple[Floats, Floats]:
         """New evidence and scores. An example or an item that has no patch codes keeps its evidence."""
-        (places, pictures), bonus = patches_of(items), np.zeros(len(items))
+        (places, pictures), prior, sureness = patches_of(items), np.zeros(len(items)), _SURENESS[1]
         crops = {number: part for number, part in enumerate(parts_of(query)) if part}
         given = (Patches.of(example.array(PATCHES)) for example in query.given[: len(query.examples)])
         wholes = {number: each for number, each in enumerate(given) if each and number not in crops}
@@ -137,10 +136,24 @@ class Conjunction(ByPatches):
             scenes = by_patches.of_scenes(examples, query.examples.vectors[rows])
             rarity = min(float(self._evidence.rarity[rows].mean()) / _RARE, 1)
             as_a_whole = (1 - rarity) * scenes + rarity * evidence[cells]
-            evidence[cells] = as_a_whole + np.interp(rarity, (0, 1), _REGIONS) * (regions - as_a_whole)
+            evidence[cells] = as_a_whole + _REGIONS * (regions - as_a_whole)
             if not crops:
-                bonus += _prior(rarity, *self._evidence.kinship(embedded))
-        return evidence, soft_minimum(_SURENESS * evidence, self.options.strictness) + bonus
+                prior += _prior(rarity, *self._evidence.kinship(embedded))
+                sureness = float(np.interp(rarity, (0, 1), _SURENESS))
+        return evidence, soft_minimum(sureness * evidence, self.options.strictness) + prior
+
+    def _agreed(self, query: Query, scores: Floats, embedded: Floats) -> Floats:
+        """Pictures that hold the same two things look alike, and those that score well by accident do not."""
+        width, alpha = query.examples.vectors.shape[1], self.options.alpha
+        points = (embedded - embedded.mean(axis=0)) * np.where(np.arange(embedded.shape[1]) < width, _VECTOR_WEIGHT, 1)
+        cosines = (points := unit(points.astype(np.float32))) @ points.T
+        if query.seeks_parts:
+            return _smoothed(scores, cosines, _CROP_ALPHA_SHARE * alpha)
+        scores = standardised(_smoothed(scores, cosines, alpha))
+        good = np.maximum(scores, 0)
+        fitted = ridge_weights(cosines, good - good.mean(), _CONSENSUS_RIDGE) @ kernel(cosines)
+        # Among a few, a picture's neighbours are no more like it than the rest are.
+        return scores + alpha * _CONSENSUS * min(len(scores) / _BY_PATCHES, 1) * standardised(fitted)
 
     def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
         return None if hits.regions is None else self._evidence.best_regions(hits.regions)
@@ -151,6 +164,11 @@ def soft_minimum(scores: Floats, strictness: float) -> Floats:
     least = scores.min(axis=0).astype(np.float64)
     soft: Floats = least - np.log(np.exp(strictness * (least - scores)).mean(axis=0)) / strictness
     return soft
+
+
+def _smoothed(scores: Floats, cosines: Floats, alpha: float) -> Floats:
+    links = neighbour_graph(cosines, _NEIGHBOURS, lambda near: np.maximum(near, 0) ** 3)
+    return smooth((links + links.T).tocsr(), scores, alpha, _STEPS)
 
 
 def _prior(rarity: float, kind: Floats, look: Floats) -> Floats:

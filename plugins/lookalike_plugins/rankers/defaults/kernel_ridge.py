@@ -20,11 +20,11 @@ def kernel(cosines: Floats) -> Floats:
     return alike
 
 
-def ridge_weights(cosines: Floats, targets: Floats) -> Floats:
+def ridge_weights(cosines: Floats, targets: Floats, ridge: float = _RIDGE) -> Floats:
     """Kernel ridge regression: an item's score is these weights times its `kernel` to each of the judged.
 
     cosines: (judged, judged). targets: (judged,).
     """
     gram = kernel(cosines).astype(np.float64)
-    np.fill_diagonal(gram, 1 + _RIDGE)
+    np.fill_diagonal(gram, 1 + ridge)
     return np.linalg.solve(gram, targets).astype(np.float32)

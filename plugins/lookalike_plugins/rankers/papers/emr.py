@@ -29,8 +29,6 @@ _NEAR_THE_EXAMPLES = 300
 _NEGLIGIBLE = 1e-100
 
 _LINKS = 5
-# With few more anchors than links, every item is linked to every other, and scores follow degree, not similarity.
-_FEWEST_ANCHORS = 32
 _BLOCK = 512
 
 
@@ -91,6 +89,8 @@ class AnchorGraph(Model):
     sample_size = 20_000
     seeds: ClassVar[range] = range(1)
     items_per_anchor: ClassVar[int] = 10
+    # With few more anchors than links, every item is linked to every other, and scores follow degree, not similarity.
+    fewest_anchors: ClassVar[int] = 32
     most_anchors: ClassVar[int] = 2000
     alpha: ClassVar[float] = 0.99
 
@@ -102,7 +102,7 @@ class AnchorGraph(Model):
         checkpoint()
         vectors = self._vectors(sample)
         distinct, counts = np.unique(vectors, axis=0, return_counts=True)
-        wanted = min(max(count // self.items_per_anchor, _FEWEST_ANCHORS), self.most_anchors)
+        wanted = min(max(count // self.items_per_anchor, self.fewest_anchors), self.most_anchors)
         graphs = [_graph(vectors, _anchors(distinct, counts, wanted, seed), self.alpha) for seed in self.seeds]
         return {name: np.concatenate([graph[name] for graph in graphs]) for name in graphs[0]}
 

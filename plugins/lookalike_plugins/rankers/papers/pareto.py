@@ -35,7 +35,7 @@ class AnchorSets(AnchorGraph):
 
     seeds = range(8)
     items_per_anchor = 20
-    most_anchors = 500
+    fewest_anchors, most_anchors = 16, 500
     # At 0.99 a score owes so much to the item's degree that the same hubs lead the fronts of unrelated examples.
     alpha = 0.97
 

@@ -91,9 +91,9 @@ def _part(crop: Upload, keys: Mapping[str, int], source: Source) -> Resolved:
     return Resolved(replace(crop.features, vector=vector), -1, crop, source, whole)
 
 
-def resolve_boxed(crops: Mapping[Boxed, Upload | None], keys: Mapping[str, int], source: Source) -> dict[str, Resolved]:
+def resolve_boxed(crops: Mapping[Boxed, Upload], keys: Mapping[str, int], source: Source) -> dict[str, Resolved]:
     """By id, for the items that still exist."""
-    return {each.id: resolve([crop], keys, source)[0] for each, crop in crops.items() if crop and each.id in keys}
+    return {each.id: resolve([crop], keys, source)[0] for each, crop in crops.items() if each.id in keys}
 
 
 def batch_of(examples: Sequence[Resolved], has_regions: bool, none: Candidates) -> FeatureBatch:

@@ -75,8 +75,8 @@ class Boxed(NamedTuple):
 class Search:
     """Its examples become `Upload`s as they are read. `waits` counts its waits for each model's fit.
 
-    `boxes` says, by id, which part of an item was judged. Those are read into `boxed`, with None for an item that has
-    gone. `allows_parts` is settled when the first crop is read, so that a session's are all read alike.
+    `boxes` says, by id, which part of an item was judged, and `boxed` has those that have been read.
+    `allows_parts` is settled when the first crop is read, so that a session's are all read alike.
     """
 
     collection: str
@@ -102,7 +102,7 @@ class Search:
     collapse_copies: bool = False
     group_by: str = ""
     verified_only: bool = False
-    boxed: Mapping[Boxed, Upload | None] = field(default_factory=dict)
+    boxed: Mapping[Boxed, Upload] = field(default_factory=dict)
     allows_parts: bool | None = None
     waits: dict[str, int] = field(default_factory=dict, init=False)
 

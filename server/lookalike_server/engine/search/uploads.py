@@ -65,10 +65,12 @@ class UploadReader:
 
         # In place, so that the files are freed, and are not read again if the search has to wait and start over.
         search.like, search.all_of, search.unlike = [*read_all("like")], [*read_all("all_of")], [*read_all("unlike")]
-        search.boxed = {
-            each: search.boxed[each] if each in search.boxed else self._judged(each, collection)
-            for each in search.to_box
-        }
+        read: dict[Boxed, Upload | None] = {**search.boxed}
+        # Once the items that have gone are left out, the rest may have to be read the other way.
+        while unread := [each for each in search.to_box if each not in read]:
+            read |= {each: self._judged(each, collection) for each in unread}
+            search.boxes = {each.id: each.box for each in search.to_box if read[each]}
+        search.boxed = {each: crop for each in search.to_box if (crop := read[each])}
 
     def _judged(self, boxed: Boxed, collection: CollectionInfo) -> Upload | None:
         item_id, box, as_part = boxed
