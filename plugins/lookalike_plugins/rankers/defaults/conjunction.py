@@ -46,7 +46,7 @@ _KIND = 0.55
 # One that looks like an example may lack what that lacks. It loses by likeness; for a rare thing, only past a limit.
 _TWIN, _RARE_TWIN, _RARE_TWIN_FROM = 0.15, 0.5, 3.4
 # Regression on the best's own scores: its weight, as a multiple of `alpha`, and its ridge.
-_CONSENSUS, _CONSENSUS_RIDGE = 2.6, 8
+_CONSENSUS, _CONSENSUS_RIDGE = 4.0, 8
 # The vector's weight beside the mean region's, where the best are compared with one another.
 _VECTOR_WEIGHT = 0.6
 # Neighbours by their whole look say little about a part, so with a crop they count for this share.
@@ -134,7 +134,7 @@ class Conjunction(ByPatches):
             cells, examples = np.ix_(rows := np.array([*wholes]), places), [*wholes.values()]
             regions = by_patches.of_regions(examples)
             scenes = by_patches.of_scenes(examples, query.examples.vectors[rows])
-            rarity = min(float(self._evidence.rarity[rows].mean()) / _RARE, 1)
+            rarity = self._rarity(rows)
             as_a_whole = (1 - rarity) * scenes + rarity * evidence[cells]
             evidence[cells] = as_a_whole + _REGIONS * (regions - as_a_whole)
             if not crops:
@@ -152,8 +152,12 @@ class Conjunction(ByPatches):
         scores = standardised(_smoothed(scores, cosines, alpha))
         good = np.maximum(scores, 0)
         fitted = ridge_weights(cosines, good - good.mean(), _CONSENSUS_RIDGE) @ kernel(cosines)
-        # Among a few, a picture's neighbours are no more like it than the rest are.
-        return scores + alpha * _CONSENSUS * min(len(scores) / _BY_PATCHES, 1) * standardised(fitted)
+        # Rare things, or few pictures, may give a single answer, which a cluster of near misses would then bury.
+        weight = _CONSENSUS * (1 - self._rarity(np.s_[:])) * min(len(scores) / _BY_PATCHES, 1)
+        return scores + alpha * weight * standardised(fitted)
+
+    def _rarity(self, examples: Indices | slice) -> float:
+        return min(float(self._evidence.rarity[examples].mean()) / _RARE, 1)
 
     def best_regions(self, query: Query, hits: FeatureBatch) -> Indices | None:
         return None if hits.regions is None else self._evidence.best_regions(hits.regions)
