@@ -15,10 +15,11 @@ from lookalike_plugins.patches.codes import PATCHES, Patches, with_header
 from lookalike_server.evaluation import Estimate
 from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method
+from lookalike_server.evaluation.metrics import average_precision
 from lookalike_server.evaluation.protocols.crops import Crops
 
 _FIGURES = {"mAP": "mAP", "mAP round 2": "After 2 rounds", "small": "Small", "small round 2": "Small, after 2"}
-_ALL_BOXES = 1000
+_ALL_BOXES, _MARKED_DEPTH, _THRESHOLDS = 1000, 300, (0.4, 0.5, 0.6, 0.7)
 # A copy's features differ from its original's about as those of a photo that was saved again do.
 _FLIPPED_BITS, _NOISE = 1 / 16, 0.01
 
@@ -35,6 +36,8 @@ def run(data: Path, copies: int, seed: int, other: str | None) -> None:
             for name, dataset in ("coco", coco), ("logos", logos):
                 (collection := client.create_collection(name, "dino")).add(dataset.items.values()).raise_for_failures()
                 rows.append([f"{name}, {title}", *_quality(collection, dataset, seed)])
+                if command is None:
+                    _similarities_and_marks(collection, dataset, seed)
         collection.add(corel.items.values()).raise_for_failures()
         for grown in False, True:
             if grown:
@@ -55,6 +58,41 @@ def _quality(collection: Collection, dataset: Dataset, seed: int) -> list[str]:
     drawn = protocol.draw(_ALL_BOXES, np.random.default_rng(seed))
     trials = [protocol.trial(collection, Method("auto"), query).figures for query in drawn]
     return [markdown.with_error(Estimate.of([each[name] for each in trials if name in each])) for name in _FIGURES]
+
+
+def _similarities_and_marks(collection: Collection, dataset: Dataset, seed: int) -> None:
+    """The first three right hits are marked, and mAP is taken over the pictures that are left."""
+    protocol, kept, precisions, overlaps = Crops(dataset, 0, 0, False, seed), [], [], []
+    boxes = {(box.id, box.label): box.edges for box in dataset.boxes}
+    for source, label, place in protocol.draw(_ALL_BOXES, np.random.default_rng(seed)):
+        right = {each for each, labels in dataset.labels.items() if label in labels} - {source}
+        like, depth = Crop(Id(source), dataset.boxes[int(place)].edges), min(len(dataset.items), _MARKED_DEPTH)
+        hits = collection.search(like=like, limit=depth)
+        kept += [(hit.similarity, hit.id in right) for hit in hits]
+        marked = [hit.id for hit in hits if (hit.id, label) in boxes][: min(3, len(right) - 1)]
+        orders = [
+            hits,
+            *(
+                collection.search(like=like, limit=depth, relevant=marks)
+                for marks in (marked, [Crop(Id(each), boxes[each, label]) for each in marked])
+            ),
+        ]
+        left = ([hit.id in right for hit in order if hit.id not in marked] for order in orders)
+        precisions.append([average_precision(each, len(right) - len(marked), depth) for each in left])
+        for hit in collection.search(like=like, explain=True):
+            if own := [box.edges for box in dataset.boxes if box[:2] == (hit.id, label)]:
+                x, y = np.reshape(hit.matches[0].box, (2, 2)).mean(axis=0)
+                overlaps.append(any(left <= x <= right and top <= y <= bottom for left, top, right, bottom in own))
+    before, whole, boxed = np.array(precisions).T
+    gains = (markdown.with_error(Estimate.of(each.tolist())) for each in (whole - before, boxed - before))
+    similarities, are_right = np.array(kept).T
+    passing = {least: are_right[similarities >= least] for least in _THRESHOLDS}
+    shares = (f"{each.mean():.2f} of {len(each) / len(before):.1f} from {least}" for least, each in passing.items())
+    markdown.paragraph(
+        f"{dataset.path.parent.name}: three marks add {next(gains)} to mAP, and with boxes {next(gains)}. "
+        f"The share of hits that are right, by similarity: {', '.join(shares)}. "
+        f"The box's centre is on the thing in {np.mean(overlaps):.2f} of right hits."
+    )
 
 
 def _costs(collection: Collection, logos: Dataset, seed: int) -> dict[str, float]:

@@ -81,7 +81,7 @@ class Example(Protocol):
 
     @property
     def whole(self) -> "Example | None":
-        """The picture that a crop was cut from, if the ranker looks for parts."""
+        """The picture that a crop was cut from, with its extractors' arrays alone, if the ranker looks for parts."""
 
     def picture(self) -> Image | None:
         """Upright and in RGB; of a crop, only that part. An upload has it only for a reranker with `uses_pictures`."""
@@ -129,8 +129,11 @@ class Query:
     @cached_property
     def seeks_parts(self) -> bool:
         """Whether an example, or an item judged relevant, is a crop that was read as a part. See `Ranker`."""
-        relevant = self.boxed[: self._kinds_of(self.relevant).count("crop")] if self.boxed else ()
-        return any(example.whole is not None for example in (*self.given[: len(self.examples)], *relevant))
+        return any(example.whole is not None for example in (*self.given[: len(self.examples)], *self.relevant_crops))
+
+    @property
+    def relevant_crops(self) -> Sequence[Example]:
+        return self.boxed[: self._kinds_of(self.relevant).count("crop")] if self.boxed else ()
 
     @cached_property
     def positives(self) -> FeatureBatch:

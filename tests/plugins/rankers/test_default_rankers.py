@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lookalike import Id, Item, Vector
-from lookalike_plugins.rankers.defaults.conjunction import soft_minimum
+from lookalike_plugins.rankers.defaults.evidence import soft_minimum
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
 from lookalike_server.api import unit
 from lookalike_server.api.graph import mutual_graph, smooth

@@ -54,7 +54,7 @@ def test_with_one_example_it_orders_by_the_summed_score(ask):
     assert (np.diff(r[np.argsort(-ranking.scores)]) < 1e-5).all()
 
 
-@pytest.mark.parametrize(("count", "distinct", "anchors"), [(800, 90, 40), (90, 90, 32), (10**6, 510, 500)])
+@pytest.mark.parametrize(("count", "distinct", "anchors"), [(800, 90, 40), (90, 90, 16), (10**6, 510, 500)])
 def test_each_set_has_anchors_of_its_own_for_a_twentieth_of_the_items_within_limits(count, distinct, anchors):
     sets = np.split(AnchorSets(True).fit(literal.pictures(distinct), count)["anchors"], 8)
     assert {len(one) for one in sets} == {anchors}

@@ -3,6 +3,7 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from PIL.Image import fromarray
 from lookalike import Client, Crop, Id, Item, Record, Vector
 from lookalike_plugins.patches.codes import PATCHES
 from lookalike_server import embedded
+from lookalike_server.api import Features
 from lookalike_server.cli.main import run
 from lookalike_server.serving import running
 from lookalike_server.settings import Settings
-from tests.support.making import ids, png, refused
+from tests.support.making import ids, picture, png, refused
 from tests.support.mosaics import BLUE, GREEN, RED, Mosaic, gallery, kinds, mark_of, marked, mosaic, spot
 
 WITH_RED = {*(f"red{n}" for n in range(10)), *(f"both{n}" for n in range(30, 34))}
@@ -103,6 +105,50 @@ def test_a_box_says_which_part_of_a_picture_is_meant(photos):
         assert session.undo() == greens
         assert session.feedback(forget=Crop(Id("both31"), spot(31))) == first
         assert session.boxes == {}
+
+
+def test_a_box_gives_a_whole_example_the_similarity_of_its_part(photos):
+    hits = photos.search(like=Id("plain100"), relevant=Crop(Id("red1"), spot(1)), min_similarity=0.7, limit=300)
+    assert set(ids(hits)) == WITH_RED
+
+
+def test_a_similarity_does_not_hang_on_the_shapes_of_the_other_hits(server):
+    photos, sizes = server.create_collection("shapes", "mosaic"), [(48, 32), (40, 40), (90, 20), (30, 41), (64, 36)]
+    photos.add(Item(str(n), picture(n, sizes[n % 5])) for n in range(15))
+    query = {"like": Crop(picture(20), (0.1, 0.2, 0.7, 0.9))}
+    alone = [photos.search(**query, offset=offset, limit=1)[0].similarity for offset in range(15)]
+    assert [hit.similarity for hit in photos.search(**query)] == pytest.approx(alone, abs=1e-6)
+
+
+def test_a_session_reads_a_box_again_once_its_item_is_replaced_or_deleted(server):
+    photos, marks = gallery(server, 10, "replaced"), {"irrelevant": Crop(Id("green11"), spot(11))}
+    marks["relevant"] = Crop(Id("red2"), spot(2))
+    with photos.session(like=mosaic(50), limit=11, **marks) as session:
+        photos.add([Item("red2", mosaic(2, BLUE))])
+        assert session.feedback() == photos.search(like=mosaic(50), limit=11, **marks)
+        assert kinds(session.hits[1:]) == ["blue"] * 10
+        photos.delete("red2")
+        assert session.feedback() == photos.search(like=mosaic(50), limit=11, **marks)
+
+
+def test_an_extractor_that_changes_dinos_features_keeps_its_crops_and_a_faulty_one_is_named(tmp_path):
+    class Longer(Mosaic):
+        name = "longer"
+
+        def extract(self, picture):
+            features = super().extract(picture)
+            return Features(np.append(features.vector, 1), features.regions)
+
+    class Faulty(Mosaic):
+        name = "faulty"
+
+        def extract_part(self, picture, box):
+            return replace(super().extract_part(picture, box), vector=np.ones(3))
+
+    with embedded(tmp_path, [Longer, Faulty]) as client:
+        assert len(gallery(client, 0, "longer", "longer").search(like=mark_of(50, RED))) == 20
+        with refused("PLUGIN_FAILED"):
+            gallery(client, 0, "faulty", "faulty").search(like=mark_of(50, RED))
 
 
 def test_a_box_on_the_example_itself_narrows_it_to_that_part(photos):

@@ -38,27 +38,33 @@ class Dino(Extractor):
 
     options: Options
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # The patch codes of this `extract` say nothing of a new one's features.
+        if "extract" in vars(cls) and "gives_arrays" not in vars(cls):
+            cls.gives_arrays = {}
+
     def load(self) -> None:
         self._network = Network(cached(f"dinov2-small-{self.version}.model", _build_model))
 
     def extract(self, picture: Image) -> Features:
         patches = cut_patches(picture, self.options.patches)
         class_token, patch_tokens = self._network.tokens(patches)
-        return _features(class_token, patch_tokens, _region_count(picture, patches))
+        return self._features(class_token, patch_tokens, _region_count(picture, patches))
 
     def extract_part(self, picture: Image, box: Box) -> Features:
         patches = cut_surroundings(picture, box)
         class_token, patch_tokens = self._network.tokens(patches)
         inside = np.s_[_PART_MARGIN:-_PART_MARGIN, _PART_MARGIN:-_PART_MARGIN]
-        return _features(class_token, patch_tokens[inside], _region_count(picture, patches[inside]))
+        return self._features(class_token, patch_tokens[inside], _region_count(picture, patches[inside]))
 
     def tokens(self, picture: Image) -> tuple[Floats, Floats]:
         """As `Network.tokens`."""
         return self._network.tokens(cut_patches(picture, self.options.patches))
 
-
-def _features(class_token: Floats, patch_tokens: Floats, regions: int) -> Features:
-    return Features(unit(class_token), patch_regions(patch_tokens, regions), {PATCHES: encode(patch_tokens)})
+    def _features(self, class_token: Floats, patch_tokens: Floats, regions: int) -> Features:
+        arrays = {PATCHES: encode(patch_tokens)} if PATCHES in self.gives_arrays else {}
+        return Features(unit(class_token), patch_regions(patch_tokens, regions), arrays)
 
 
 def _build_model() -> bytes:

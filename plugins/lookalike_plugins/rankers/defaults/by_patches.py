@@ -15,13 +15,18 @@ class ByPatches(Ranker):
         return indexed_codes(array)
 
     def part_similarities(self, query: Query, hits: Candidates) -> Floats:
-        similarities = np.full((len(query.examples), len(hits)), np.nan)
-        if any(parts := parts_of(query)):
-            places, pictures = patches_of(hits)
-            bits = stacked(pictures)
+        """With `like`, a whole example stands for the part that the crops show, so it has their best similarity."""
+        parts = [*parts_of(query), *(map(Part.of, query.relevant_crops) if query.mode == "like" else ())]
+        similarities = np.full((len(parts), len(hits)), np.nan)
+        places, pictures = patches_of(hits)
+        sizes = np.array([len(picture.bits) for picture in pictures])
+        # A stack repeats the patches of its smaller pictures, which would make a similarity hang on the other hits.
+        for size in np.unique(sizes):
+            bits = stacked([pictures[place] for place in np.flatnonzero(sizes == size)])
             for row, part in zip(similarities, parts, strict=True):
-                row[places] = part.similarities(bits) if part else np.nan
-        return similarities
+                row[places[sizes == size]] = part.similarities(bits) if part else np.nan
+        own = similarities[: len(query.examples)]
+        return np.where(np.isnan(own), np.fmax.reduce(similarities), own) if query.mode == "like" else own
 
     def part_boxes(self, query: Query, hits: Candidates) -> Floats:
         boxes = np.full((len(query.examples), len(hits), 4), np.nan)

@@ -4,9 +4,10 @@ import numpy as np
 
 from lookalike_plugins.rankers.defaults.profile import Space, standardised
 from lookalike_server.api import FeatureBatch, Floats, Indices, Query, RegionBatch, unit
-from lookalike_server.api.graph import kth_best
+from lookalike_server.api.graph import kth_best, neighbour_graph, smooth
 
 _NEIGHBOURS = 40
+_LINKS, _STEPS = 10, 4
 _REGION_SHARPNESS = 15
 # The z-score of an example's closest 1% of the sample: for a common thing, such as a sunset, and for a rare one.
 _COMMON, _RARE = 2.5, 3.7
@@ -91,6 +92,18 @@ class Evidence:
         of_views, of_own = np.split(best, [expanded.shape[0] * expanded.shape[1]])
         covered = np.add.reduceat(self._regions.weights[:, None] * of_own, self._regions.starts)
         return np.vstack([of_views, covered]).reshape(*views.shape[:2], -1)
+
+
+def soft_minimum(scores: Floats, strictness: float) -> Floats:
+    """(examples, items) to (items,)."""
+    least = scores.min(axis=0).astype(np.float64)
+    soft: Floats = least - np.log(np.exp(strictness * (least - scores)).mean(axis=0)) / strictness
+    return soft
+
+
+def smoothed(scores: Floats, cosines: Floats, alpha: float) -> Floats:
+    links = neighbour_graph(cosines, _LINKS, lambda near: np.maximum(near, 0) ** 3)
+    return smooth((links + links.T).tocsr(), scores, alpha, _STEPS)
 
 
 def _expanded(cosines: Floats, items: Floats, power: int) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lookalike_plugins.patches.codes import BITS, PATCHES, VERSION, Bits, Patches, products, signs, stacked
+from lookalike_plugins.patches.codes import BITS, PATCHES, VERSION, Bits, Patches, hamming, products, signs, stacked
 from lookalike_plugins.patches.part import Part, mean_of_best, pooled, presence
 from lookalike_plugins.rankers.defaults.profile import evenly, standardised
 from lookalike_server.api import Arrays, Floats, Model, Sample, unit
@@ -19,6 +19,7 @@ _SMALL, _LARGE, _SCENE = 0.035, 0.23, 0.45
 _AREA, _SHARED, _COMMON, _VARYING = 1.2, 4.0, 3.0, 30.0
 # A crop is expanded with its best patches in so many pictures.
 _EXPANDING = 6
+_COMPARED = 14
 
 
 class PatchProfile(Model):
@@ -107,6 +108,15 @@ class PatchEvidence:
         # A second round leads from the example's own look to its kind's.
         scenes += unit(np.maximum(scenes @ self._wholes.T, 0) ** 2 @ self._wholes)
         return self._evidence(unit(scenes[:, :BITS]), _SCENE)[0]
+
+    def of_patches(self, examples: Sequence[Patches]) -> Floats:
+        """(examples, pictures): how closely each has the example's very patches."""
+        sought = [each.bits[evenly(len(each.bits), _COMPARED)] for each in examples]
+        own, usual = (
+            np.array([-hamming(each, bits).min(axis=2).mean(axis=0) for each in sought])
+            for bits in (self._bits, self._usual)
+        )
+        return standardised(own, usual)
 
     def _scores(self, directions: Floats, bits: Bits) -> Floats:
         scores: Floats = products(directions, bits)

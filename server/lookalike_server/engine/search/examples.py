@@ -70,25 +70,26 @@ def resolve(examples: Sequence[Example | Upload], keys: Mapping[str, int], sourc
             continue
         if example.fingerprint != info.spec.fingerprint:
             raise replaced_meanwhile(info.name)
-        resolved.append(
-            _part(example, keys, source) if example.whole else Resolved(example.features, -1, example, source)
-        )
         # A wrong length is the extractor's fault only if it made the vector.
         if example.extracted:
             lengths = lengths or Lengths(view)
             lengths.check(example.features)
+            if example.whole:
+                lengths.check(example.whole)
+        resolved.append(_uploaded(example, source))
         check_dimensions(example.features.vector, info.dimensions or len(resolved[0].features.vector))
     return resolved
 
 
-def _part(crop: Upload, keys: Mapping[str, int], source: Source) -> Resolved:
-    """A part is read small, which gives a poor vector. So its picture's counts too, by the box's share of it."""
-    assert crop.whole is not None
-    assert crop.box is not None
-    (whole,), (left, top, right, bottom) = resolve([crop.whole], keys, source), crop.box
+def _uploaded(upload: Upload, source: Source) -> Resolved:
+    if upload.whole is None or upload.box is None:
+        return Resolved(upload.features, -1, upload, source)
+    # A part is read small, which gives a poor vector. So its picture's counts too, by the box's share of it.
+    left, top, right, bottom = upload.box
     share = (right - left) * (bottom - top)
-    vector = share * whole.features.vector + (1 - share) * crop.features.vector
-    return Resolved(replace(crop.features, vector=vector), -1, crop, source, whole)
+    vector = share * upload.whole.vector + (1 - share) * upload.features.vector
+    whole = Resolved(upload.whole, -1, Upload(upload.whole, upload.fingerprint), source)
+    return Resolved(replace(upload.features, vector=vector), -1, upload, source, whole)
 
 
 def resolve_boxed(crops: Mapping[Boxed, Upload], keys: Mapping[str, int], source: Source) -> dict[str, Resolved]:

@@ -36,7 +36,7 @@ class Example:
 class Upload:
     """An example that is not a whole stored item, once it has been read. `id` is the item that a crop was cut from.
 
-    A crop that was read as a part has its `whole` picture.
+    A crop has the `key` that its item then had and, if it was read as a part, the features of its `whole` picture.
     """
 
     features: Features
@@ -48,7 +48,8 @@ class Upload:
     text: str | None = None
     picture: Image | None = None
     box: Box | None = None
-    whole: "Example | Upload | None" = None
+    whole: Features | None = None
+    key: int = -1
 
     @property
     def is_picture(self) -> bool:
@@ -59,7 +60,7 @@ class Upload:
         regions, picture = self.features.regions, self.picture
         arrays = [self.features.vector, *self.features.arrays.values(), *([regions.vectors] if regions else [])]
         pixels = picture.width * picture.height if picture else 0
-        whole = self.whole.size if isinstance(self.whole, Upload) else 0
+        whole = Upload(self.whole, self.fingerprint).size if self.whole else 0
         return sum(array.nbytes for array in arrays) + 4 * pixels + len(self.text or "") + whole
 
 
@@ -121,7 +122,7 @@ class Search:
 
     @property
     def needs_extraction(self) -> bool:
-        return any(each not in self.boxed for each in self.to_box) or any(
+        return bool(self.boxes) or any(
             isinstance(example, Example) and (example.image, example.text, example.crop) != (None, None, None)
             for example in (*self.examples, *self.unlike)
         )

@@ -59,6 +59,10 @@ class Searcher:
             parse_where(search.where, self._limits)
             with self._backend.view(checked_name(search.collection)) as view:
                 info, plan = view.info, self._plan(search, view)
+                if search.boxed:
+                    # An item that a session has read may have been replaced or deleted since.
+                    keys = view.find([each.id for each in search.boxed])
+                    search.boxed = {each: crop for each, crop in search.boxed.items() if keys.get(each.id) == crop.key}
             self._read(search, info, plan)
 
     def answers(self, searches: Sequence[Search]) -> Generator[Answer]:

@@ -21,6 +21,7 @@ from lookalike_server.api import (
     Reranker,
     checkpoint,
 )
+from lookalike_server.engine.items import key_array
 from lookalike_server.engine.plugins.presets import Presets
 from lookalike_server.engine.search.request import Boxed, Example, Search, Upload
 from lookalike_server.engine.validation import unpack_vector
@@ -106,20 +107,16 @@ class UploadReader:
         _check_crop(example)
         pipeline, fingerprint = self._for_pictures(collection), collection.spec.fingerprint
         if example.image is not None:
-            picture = self._decoder.decode(example.image, side_for(box)).picture
+            key, picture, whole = -1, self._decoder.decode(example.image, side_for(box)).picture, None
         else:
-            picture = self._working_copy(str(example.id), collection)
+            key, picture, whole = self._stored(str(example.id), collection, pipeline if as_part else None)
         part = cropped(picture, box)
         extract = partial(pipeline.extract_part, picture, box) if as_part else partial(pipeline.extract, part)
-        upload = Upload(
-            self._with_arrays(extract, part, makers), fingerprint, "crop", example.id, picture=part, box=box
-        )
-        if as_part and example.image is None:
-            upload.whole = Example(id=example.id)
-        elif as_part:
+        features = self._with_arrays(extract, part, makers)
+        if as_part and whole is None:
             picture.thumbnail((WORKING_SIZE, WORKING_SIZE))
-            upload.whole = Upload(pipeline.extract(picture), fingerprint)
-        return upload
+            whole = pipeline.extract(picture)
+        return Upload(features, fingerprint, "crop", example.id, picture=part, box=box, whole=whole, key=key)
 
     def _with_arrays(self, extract: Callable[[], Features], picture: Image, makers: Sequence[Reranker]) -> Features:
         """The rerankers' arrays are made meanwhile, on another core if one is free."""
@@ -152,14 +149,22 @@ class UploadReader:
             )
         return pipeline.extract_text(text)
 
-    def _working_copy(self, item_id: str, collection: CollectionInfo) -> Image:
+    def _stored(
+        self, item_id: str, collection: CollectionInfo, pipeline: Pipeline | None
+    ) -> tuple[int, Image, Features | None]:
+        """An item's key and working copy and, given a pipeline, its vector with the arrays of those extractors."""
         with self._backend.view(collection.name) as view:
             if (key := view.find([item_id]).get(item_id)) is None:
                 raise no_such_item(item_id, collection.name, "An example given by id must be stored.")
-            copy = view.working_copy(key)
+            copy, features = view.working_copy(key), None
+            if pipeline:
+                versions, keys = pipeline.extractor_versions, key_array([key])
+                stored = view.arrays(keys, list(versions))[0].items()
+                arrays = {name: array.values for name, array in stored if array.version == versions[name]}
+                features = Features(view.vectors(keys)[0], arrays=arrays)
         if copy is None:
             raise _unsupported(f"'{collection.name}' keeps no working copies to crop. Crop the picture's file instead.")
-        return open_working_copy(copy)
+        return key, open_working_copy(copy), features
 
 
 def _check_crop(example: Example) -> None:
