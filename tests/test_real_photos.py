@@ -81,3 +81,5 @@ def test_a_drawn_badge_is_found_located_and_kept_as_hits_are_marked(create, data
             assert left < x < right < left + 0.4
             assert top < y < bottom < top + 0.4
         assert sum(bool(hit.metadata) for hit in session.feedback(relevant=session.hits[:3])) >= 14
+    for item in items[1:30]:
+        assert photos.search(like=Crop(item.image, (0.3, 0.3, 0.45, 0.5)), rerank=[])[0].id == item.id

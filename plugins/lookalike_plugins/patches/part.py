@@ -68,10 +68,14 @@ class Part:
     def similarities(self, pictures: Bits) -> Floats:
         """1 for the picture that it was cut from. It depends on no other picture, so it compares across searches."""
         direction = self.direction()
-        by_patch = 1 - hamming(self.bits, pictures).min(axis=2).mean(axis=0) * 2 / BITS
         in_all = unit(pooled(pictures, products(direction[None], pictures)[0])) @ direction
-        best: Floats = np.maximum(by_patch, in_all)
+        best: Floats = np.maximum(self.sameness(pictures), in_all)
         return best
+
+    def sameness(self, pictures: Bits) -> Floats:
+        """The mean cosine from each of the crop's patches to its closest in each picture."""
+        cosines: Floats = 1 - hamming(self.bits, pictures).min(axis=2).mean(axis=0) * 2 / BITS
+        return cosines
 
 
 def presence(scores: Floats) -> Floats:

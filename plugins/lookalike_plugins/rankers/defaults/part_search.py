@@ -1,5 +1,6 @@
 """Learns which patches show the part that is sought, from crops, judgements and its own best guesses."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,8 @@ _KERNEL_WEIGHT, _KERNEL_WHOLE, _GRAPH_WHOLE = 1.3, 0.3, 0.15
 # In the graph, the judged are so many standard deviations above the mean candidate, or below it.
 _RIGHT_SCORE, _WRONG_SCORE = 3.5, -0.8
 _STEPS = 12
+# The sources of so many crops lead. A picture is one from this mean cosine, which a copy saved again still reaches.
+_MOST_SOURCES, _SOURCE = 4, 0.78
 
 
 class _Lesson(NamedTuple):
@@ -82,10 +85,19 @@ class PartSearch:
         cosines: Floats = (vectors @ self._vectors[self._targets > 0].T).max(axis=1)
         if len(places) < 2:
             return cosines
-        own = self._scores(stacked(pictures), vectors[places], alpha, neighbours)
+        own = self._scores(bits := stacked(pictures), vectors[places], alpha, neighbours)
+        if (self._targets > 0).all():
+            self._lead_with_sources(own, bits)
         scores: Floats = np.interp(cosines, np.sort(cosines[places]), np.sort(own))
         scores[places] = own
         return scores
+
+    def _lead_with_sources(self, scores: Floats, bits: Bits) -> None:
+        """A picture with a crop's very patches is the surest hit, though smaller instances may stand out more."""
+        for crop in [*self._crops.values()][:_MOST_SOURCES]:
+            # A few of its patches rule out nearly all the pictures.
+            (near,) = (replace(crop, bits=crop.bits[evenly(len(crop.bits), 3)]).sameness(bits) > _SOURCE).nonzero()
+            scores[near[crop.sameness(bits[near]) > _SOURCE]] += np.ptp(scores)
 
     def _scores(self, bits: Bits, vectors: Floats, alpha: float, neighbours: int) -> Floats:
         trust = len(bits) / (len(bits) + 20)
