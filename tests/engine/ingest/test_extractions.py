@@ -100,13 +100,14 @@ def test_batches_keep_to_the_pixel_budget(tmp_path):
 
 
 def test_the_pictures_of_several_calls_share_a_batch(tmp_path, monkeypatch):
-    started, go = threading.Semaphore(0), threading.Event()
+    started, busy, go = threading.Semaphore(0), threading.Event(), threading.Event()
 
     class Held(Batched):
         sizes = []  # noqa: RUF012
         extract = Batched.extract
 
         def extract_batch(self, pictures):
+            busy.set()
             assert go.wait(60)
             return super().extract_batch(pictures)
 
@@ -117,6 +118,6 @@ def test_the_pictures_of_several_calls_share_a_batch(tmp_path, monkeypatch):
         for n in range(10, 14):
             pool.submit(photos.add, of_widths(n))
             assert started.acquire(timeout=60)
+            assert busy.wait(60)
         go.set()
-    assert sum(Held.sizes) == 4
-    assert max(Held.sizes) >= 3
+    assert Held.sizes == [1, 3]
