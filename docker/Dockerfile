@@ -9,8 +9,9 @@ COPY plugins/lookalike_plugins /src/plugins/lookalike_plugins
 COPY server/lookalike_server /src/server/lookalike_server
 RUN python -m venv --without-pip /opt/lookalike \
     && python -m pip --python /opt/lookalike/bin/python install --no-cache-dir "/src${EXTRAS:+[$EXTRAS]}"
-# The downloaded weights stay in this stage. Only the smaller model that is built from them goes on.
-RUN HF_HOME=/src/downloads LOOKALIKE_CACHE=/opt/lookalike/models /opt/lookalike/bin/python /src/fetch_model.py
+# Only the smaller model that is built from the downloaded weights goes on.
+RUN LOOKALIKE_CACHE=/opt/lookalike/models /opt/lookalike/bin/python /src/fetch_model.py \
+    && rm -r /opt/lookalike/models/downloads
 COPY docker/health_check.py /opt/lookalike/
 RUN chmod -R a+rX /opt/lookalike
 

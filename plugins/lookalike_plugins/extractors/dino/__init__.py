@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from PIL.Image import Image, Resampling, new
 from pydantic import Field
 
-from lookalike_plugins.extractors.dino.weights import REVISION, cached, fetch_weights
+from lookalike_plugins.extractors.dino.weights import REVISION, fetch_weights
 from lookalike_plugins.extractors.patch_regions import REGION_COUNT, patch_regions
+from lookalike_plugins.extractors.vit.cache import cached
 from lookalike_plugins.patches.codes import MOST_PATCHES, PATCHES, VERSION, encode
 from lookalike_server.api import Box, Extractor, Features, Floats, Indices, unit
 

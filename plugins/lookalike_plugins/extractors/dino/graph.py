@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from scipy.fft import dct
 
-from lookalike_plugins.extractors.dino.weights import Weights
+from lookalike_plugins.extractors.vit.tensors import Weights
 from lookalike_server.api import Floats
 
 HEAD_SIZE = 64

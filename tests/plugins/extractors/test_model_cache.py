@@ -1,10 +1,11 @@
+import hashlib
 import subprocess
 import sys
 from unittest.mock import Mock
 
 import pytest
 
-from lookalike_plugins.extractors.dino.weights import cached
+from lookalike_plugins.extractors.vit.cache import cache_folder, cached
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_a_cache_that_cannot_be_written_still_gives_the_model(folder, caplog, ob
 def test_processes_that_start_together_share_one_build(folder):
     script = """
 import os, time
-from lookalike_plugins.extractors.dino.weights import cached
+from lookalike_plugins.extractors.vit.cache import cached
 print("ready", flush=True)
 input()
 print(cached("name", lambda: time.sleep(0.2) or b"built by %d" % os.getpid()).decode())
@@ -54,3 +55,9 @@ print(cached("name", lambda: time.sleep(0.2) or b"built by %d" % os.getpid()).de
     first, second = (process.communicate(timeout=60)[0] for process in processes)
     assert first.startswith("built by")
     assert first == second
+
+
+def test_a_model_is_kept_behind_its_digest(folder):
+    cached("name", lambda: b"model")
+    assert cache_folder() == folder
+    assert (folder / "name").read_bytes() == hashlib.sha256(b"model").digest() + b"model"

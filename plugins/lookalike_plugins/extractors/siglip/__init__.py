@@ -1,0 +1,1 @@
+"""The `siglip` extractor: SigLIP 2 on ONNX Runtime."""
