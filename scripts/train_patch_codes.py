@@ -24,7 +24,7 @@ def main():
     folders = (sorted(Path(folder).rglob("*.jpg")) for folder in sys.argv[1:])
     paths = [path for paths in folders for path in random.permutation(paths)[:PHOTOS_A_FOLDER]]
     with ThreadPoolExecutor() as pool:
-        grids = pool.map(lambda path: dino.tokens(Image.open(path).convert("RGB"))[1], paths)
+        grids = pool.map(lambda path: dino.patch_tokens(Image.open(path).convert("RGB")), paths)
         pictures = [grid.reshape(-1, grid.shape[-1]) for grid in grids]
     tokens = np.concatenate([each[::7] for each in pictures])
     mean = tokens.mean(axis=0)

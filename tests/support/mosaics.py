@@ -16,10 +16,11 @@ class Colours:
 
     waves = np.random.default_rng(0).normal(0, 1 / 45, (3, 192)).astype(np.float32)
 
-    def tokens(self, patches):
+    def tokens(self, pictures):
+        (patches,) = pictures
         phases = patches.reshape(*patches.shape[:2], -1, 3)[:, :, ::13].mean(axis=2, dtype=np.float32) @ self.waves
         tokens = np.concatenate([np.cos(phases), np.sin(phases)], axis=2)
-        return np.median(tokens, axis=(0, 1)), codebook()["mean"] + 10 * tokens
+        return [np.vstack([np.median(tokens, axis=(0, 1)), *(codebook()["mean"] + 10 * tokens)])]
 
 
 class Mosaic(Dino):

@@ -52,6 +52,7 @@ class Connection:
         self._timeout = timeout
         self._patience = patience
         self._closed = False
+        self._has_read_text = False
         self._limits: Mapping[str, int] | None = None
 
     @property
@@ -74,12 +75,14 @@ class Connection:
         if not repeatable:
             # Finds a server that is up, since afterwards a lost connection cannot be told from a lost answer.
             await self.call(server_pb2.GetLimitsRequest(), server_pb2.GetLimitsResponse)
+        timeout = self.timeout(request, response)
         while True:
             try:
-                answer = await self.transport.call(method, request, self.timeout(response))
+                answer = await self.transport.call(method, request, timeout)
             except grpc.RpcError as error:
-                failure = self.translate(error, response)
+                failure = self.translate(error, timeout)
             else:
+                self.answered(request)
                 return response.FromString(answer)
             if not repeatable and failure.reason != "OVERLOADED":
                 raise failure
@@ -96,12 +99,17 @@ class Connection:
             raise invalid("The client is closed. Use it inside its `with` block, or make a new one.", "CLIENT_CLOSED")
         return _METHODS[response.DESCRIPTOR.full_name]
 
-    def timeout(self, response: type[Message]) -> float | None:
-        return self._timeout and self._timeout * (_SLOW_FACTOR if response.DESCRIPTOR.name.startswith(_SLOW) else 1)
+    def timeout(self, request: Message, response: type[Message]) -> float | None:
+        """The first text may have to wait while the server downloads its model."""
+        is_slow = response.DESCRIPTOR.name.startswith(_SLOW) or (not self._has_read_text and _has_text(request))
+        return self._timeout and self._timeout * (_SLOW_FACTOR if is_slow else 1)
 
-    def translate(self, error: Any, response: type[Message]) -> LookalikeError:
+    def answered(self, request: Message) -> None:
+        self._has_read_text = self._has_read_text or _has_text(request)
+
+    def translate(self, error: Any, timeout: float | None) -> LookalikeError:
         if isinstance(error, TimeoutError) or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-            message = f"{self.address} did not answer in {self.timeout(response):g} seconds. Raise `timeout`."
+            message = f"{self.address} did not answer in {timeout:g} seconds. Raise `timeout`."
             return UnavailableError("DEADLINE_EXCEEDED", message)
         code, details = error.code(), error.details() or ""
         reason = dict(iter(error.trailing_metadata() or ())).get("lookalike-reason")
@@ -124,6 +132,16 @@ class Connection:
     async def close(self) -> None:
         self._closed = True
         await self.endpoints.close()
+
+
+def _has_text(request: Message) -> bool:
+    if isinstance(request, search_pb2.SearchStreamRequest):
+        return _has_text(request.search)
+    if isinstance(request, search_pb2.SessionRequest):
+        return _has_text(request.start)
+    if not isinstance(request, search_pb2.SearchRequest):
+        return False
+    return any(example.text for group in (request.like, request.all_of, request.unlike) for example in group)
 
 
 class Retries:
@@ -185,13 +203,14 @@ class Pipe(Generic[R]):
 
     async def receive_once(self) -> R:
         """As `receive`, without reconnecting: for a stream whose requests depend on the earlier ones."""
+        timeout = self._connection.timeout(self._unanswered[0], self._response)
         try:
-            answer = await self._open().receive(self._connection.timeout(self._response))
+            answer = await self._open().receive(timeout)
         except (grpc.RpcError, TimeoutError) as error:
-            raise self._connection.translate(error, self._response) from None
+            raise self._connection.translate(error, timeout) from None
         if answer is None:
             raise self._connection.lost("the stream ended early")
-        self._unanswered.popleft()
+        self._connection.answered(self._unanswered.popleft())
         return self._response.FromString(answer)
 
     def _open(self) -> Stream:

@@ -1,7 +1,10 @@
 """Groups a vision transformer's patch tokens into regions."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from lookalike_server.api import Floats, Indices, Regions, unit
 
@@ -28,6 +31,13 @@ def patch_regions(tokens: Floats, count: int = REGION_COUNT) -> Regions:
         weights=areas / len(patches),
         boxes=np.array([_box(mask) for mask in members.reshape(-1, rows, columns)], np.float32),
     )
+
+
+def region_count(picture: Image, patches: NDArray[np.uint8], patch_side: int) -> int:
+    """Fewer regions for a flat or tiny picture. That is judged by pixels, since tokens differ by position alone."""
+    different = len({patch.tobytes() for row in patches for patch in row})
+    at_own_size = math.ceil(picture.width / patch_side) * math.ceil(picture.height / patch_side)
+    return min(REGION_COUNT, different, at_own_size)
 
 
 def _spherical_k_means(directions: Floats, count: int) -> Indices:

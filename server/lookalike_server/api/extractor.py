@@ -49,6 +49,9 @@ class Extractor(ArraySource, ABC):
     def load(self) -> None:
         """Does slow set-up, such as reading a model. Called once, before the first `extract`."""
 
+    def load_text(self) -> None:
+        """Does the slow set-up that only texts need. Called once, after `load` and before the first `extract_text`."""
+
     @abstractmethod
     def extract(self, picture: Image) -> Features:
         """Describes an upright sRGB picture of mode RGB, from 1 to 512 pixels a side. Must not change it."""

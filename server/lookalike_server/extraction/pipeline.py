@@ -6,14 +6,15 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL.Image import Image
+from PIL.Image import Image, new
 
 from lookalike_server.api import Box, Extractor, Features, Floats, Reason, RefusalError, Regions
+from lookalike_server.api.allocator import return_free_memory
 from lookalike_server.api.cancellation import wait_for
 from lookalike_server.api.weights import weights_digest
 from lookalike_server.code_digest import stamped
@@ -41,14 +42,41 @@ def attempt(work: Callable[[A], T], argument: A) -> T | RefusalError:
         return refusal.with_traceback(None)
 
 
+class _Loading:
+    """Set-up that may be a long download, so it has a thread of its own that a stopping server leaves behind."""
+
+    def __init__(self, load: Callable[[], None], stopping: threading.Event) -> None:
+        self._load, self._stopping = load, stopping
+        self._lock = threading.Lock()
+        self._done: Future[None] | None = None
+
+    def wait(self) -> None:
+        """Starts it if it has not been done, or has failed."""
+        with self._lock:
+            if self._done is None or (self._done.done() and self._done.exception()):
+                self._done = Future()
+                threading.Thread(target=self._run, args=[self._done], name="lookalike-load", daemon=True).start()
+            done = self._done
+        wait_for(done, self._stopping)
+
+    def _run(self, done: Future[None]) -> None:
+        try:
+            limit_this_thread()
+            self._load()
+            return_free_memory()
+        except BaseException as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+
 class SharedExtractor:
     """An extractor that is loaded once, however many presets use it, and whose output is checked."""
 
     def __init__(self, extractor: Extractor, stopping: threading.Event) -> None:
         self.extractor = extractor
-        self._stopping = stopping
-        self._lock = threading.Lock()
-        self._loading: Future[None] | None = None
+        self._loading = _Loading(partial(self._set_up, extractor.load), stopping)
+        self._loading_text = _Loading(partial(self._set_up, extractor.load_text), stopping)
 
     @cached_property
     def digests(self) -> dict[str, str]:
@@ -67,31 +95,23 @@ class SharedExtractor:
             raise self._fault("must have a `batch_size` of 1 or more")
         return size
 
-    def load(self) -> None:
-        """Loading may be a long download, so it has a thread of its own that a stopping server leaves behind."""
-        with self._lock:
-            if self._loading is None or (self._loading.done() and self._loading.exception()):
-                self._loading = Future()
-                threading.Thread(target=self._load, args=[self._loading], name="lookalike-load", daemon=True).start()
-            loading = self._loading
-        wait_for(loading, self._stopping)
+    @cached_property
+    def dimensions(self) -> int:
+        return len(self.extract(new("RGB", (64, 64), "grey")).vector)
 
-    def _load(self, loading: Future[None]) -> None:
-        try:
-            limit_this_thread()
-            digests = self.digests
-            with blaming("extractor", self.extractor.name):
-                self.extractor.load()
-            if _digests(self.extractor) != digests:
-                raise RefusalError(
-                    Reason.MODEL_UNAVAILABLE,
-                    f"The weights of the extractor '{self.extractor.name}' have changed since the server first read "
-                    "them. Put them back, or restart the server.",
-                )
-        except BaseException as error:
-            loading.set_exception(error)
-        else:
-            loading.set_result(None)
+    def load(self) -> None:
+        self._loading.wait()
+
+    def _set_up(self, load: Callable[[], None]) -> None:
+        digests = self.digests
+        with blaming("extractor", self.extractor.name):
+            load()
+        if _digests(self.extractor) != digests:
+            raise RefusalError(
+                Reason.MODEL_UNAVAILABLE,
+                f"The weights of the extractor '{self.extractor.name}' have changed since the server first read "
+                "them. Put them back, or restart the server.",
+            )
 
     def extract(self, picture: Image) -> Features:
         self.load()
@@ -120,7 +140,11 @@ class SharedExtractor:
         return [attempt(self.extract, picture) for picture in pictures]
 
     def extract_text(self, text: str) -> Floats:
+        """Zeros if it reads no text, so that it has no say in a text's similarities."""
         self.load()
+        if not self.extractor.reads_text:
+            return np.zeros(self.dimensions, np.float32)
+        self._loading_text.wait()
         with blaming("extractor", self.extractor.name):
             return self._checked("a vector", self.extractor.extract_text(text).vector, None)
 
@@ -215,7 +239,7 @@ class Pipeline:
     @property
     def reads_text(self) -> bool:
         """Known once it is loaded."""
-        return bool(self.parts) and all(part.extractor.reads_text for part, _ in self.parts)
+        return any(part.extractor.reads_text and weight for part, weight in self.parts)
 
     def load(self) -> None:
         for part, _ in self.parts:

@@ -1,6 +1,7 @@
 """The `dino` extractor: DINOv2-small on ONNX Runtime."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +9,8 @@ from PIL.Image import Image, Resampling, new
 from pydantic import Field
 
 from lookalike_plugins.extractors.dino.weights import REVISION, fetch_weights
-from lookalike_plugins.extractors.patch_regions import REGION_COUNT, patch_regions
-from lookalike_plugins.extractors.vit.cache import cached
+from lookalike_plugins.extractors.patch_regions import patch_regions, region_count
+from lookalike_plugins.extractors.vit.runtime import Network, split_patches
 from lookalike_plugins.patches.codes import MOST_PATCHES, PATCHES, VERSION, encode
 from lookalike_server.api import Box, Extractor, Features, Floats, Indices, unit
 
@@ -27,6 +28,7 @@ class Dino(Extractor):
     name = "dino"
     version = f"{REVISION}.{RECIPE}"
     gives_regions = True
+    batch_size = 1
     gives_arrays = {PATCHES: VERSION}  # noqa: RUF012
 
     class Options(Extractor.Options):
@@ -46,39 +48,41 @@ class Dino(Extractor):
             cls.gives_arrays = {}
 
     def load(self) -> None:
-        self._network = Network(cached(f"dinov2-small-{self.version}.model", _build_model))
+        self._network = Network.for_pictures(f"dinov2-small-{self.version}", _build_model)
+        self.batch_size = self._network.batch_size
 
     def extract(self, picture: Image) -> Features:
-        patches = cut_patches(picture, self.options.patches)
-        class_token, patch_tokens = self._network.tokens(patches)
-        return self._features(class_token, patch_tokens, _region_count(picture, patches))
+        return self._extract([picture])[0]
+
+    def extract_batch(self, pictures: Sequence[Image]) -> list[Features]:
+        return self._extract(pictures)
 
     def extract_part(self, picture: Image, box: Box) -> Features:
         patches = cut_surroundings(picture, box)
-        class_token, patch_tokens = self._network.tokens(patches)
-        inside = np.s_[_PART_MARGIN:-_PART_MARGIN, _PART_MARGIN:-_PART_MARGIN]
-        return self._features(class_token, patch_tokens[inside], _region_count(picture, patches[inside]))
+        return self._features(picture, patches, self._network.tokens([patches])[0], _PART_MARGIN)
 
-    def tokens(self, picture: Image) -> tuple[Floats, Floats]:
-        """As `Network.tokens`."""
-        return self._network.tokens(cut_patches(picture, self.options.patches))
+    def patch_tokens(self, picture: Image) -> Floats:
+        """(rows, columns, dimensions)."""
+        patches = cut_patches(picture, self.options.patches)
+        return self._network.tokens([patches])[0][1:].reshape(*patches.shape[:2], -1)
 
-    def _features(self, class_token: Floats, patch_tokens: Floats, regions: int) -> Features:
+    def _extract(self, pictures: Sequence[Image]) -> list[Features]:
+        grids = [cut_patches(picture, self.options.patches) for picture in pictures]
+        return list(map(self._features, pictures, grids, self._network.tokens(grids)))
+
+    def _features(self, picture: Image, patches: NDArray[np.uint8], tokens: Floats, margin: int = 0) -> Features:
+        """The class token comes first."""
+        inside = np.s_[margin : -margin or None, margin : -margin or None]
+        patch_tokens = tokens[1:].reshape(*patches.shape[:2], -1)[inside]
+        regions = patch_regions(patch_tokens, region_count(picture, patches[inside], PATCH_SIDE))
         arrays = {PATCHES: encode(patch_tokens)} if PATCHES in self.gives_arrays else {}
-        return Features(unit(class_token), patch_regions(patch_tokens, regions), arrays)
+        return Features(unit(tokens[0]), regions, arrays)
 
 
-def _build_model() -> bytes:
+def _build_model(int8: bool) -> bytes:
     from lookalike_plugins.extractors.dino.graph import build_model
 
-    return build_model(fetch_weights())
-
-
-def _region_count(picture: Image, patches: NDArray[np.uint8]) -> int:
-    """Fewer regions for a flat or tiny picture. That is judged by pixels, since tokens differ by position alone."""
-    different = len({patch.tobytes() for row in patches for patch in row})
-    at_own_size = math.ceil(picture.width / PATCH_SIDE) * math.ceil(picture.height / PATCH_SIDE)
-    return min(REGION_COUNT, different, at_own_size)
+    return build_model(fetch_weights(), int8=int8)
 
 
 def grid_shape(width: int, height: int, budget: int) -> tuple[int, int]:
@@ -96,7 +100,7 @@ def grid_shape(width: int, height: int, budget: int) -> tuple[int, int]:
 def cut_patches(picture: Image, budget: int) -> NDArray[np.uint8]:
     """Resizes the whole picture to its grid. Returns (rows, columns, a patch's RGB values row by row)."""
     rows, columns = grid_shape(picture.width, picture.height, budget)
-    return _split(picture.resize((columns * PATCH_SIDE, rows * PATCH_SIDE), Resampling.BICUBIC))
+    return split_patches(picture.resize((columns * PATCH_SIDE, rows * PATCH_SIDE), Resampling.BICUBIC), PATCH_SIDE)
 
 
 def cut_surroundings(picture: Image, box: Box) -> NDArray[np.uint8]:
@@ -118,30 +122,4 @@ def cut_surroundings(picture: Image, box: Box) -> NDArray[np.uint8]:
     colour = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
     view = new("RGB", canvas.tolist(), tuple(colour.astype(int).tolist()))
     view.paste(shown, (margin - (start - first) * scale).round().astype(int).tolist())
-    return _split(view)
-
-
-def _split(picture: Image) -> NDArray[np.uint8]:
-    rows, columns = picture.height // PATCH_SIDE, picture.width // PATCH_SIDE
-    return np.asarray(picture).reshape(rows, PATCH_SIDE, columns, -1).swapaxes(1, 2).reshape(rows, columns, -1)
-
-
-class Network:
-    """A model from `graph.build_model`. Any number of threads may call it, and each call uses one core."""
-
-    def __init__(self, model: bytes) -> None:
-        # Imported here, so that listing plugins and serving other presets do not load it.
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-    def tokens(self, patches: NDArray[np.uint8]) -> tuple[Floats, Floats]:
-        """The class token (dimensions,) and the patch tokens (rows, columns, dimensions) of one picture.
-
-        There are no batches: they would share a quantisation scale, so pictures would affect each other.
-        """
-        tokens = self._session.run(None, {"patches": patches})[0][0]
-        return tokens[0], tokens[1:].reshape(*patches.shape[:2], -1)
+    return split_patches(view, PATCH_SIDE)
