@@ -176,11 +176,14 @@ class AsyncCollection:
         """As `add`, for records that were made elsewhere, with the collection's own fingerprint."""
         return await import_records(self._connection, self.name, records, fingerprint)
 
-    async def rebuild(self, preset: str, *, progress: Counting | None = None) -> CollectionInfo:
+    async def rebuild(self, preset: str | None = None, *, progress: Counting | None = None) -> CollectionInfo:
         """Extracts the features again from the working copies, then switches to them. Call it again to resume.
 
+        Without `preset` it takes its own, as that is today.
         `progress` is called with how many items are done, and of how many.
         """
+        if preset is None:
+            preset = (await self.info()).preset
         request = collections_pb2.RebuildCollectionRequest(name=self.name, preset=checked_text(preset, "`preset`"))
         while True:
             step = await self._connection.call(request, collections_pb2.RebuildCollectionResponse)

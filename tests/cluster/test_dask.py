@@ -6,12 +6,14 @@ from lookalike import AddReport, Item
 from lookalike._rpc.blocking import run as finish
 from lookalike._types.files import FileVersion
 from lookalike_server import embedded
+from lookalike_server.api import Part
 from lookalike_server.cli.main import run
 from lookalike_server.cluster import dask_workers
 from tests.support import fragile
 from tests.support.arrays import Scaled, Sized, plugins, stored_arrays, widths
 from tests.support.making import counts, encoded, picture, png, refused
 from tests.support.processes import Commands, install
+from tests.support.recipes import after, before
 
 pytestmark = pytest.mark.slow
 
@@ -189,3 +191,13 @@ def test_a_lost_scheduler_is_named(cluster, server, tmp_path, monkeypatch):
         pass
     with refused("INVALID_ARGUMENT", "HOST:PORT"), dask_workers(""):
         pass
+
+
+def test_workers_use_the_earlier_recipe_of_a_collection(cluster, tmp_path):
+    parts = (Part(extractor="sized"),)
+    with embedded(tmp_path / "data", before(Sized, parts)) as client:
+        client.create_collection("c", "p")
+    with embedded(tmp_path / "data", after(Sized, (parts,))) as client:
+        line = ["add", "c", make_folder(tmp_path / "photos", 1), "--preset", "p", "--dask", cluster.address]
+        assert not run([*map(str, line), "--server", client.address])
+        assert list(stored_arrays(client.collection("c")).values()) == [{"size": [48, 32]}]

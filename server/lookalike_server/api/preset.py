@@ -1,8 +1,8 @@
 """A named recipe for a collection."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Part(BaseModel):
@@ -20,6 +20,8 @@ class Preset(BaseModel):
 
     A preset without parts holds the caller's own vectors. `rerankers` are those that `auto` runs, in order. With None
     a preset for pictures runs `geometry`, and any preset then runs `copies` if the ranker has `copies_first`.
+
+    `formerly` lists the `parts` that it had before. A collection that was made with those keeps them until rebuilt.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -31,6 +33,13 @@ class Preset(BaseModel):
     like_ranker: str = "diffusion"
     all_of_ranker: str = "conjunction"
     rerankers: tuple[str, ...] | None = None
+    formerly: tuple[tuple[Part, ...], ...] = ()
+
+    @model_validator(mode="after")
+    def _check_formerly(self) -> Self:
+        if self.formerly and not (self.parts and all(self.formerly)):
+            raise ValueError("with `formerly`, neither `parts` nor any earlier recipe may be empty")
+        return self
 
     @property
     def own_rerankers(self) -> tuple[str, ...]:

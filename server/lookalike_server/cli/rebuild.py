@@ -8,7 +8,7 @@ from lookalike_server.cli.output import plain, progress_bar
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("collection", metavar="COLLECTION")
-    parser.add_argument("--preset", metavar="NAME", required=True, help="another preset, or its own if that changed")
+    parser.add_argument("--preset", metavar="NAME", help="another preset (default: its own, as that is today)")
     add_server_flags(parser)
 
 

@@ -38,14 +38,16 @@ class Catalogue:
     def create(self, name: str, preset: str, *, exist_ok: bool, keep_copies: bool) -> CollectionInfo:
         checked_name(name)
         preset = preset or self._default_preset
-        spec = self.spec_for(preset, keep_copies)
-        pipeline, _ = self._presets.pipeline(preset)
-        if all(collection.name != name for collection in self.list()):
-            # A model that cannot be loaded should fail here, not with each picture.
-            pipeline.load()
-        with ignoring(Reason.COLLECTION_EXISTS) if exist_ok else nullcontext():
-            return self._backend.create(name, spec)
-        existing = self.get(name)
+        existing = next((collection for collection in self.list() if collection.name == name), None)
+        # A collection with an earlier recipe of the preset opens even if today's is broken.
+        if not (exist_ok and existing and existing.spec.preset == preset and not self.problem(existing)):
+            spec = self.spec_for(preset, keep_copies)
+            if existing is None:
+                # A model that cannot be loaded should fail here, not with each picture.
+                self._presets.pipeline(preset)[0].load()
+            with ignoring(Reason.COLLECTION_EXISTS) if exist_ok else nullcontext():
+                return self._backend.create(name, spec)
+            existing = self.get(name)
         if existing.spec.preset != preset:
             raise RefusalError(
                 Reason.COLLECTION_EXISTS,

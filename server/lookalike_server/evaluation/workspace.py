@@ -35,7 +35,9 @@ def collection_name(registry: Registry, preset: str, dataset: Dataset) -> str:
     """Changes with whatever spoils stored features and is not in the fingerprint that the server checks."""
     recipe = registry.presets[preset]
     source = source_digest(registry.extractors[part.extractor] for part in recipe.parts) or uuid.uuid4()
-    return f"eval-{_digest(registry.measures[recipe.measure].metric, dataset.dimensions, source)}"
+    # The server would accept the features of an earlier recipe, but today's is the one to measure.
+    parts = recipe.parts if recipe.formerly else ()
+    return f"eval-{_digest(registry.measures[recipe.measure].metric, dataset.dimensions, source, *parts)}"
 
 
 def rerankers_to_store(registry: Registry, preset: str, named: Sequence[str]) -> tuple[str, ...]:

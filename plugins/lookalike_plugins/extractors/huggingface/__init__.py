@@ -65,8 +65,8 @@ class Transformers(Extractor):
         if not (find_spec("torch") and find_spec("transformers")):
             raise RefusalError(
                 Reason.MODEL_UNAVAILABLE,
-                "This preset needs the `torch` extra. On the server, run `pip install '.[torch]'` in Lookalike's "
-                "source folder and restart.",
+                "The extractor 'transformers' needs the `torch` extra. On the server, run `pip install '.[torch]'` in "
+                "Lookalike's source folder and restart.",
             )
         # Imported here, since PyTorch takes seconds.
         from lookalike_plugins.extractors.huggingface.encoders import load_encoders

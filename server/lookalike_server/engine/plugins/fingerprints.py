@@ -58,7 +58,7 @@ class Fingerprints:
     def pinned(self, fingerprint: str, own: str = "") -> str:
         """The fingerprint to store: the same, with the defaults of any options that were gained since it was made.
 
-        If it compares with `own`, that of its preset today, it also takes the digests and paths of the weights.
+        If it compares with `own`, that of its preset's recipe, it also takes the digests and paths of the weights.
         """
         if (parsed := _parse(fingerprint)) is None:
             return fingerprint
@@ -99,6 +99,10 @@ class Fingerprints:
     def _options(self, part: _Part) -> type[BaseModel] | None:
         extractor = self._extractors.get(part.name)
         return extractor.Options if extractor and stamped(extractor.version, extractor) == part.version else None
+
+
+def extractor_names(fingerprint: str) -> list[str]:
+    return [part.name for part in parsed.extractors] if (parsed := _parse(fingerprint)) else []
 
 
 def _parse(fingerprint: str) -> _Fingerprint | None:

@@ -3,16 +3,19 @@
 import logging
 import shlex
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 
 from lookalike_server.api import CollectionInfo, CollectionSpec, Part, Preset, Reason, RefusalError
-from lookalike_server.engine.plugins.fingerprints import Fingerprints
+from lookalike_server.api.cancellation import NotReadyError
+from lookalike_server.engine.plugins.fingerprints import Fingerprints, extractor_names
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.wording import invalid
 from lookalike_server.extraction.arrays import ArrayMaker
-from lookalike_server.extraction.pipeline import OWN_VECTORS, Pipeline, SharedExtractor
+from lookalike_server.extraction.pipeline import OWN_VECTORS, Pipeline, SharedExtractor, attempt
 from lookalike_server.plugin_errors import blaming
 
 _log = logging.getLogger(__name__)
@@ -27,10 +30,46 @@ def can_be_rebuilt(spec: CollectionSpec) -> bool:
     return spec.keep_copies and not holds_own_vectors(spec)
 
 
-def _way_out(collection: CollectionInfo, preset: str) -> str:
+def _way_out(collection: CollectionInfo, preset: str = "") -> str:
     if can_be_rebuilt(collection.spec):
-        return f"run `{shlex.join(['lookalike', 'rebuild', collection.name, '--preset', preset])}`"
+        flags = ["--preset", preset] if preset else []
+        return f"run `{shlex.join(['lookalike', 'rebuild', collection.name, *flags])}`"
     return "add the items to a new collection"
+
+
+def _former_advice(collection: CollectionInfo) -> str:
+    """Follows an extractor's own refusal, which says how to make it work."""
+    return f"Or leave this earlier recipe of the preset '{collection.spec.preset}' for today's: {_way_out(collection)}."
+
+
+class _FormerPipeline(Pipeline):
+    """An earlier recipe as one collection uses it. If it cannot load, the refusal also says how to leave it."""
+
+    def __init__(self, pipeline: Pipeline, advice: str) -> None:
+        super().__init__(pipeline.parts, pipeline.rerankers)
+        self._advice = advice
+
+    def load(self) -> None:
+        try:
+            super().load()
+        except RefusalError as refusal:
+            raise self._advised(refusal) from None
+        except NotReadyError as waiting:
+            # A request that waits for the load fails with the future's error, without calling `load` again.
+            outcome = Future[None]()
+            waiting.future.add_done_callback(partial(self._pass_on, outcome))
+            raise NotReadyError(outcome) from None
+
+    def _pass_on(self, outcome: Future[None], loading: Future[None]) -> None:
+        if error := loading.exception():
+            outcome.set_exception(self._advised(error))
+        else:
+            outcome.set_result(None)
+
+    def _advised(self, error: BaseException) -> BaseException:
+        if isinstance(error, RefusalError) and error.reason in (Reason.MODEL_UNAVAILABLE, Reason.PLUGIN_FAILED):
+            return RefusalError(error.reason, f"{error} {self._advice}")
+        return error
 
 
 class Presets:
@@ -39,22 +78,24 @@ class Presets:
         self.fingerprints = Fingerprints(registry)
         self._stopping = stopping or threading.Event()
         self._lock = threading.Lock()
-        self._pipelines: dict[str, tuple[Pipeline, str]] = {}
+        self._pipelines: dict[tuple[str, int], tuple[Pipeline, str]] = {}
+        self._former_pipelines: dict[tuple[Pipeline, str], Pipeline] = {}
         self._extractors: dict[tuple[str, str], SharedExtractor] = {}
         self._array_versions: dict[CollectionSpec, Mapping[str, str]] = {}
 
-    def pipeline(self, name: str) -> tuple[Pipeline, str]:
-        """A preset's pipeline, not yet loaded, and its fingerprint."""
+    def pipeline(self, name: str, recipe: int = 0) -> tuple[Pipeline, str]:
+        """A preset's pipeline, not yet loaded, and its fingerprint. Recipe 0 is `parts`; `formerly` counts from 1."""
         # A pipeline that exists is read without the lock, since making another may mean reading large weights.
-        if name not in self._pipelines:
+        if (name, recipe) not in self._pipelines:
             with self._lock:
-                if name not in self._pipelines:
-                    pipeline = self._assemble(self._registry.presets[name])
-                    self._pipelines[name] = pipeline, pipeline.fingerprint
-        return self._pipelines[name]
+                if (name, recipe) not in self._pipelines:
+                    preset = self._registry.presets[name]
+                    pipeline = self._assemble(preset, (preset.parts, *preset.formerly)[recipe])
+                    self._pipelines[name, recipe] = pipeline, pipeline.fingerprint
+        return self._pipelines[name, recipe]
 
-    def _assemble(self, preset: Preset) -> Pipeline:
-        parts = [(self._shared(part), part.weight) for part in preset.parts]
+    def _assemble(self, preset: Preset, recipe: Sequence[Part]) -> Pipeline:
+        parts = [(self._shared(part), part.weight) for part in recipe]
         pipeline = Pipeline(parts, list(self._rerankers(preset)) if parts else ())
         if sum(part.extractor.gives_regions for part, _ in parts) > 1:
             raise invalid(f"The preset '{preset.name}' has several extractors that give regions; it may have one.")
@@ -95,15 +136,43 @@ class Presets:
 
     def pipeline_of(self, collection: CollectionInfo) -> Pipeline:
         """The pipeline whose features may join the collection's."""
-        pipeline, fingerprint = self.pipeline(self.preset_of(collection).name)
-        if not self.fingerprints.compare(fingerprint, collection.spec.fingerprint):
+        preset = self.preset_of(collection)
+        recipe, failures = self._find_recipe(preset, collection.spec.fingerprint)
+        if recipe is not None:
+            pipeline, _ = self.pipeline(preset.name, recipe)
+            return self._former(pipeline, _former_advice(collection)) if recipe else pipeline
+        if failure := failures.get(0):
+            raise failure
+        if failure := next(iter(failures.values()), None):
+            reason = failure.reason if failure.reason == Reason.MODEL_UNAVAILABLE else Reason.FINGERPRINT_MISMATCH
             raise RefusalError(
-                Reason.FINGERPRINT_MISMATCH,
-                f"The preset '{collection.spec.preset}' has changed since '{collection.name}' was made, so new "
-                "features would not compare with the stored ones. Its data is intact and can be searched by id. "
-                f"Restore the earlier plugin, weights or settings, or {_way_out(collection, collection.spec.preset)}.",
+                reason,
+                f"'{collection.name}' seems to have an earlier recipe of the preset '{preset.name}', which cannot be "
+                f"used. {failure} Its data is intact: put that right, or {_way_out(collection)}.",
             )
-        return pipeline
+        raise RefusalError(
+            Reason.FINGERPRINT_MISMATCH,
+            f"The preset '{collection.spec.preset}' has changed since '{collection.name}' was made, so new "
+            "features would not compare with the stored ones. Its data is intact and can be searched by id. "
+            f"Restore the earlier plugin, weights or settings, or {_way_out(collection, collection.spec.preset)}.",
+        )
+
+    def _find_recipe(self, preset: Preset, fingerprint: str) -> tuple[int | None, dict[int, RefusalError]]:
+        """The first of the preset's recipes that compares, if any, and the refusals of those that are broken."""
+        failures = {}
+        for recipe, parts in enumerate((preset.parts, *preset.formerly)):
+            # An earlier recipe with other extractors cannot compare, so its weights and its faults are left alone.
+            if recipe and [part.extractor for part in parts] != extractor_names(fingerprint):
+                continue
+            if isinstance(built := attempt(partial(self.pipeline, preset.name), recipe), RefusalError):
+                failures[recipe] = built
+            elif self.fingerprints.compare(built[1], fingerprint):
+                return recipe, failures
+        return None, failures
+
+    def _former(self, pipeline: Pipeline, advice: str) -> Pipeline:
+        """Always the same object for a collection, since pictures share a batch only within one pipeline."""
+        return self._former_pipelines.setdefault((pipeline, advice), _FormerPipeline(pipeline, advice))
 
     def array_versions(self, collection: CollectionInfo) -> Mapping[str, str]:
         """The names and versions of the arrays that its extractors give. Empty if its preset is missing or changed."""
@@ -122,7 +191,7 @@ class Presets:
         """The fingerprint to store for this spec. See `Fingerprints.pinned`."""
         own = ""
         with suppress(RefusalError):
-            parts = self._registry.presets[spec.preset].parts
-            if any(self._registry.extractors[part.extractor].weights_options for part in parts):
-                _, own = self.pipeline(spec.preset)
+            if any(self._registry.extractors[name].weights_options for name in extractor_names(spec.fingerprint)):
+                recipe, _ = self._find_recipe(self._registry.presets[spec.preset], spec.fingerprint)
+                own = "" if recipe is None else self.pipeline(spec.preset, recipe)[1]
         return self.fingerprints.pinned(spec.fingerprint, own)

@@ -11,7 +11,8 @@ from lookalike_server.serving import running
 from lookalike_server.settings import Settings
 from tests.support.edits import jpeg, scene, zoomed
 from tests.support.grouping import SIZE, assert_grouped_as_by_hand, fill_albums, items_read_for_few_groups
-from tests.support.making import ids
+from tests.support.making import ids, png
+from tests.support.recipes import after, before
 
 
 @pytest.mark.slow
@@ -62,3 +63,13 @@ def test_health_follows_the_database_and_metrics_go_on(postgres, url):
         assert next(watched).status == statuses.SERVING
         assert "lookalike_store_up 1.0" in get("/metrics")[1]
         watched.cancel()
+
+
+def test_a_collection_keeps_an_earlier_recipe_until_it_is_rebuilt(url, tmp_path):
+    with embedded(tmp_path, before(), backend=url) as client:
+        client.create_collection("c", "p").add([Item("a", png(1))]).raise_for_failures()
+    with embedded(tmp_path, after(), backend=url) as client:
+        photos = client.collection("c")
+        photos.add([Item("b", png(2))]).raise_for_failures()
+        assert ids(photos.search(like=png(2))) == ["b", "a"]
+        assert (photos.info().dimensions, photos.rebuild().dimensions) == (12, 9)
