@@ -25,8 +25,14 @@ def lookalike_presets() -> list[Preset]:
         ),
         Preset(
             name="siglip",
-            description="SigLIP 2: pictures and text in one space. Needs the `torch` extra and one 1.5 GB download.",
-            parts=(Part(extractor="transformers", options=SIGLIP),),
+            description="SigLIP 2: pictures and text in one space. Downloads 372 MB, and 1.1 GB for the first text.",
+            parts=(Part(extractor="siglip"),),
+            formerly=((Part(extractor="transformers", options=SIGLIP),),),
+        ),
+        Preset(
+            name="full",
+            description="DINOv2 and SigLIP 2 together: the best results, and text. Downloads both.",
+            parts=(Part(extractor="dino"), Part(extractor="siglip", weight=2, options={"regions": False})),
         ),
         Preset(
             name="classic",
