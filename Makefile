@@ -4,9 +4,9 @@ PIP := $(BIN)/python -m pip install --quiet
 
 .PHONY: run test test-slow stress bench lint protos check-protos
 
-# IMAGES is read from the environment by the shell, so that any folder name stays one word.
+# IMAGES and PRESET are read from the environment by the shell, so that any name stays one word.
 run: .venv/.run
-	@exec $(BIN)/lookalike demo $${IMAGES:+"$$IMAGES"} $(ARGS)
+	@exec $(BIN)/lookalike demo $${IMAGES:+"$$IMAGES"} $${PRESET:+"--preset=$$PRESET"} $(ARGS)
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

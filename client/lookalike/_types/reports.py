@@ -13,7 +13,10 @@ from lookalike.v1 import items_pb2 as pb
 
 @dataclass(frozen=True)
 class CollectionInfo:
-    """`problem` says why no pictures can be added to it or uploaded as examples, and is empty if they can."""
+    """`problem` says why no pictures can be added to it or uploaded as examples, and is empty if they can.
+
+    For some extractors, `reads_text` is false until the server has loaded their model.
+    """
 
     name: str
     preset: str
@@ -25,6 +28,7 @@ class CollectionInfo:
     problem: str
     fingerprint: str
     background_failure: str = ""
+    reads_text: bool = False
 
     @classmethod
     def from_message(cls, message: collections_pb2.Collection) -> Self:
