@@ -1,5 +1,6 @@
 """Reads a CSV file as spreadsheets save it, finding its delimiter and its header row."""
 
+import codecs
 import csv
 import io
 import os
@@ -74,7 +75,11 @@ def folded_name(name: str) -> str:
 def _read_text(path: str | os.PathLike[str], encoding: str) -> str:
     advice = 'Save it as "CSV UTF-8", or give its encoding, such as cp1252 or utf-16.'
     try:
-        text = Path(path).read_text(encoding)
+        data = Path(path).read_bytes()
+        # A byte order mark leaves no doubt, except that UTF-32's starts with UTF-16's.
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not data.startswith(codecs.BOM_UTF32_LE):
+            encoding = "utf-16"
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except OSError as error:
         raise unreadable(path, error) from None
     except UnicodeError:

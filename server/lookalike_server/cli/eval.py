@@ -23,15 +23,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "auto:rerank=none or auto:rerank=mine+copies,mine.weight=0.5"
     )
     add = parser.add_argument
-    add("dataset", metavar="DATASET", help="a folder of categories, a labels.csv or its folder, or an .npz of vectors")
-    add("--preset", metavar="NAME", help="the features (default: dino, or vectors for an .npz)")
+    add(
+        "dataset",
+        metavar="DATASET",
+        help="a folder of categories, a labels.csv, a captions.csv or their folder, or an .npz of vectors",
+    )
+    add("--preset", metavar="NAME", help="the features (default: dino, siglip for captions, or vectors for an .npz)")
     add("--rankers", metavar="SPEC", nargs="+", action="extend", help="what to compare (default: auto)")
     add("--no-baselines", dest="baselines", action="store_false", help="leave out the protocol's baselines")
     add("--reference", metavar="SPEC", help="what differences are taken from (default: the first)")
     add(
         "--protocol",
         choices=PROTOCOLS,
-        help="default: queries if there are roles, pairs if the labels allow it, else feedback",
+        help="default: captions if there are only those, queries if there are roles, "
+        "pairs if the labels allow it, else feedback",
     )
     add("--queries", metavar="N", type=int, help="how many (default: 400 for pairs, 500 for copies, else 1000)")
     add("--rounds", metavar="N", type=int, help="rounds of feedback (default: 2 for crops, else 4)")
@@ -41,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--exact", action="store_true", help="choose candidates by comparing with every item")
     add("--json", metavar="FILE", type=Path, help="write the whole report there")
     add("--plots", metavar="DIR", type=Path, help="draw the curves there; needs the plots extra")
-    add("--encoding", metavar="NAME", default="utf-8", help="that of labels.csv (default: utf-8)")
+    add("--encoding", metavar="NAME", default="utf-8", help="that of the CSV files (default: utf-8)")
     add("--cache", metavar="DIR", type=Path, help="where features are kept (default: LOOKALIKE_CACHE, or your cache)")
     add_config_flag(parser, "a TOML file of settings, for its presets")
 
@@ -96,6 +101,10 @@ def _print_report(report: Report) -> None:
     for result in report.results.values():
         if result.problem:
             print(plain(f"{result.method:{width}}  not run: {result.problem}"))
+        if result.refused:
+            first, count = result.refused[0], f"{len(result.refused):,} of {len(report.queries):,} queries"
+            told = f"{count} refused, and counted as misses. The first is for {first.id}: {first.reason}"
+            print(plain(f"{result.method:{width}}  {told}"))
     if rows := [[result.method, *_cells(result.differences, names, "+.3f")] for result in served if result.differences]:
         print()
         print_table([f"minus {report.reference}", *names], rows)

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from lookalike import Collection, Failure, Item, LookalikeError
 from lookalike.errors import error_for, invalid
-from lookalike_server.api import Mode, Reason, RefusalError
+from lookalike_server.api import Extractor, Mode, Reason, RefusalError
 from lookalike_server.engine.plugins.registry import Registry, instantiate
 from lookalike_server.engine.search.plan import plan_for
 from lookalike_server.engine.search.request import Example, Search
@@ -20,7 +20,7 @@ from lookalike_server.engine.wording import ignoring
 from lookalike_server.evaluation import workspace
 from lookalike_server.evaluation.datasets import Dataset, read_dataset
 from lookalike_server.evaluation.methods import Method
-from lookalike_server.evaluation.protocols import Crops, Examples, Protocol, Queries, protocol_for
+from lookalike_server.evaluation.protocols import SHORT_TEXT, Captions, Crops, Examples, Protocol, Queries, protocol_for
 from lookalike_server.evaluation.report import Report, Result
 from lookalike_server.evaluation.workspace import Say, Workspace
 from lookalike_server.extraction.decoding import Decoder
@@ -60,7 +60,7 @@ def evaluate(
     for argument, value in counts.items():
         if value is not None and value < _LEAST[argument]:
             raise invalid(f"`{argument}` must be at least {_LEAST[argument]}, not {value}.")
-    data = read_dataset(dataset, encoding)
+    data = read_dataset(dataset, encoding, captions=None if protocol is None else protocol == Captions.name)
     if protocol == Crops.name:
         data = data.with_boxes(encoding)
     part = (subset, seed) if subset and subset < len(data.items) else None
@@ -78,7 +78,9 @@ def evaluate(
     try:
         settings = Settings.load(config)
         registry = Registry(plugins, settings.presets)
-        preset = _checked_preset(registry, preset, settings, data)
+        preset = _checked_preset(registry, preset or kind.default_preset, settings, data)
+        if kind is Captions and not _may_read_text(registry, preset):
+            raise _reads_no_text(preset)
         _check_methods(registry, preset, kind.mode, list(methods.values()))
         name = workspace.collection_name(registry, preset, data)
     except RefusalError as refusal:
@@ -87,6 +89,8 @@ def evaluate(
     folder = workspace.folder_for(cache, data.path, preset, part)
     tell = say or (lambda message: None)
     with workspace.locked(folder, tell), Workspace(folder, name, preset, settings, plugins, tell) as served:
+        if kind is Captions:
+            _check_reads_text(served.collection(), preset)
         with _bar("Adding", len(data.items), "items", say) as bar:
             failed = workspace.fill(served.collection(), data, bar)
         if failed:
@@ -101,10 +105,10 @@ def evaluate(
             failed, drawn = [*failed, *unreadable.values()], [query for query in drawn if query[0] not in unreadable]
             if len(drawn) < 2:
                 raise invalid(f"Fewer than two queries can be read. {failed[-1].id}: {failed[-1].reason}")
-        results = {}
+        results, clusters = {}, [cluster for query in drawn if (cluster := procedure.cluster(query))]
         for spec, method in methods.items():
             collection = served.collection(workspace.rerankers_to_store(registry, preset, method.rerank or ()))
-            results[spec] = _run(procedure, collection, method, drawn, say)
+            results[spec] = _run(procedure, collection, method, drawn, clusters, say)
 
     ran = [spec for spec, result in results.items() if not result.problem]
     base = results[str(Method.of(reference)) if reference else next(iter(ran or results))]
@@ -118,7 +122,9 @@ def evaluate(
         seed=seed,
         exact=exact,
         reference=base.method,
-        results={spec: result if result is base else result.against(base) for spec, result in results.items()},
+        results={
+            spec: result if result is base else result.against(base, clusters) for spec, result in results.items()
+        },
         failed=[*data.failed, *failed],
         queries=drawn,
     )
@@ -130,6 +136,29 @@ def _checked_preset(registry: Registry, name: str | None, settings: Settings, da
         held = "vectors" if data.dimensions else "pictures"
         raise invalid(f"{data.path} holds {held}, which the preset '{name}' does not take. Choose another, or none.")
     return name
+
+
+def _may_read_text(registry: Registry, preset: str) -> bool:
+    """Spares loading, or downloading, a model whose extractor has no way to read text."""
+    extractors = (registry.extractors[part.extractor] for part in registry.presets[preset].parts)
+    return any(extractor.extract_text is not Extractor.extract_text for extractor in extractors)
+
+
+def _check_reads_text(collection: Collection, preset: str) -> None:
+    """Some extractors know only once their model is loaded."""
+    try:
+        collection.search(like=SHORT_TEXT, ranker="knn", rerank=[], limit=1)
+    except LookalikeError as error:
+        if error.reason != Reason.UNSUPPORTED_QUERY:
+            raise
+        raise _reads_no_text(preset) from None
+
+
+def _reads_no_text(preset: str) -> LookalikeError:
+    return invalid(
+        f"The protocol captions searches by text, which the preset '{preset}' cannot read. "
+        "The presets 'siglip' and 'full' read text: name one with --preset."
+    )
 
 
 def _check_methods(registry: Registry, preset: str, mode: Mode, methods: Sequence[Method]) -> None:
@@ -161,7 +190,14 @@ def _unreadable(query: Item, limits: Limits) -> Failure | None:
     return None
 
 
-def _run(protocol: Protocol, collection: Collection, method: Method, drawn: list[Examples], say: Say | None) -> Result:
+def _run(
+    protocol: Protocol,
+    collection: Collection,
+    method: Method,
+    drawn: list[Examples],
+    clusters: list[str],
+    say: Say | None,
+) -> Result:
     trials = []
     with _bar(str(method), len(drawn), "queries", say) as bar:
         try:
@@ -175,7 +211,7 @@ def _run(protocol: Protocol, collection: Collection, method: Method, drawn: list
             if error.reason not in _METHOD_FAULTS:
                 raise
             return Result(str(method), problem=error.message, reason=error.reason)
-    return Result.of(str(method), trials, protocol)
+    return Result.of(str(method), trials, protocol, clusters)
 
 
 def _bar(title: str, total: int, unit: str, say: Say | None) -> "tqdm[Any]":

@@ -1,4 +1,4 @@
-"""Reads labelled items: a folder of categories, a table of labels, or a file of vectors."""
+"""Reads labelled items: a folder of categories, a table of labels or captions, or a file of vectors."""
 
 import os
 import posixpath
@@ -15,13 +15,14 @@ import numpy as np
 
 from lookalike import Failure, Item, id_of, path_of
 from lookalike._ingest.folders import list_pictures
-from lookalike._tables.csv_file import read_table
+from lookalike._tables.csv_file import Row, read_table
 from lookalike._types.files import expanded
 from lookalike._types.pictures import unreadable
 from lookalike.errors import invalid
 
 Labels = Mapping[str, frozenset[str]]
 _EDGES = "left", "top", "right", "bottom"
+_CAPTIONS = "captions.csv"
 
 
 class Query(NamedTuple):
@@ -39,6 +40,13 @@ class Box(NamedTuple):
     edges: tuple[float, float, float, float]
 
 
+class Caption(NamedTuple):
+    """A text that describes an item."""
+
+    id: str
+    text: str
+
+
 @dataclass(frozen=True)
 class Dataset:
     """`items`, their `labels` and `queries` are by id. An item without labels is never relevant."""
@@ -49,6 +57,7 @@ class Dataset:
     failed: tuple[Failure, ...] = ()
     queries: Mapping[str, Query] = field(default_factory=dict)
     boxes: tuple[Box, ...] = ()
+    captions: tuple[Caption, ...] = ()
 
     @property
     def dimensions(self) -> int:
@@ -62,7 +71,9 @@ class Dataset:
         before, after = (set[str]().union(*each.values()) for each in (self.labels, labels))
         queries = {i: query for i, query in self.queries.items() if query.labels & after or not query.labels & before}
         boxes = tuple(box for box in self.boxes if box.id in labels)
-        return replace(self, items={i: self.items[i] for i in labels}, labels=labels, queries=queries, boxes=boxes)
+        captions = tuple(caption for caption in self.captions if caption.id in labels)
+        items = {i: self.items[i] for i in labels}
+        return replace(self, items=items, labels=labels, queries=queries, boxes=boxes, captions=captions)
 
     def with_boxes(self, encoding: str) -> Self:
         """From the boxes.csv beside its table."""
@@ -81,6 +92,29 @@ class Dataset:
             boxes.append(Box(item_id, label, _checked_edges(row.cells, f"Line {row.line} of {path}")))
         return replace(self, boxes=tuple(boxes))
 
+    def with_captions(self, path: Path, encoding: str) -> Self:
+        """From that table. A picture that only the table names becomes an item, without labels."""
+        table, items, captions = read_table(path, ("path", "caption"), encoding), dict(self.items), []
+        # The table may spell a picture's path another way, such as in full, and that must not store it twice.
+        ids = {_identity(item): i for i, item in (items | {i: q.item for i, q in self.queries.items()}).items()}
+        for row in table.rows:
+            item = _item_of(row, path)
+            if item.id not in items:
+                item = replace(item, id=ids.setdefault(_identity(item), item.id))
+            later_cells = (
+                cell for line in row.cells["caption"].split("\n")[1:] for cell in line.split(table.delimiter)
+            )
+            if any(_name_on_disk(path.parent, cell.strip()) for cell in later_cells):
+                raise invalid(f"Line {row.line} of {path} opens a quotation mark that takes in later rows. Close it.")
+            if item.id not in self.queries:
+                items.setdefault(item.id, item)
+                if text := " ".join(normalize("NFC", row.cells["caption"]).split()):
+                    captions.append(Caption(item.id, text))
+        if not captions:
+            raise invalid(f"{path} has no captions. Give each a row, with its picture's path.")
+        labels = {i: self.labels.get(i, frozenset()) for i in items}
+        return replace(self, items=items, labels=labels, captions=tuple(captions)).only(items)
+
     def with_roles(self, roles: Mapping[str, str]) -> Self:
         """Moves the items whose role is `query` to `queries`."""
         queries = {i: Query(self.items[i], self.labels[i]) for i, role in roles.items() if role == "query"}
@@ -94,23 +128,44 @@ class Dataset:
         return self.only(ids[n] for n in np.random.default_rng([seed, 1]).permutation(len(ids))[:size])
 
 
-def read_dataset(given: str | os.PathLike[str], encoding: str = "utf-8") -> Dataset:
+def read_dataset(given: str | os.PathLike[str], encoding: str = "utf-8", *, captions: bool | None = False) -> Dataset:
+    """`captions` says whether to read its captions.csv. None reads it only if it is named, or labels are lacking."""
     try:
         path = expanded(given).absolute()
         path.stat()
+        if path.name.lower() == _CAPTIONS and captions is not False:
+            path, captions = path.parent, True
         if path.is_dir():
-            tables = sorted(file for file in path.iterdir() if file.name.lower() == "labels.csv")
-            dataset = _from_table(tables[0], encoding) if tables else _from_folders(path.resolve())
+            table = _table_in(path, "labels.csv")
+            dataset = _from_table(table, encoding) if table else _from_folders(path.resolve())
         else:
             dataset = _from_vectors(path) if path.suffix.lower() == ".npz" else _from_table(path, encoding)
+        if captions or (captions is None and not _is_labelled(dataset)):
+            if path.suffix.lower() != ".npz" and (
+                table := _table_in(path if path.is_dir() else path.parent, _CAPTIONS)
+            ):
+                return dataset.with_captions(table, encoding)
+            if captions:
+                raise invalid(
+                    f"The protocol captions needs pictures with a captions.csv, and {given} has none. "
+                    "Put one in the dataset's folder, with the columns path and caption."
+                )
     except OSError as error:
         raise unreadable(given, error) from None
-    if not dataset.queries and len({label for labels in dataset.labels.values() for label in labels}) < 2:
+    if not _is_labelled(dataset):
         raise invalid(
             f"{given} has {len(dataset.items):,} items and fewer than two labels, so there is nothing to tell apart. "
             "Give a folder with a folder of pictures for each category, a labels.csv, or an .npz file of vectors."
         )
     return dataset.only(dataset.items)
+
+
+def _table_in(folder: Path, name: str) -> Path | None:
+    return min((file for file in folder.iterdir() if file.name.lower() == name), default=None)
+
+
+def _is_labelled(dataset: Dataset) -> bool:
+    return bool(dataset.queries) or len({label for labels in dataset.labels.values() for label in labels}) > 1
 
 
 def _from_folders(root: Path) -> Dataset:
@@ -129,18 +184,11 @@ def _from_table(path: Path, encoding: str) -> Dataset:
     table = read_table(path, ("path", "labels"), encoding)
     role_column = next((name for name in table.columns if name.casefold() == "role"), None)
     for row in table.rows:
-        item_id = _name_on_disk(path.parent, row.cells["path"])
-        if item_id is None:
-            raise invalid(
-                f"Line {row.line} of {path} names {row.cells['path']!r}, which is not a file. "
-                "Paths start from the table's folder. Correct the row, or remove it."
-            )
-        named = _split(row.cells["labels"])
+        item = _item_of(row, path)
+        item_id, named = item.id, _split(row.cells["labels"])
         if any("\n" in label for label in named):
             raise invalid(f"Line {row.line} of {path} has a line break within a label. Separate labels with ';'.")
-        file = path.parent / item_id
-        status = file.stat()
-        items[item_id] = Item(item_id, image=file, version=f"{status.st_size}:{status.st_mtime_ns}")
+        items[item_id] = item
         labels[item_id] = labels.get(item_id, frozenset()) | named
         if role_column:
             role = _checked_role(row.cells[role_column], f"Line {row.line} of {path}")
@@ -149,6 +197,24 @@ def _from_table(path: Path, encoding: str) -> Dataset:
                     f"Line {row.line} of {path} makes {item_id!r} both a query and an item. Give it one role."
                 )
     return Dataset(path.parent.resolve() / path.name, items, labels).with_roles(roles)
+
+
+def _item_of(row: Row, table: Path) -> Item:
+    item_id = _name_on_disk(table.parent, row.cells["path"])
+    if item_id is None:
+        raise invalid(
+            f"Line {row.line} of {table} names {row.cells['path']!r}, which is not a file. "
+            "Paths start from the table's folder. Correct the row, or remove it."
+        )
+    file = table.parent / item_id
+    status = file.stat()
+    return Item(item_id, image=file, version=f"{status.st_size}:{status.st_mtime_ns}")
+
+
+def _identity(item: Item) -> object:
+    """The same for every path to one file. Some file systems number no files."""
+    status = Path(str(item.image)).stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else item.id
 
 
 def _checked_edges(cells: Mapping[str, str], where: str) -> tuple[float, float, float, float]:

@@ -40,7 +40,13 @@ def test_other_columns_keep_their_spelling_and_rows_their_lines(read):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_is_known_by_its_byte_order_mark(read, encoding):
+    content = '\ufeffpath,labels\r\na.jpg,sea;café\r\n"b, c.jpg",'.encode(encoding)
+    assert [row.cells for row in read(content).rows] == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-32", "utf-16-le"])
 def test_another_encoding_must_be_named(read, encoding):
     content = 'path,labels\na.jpg,sea;café\n"b, c.jpg",'.encode(encoding)
     with refused("INVALID_ARGUMENT", "not utf-8 text.*CSV UTF-8.*encoding"):

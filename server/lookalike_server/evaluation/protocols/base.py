@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lookalike import Collection, Crop, Id
+from lookalike import Collection, Crop, Failure, Id
 from lookalike_server.api import Floats, Mode
 from lookalike_server.evaluation.datasets import Dataset, Labels
 from lookalike_server.evaluation.methods import Method
@@ -29,11 +29,15 @@ class Axes:
 
 @dataclass(frozen=True)
 class Trial:
-    """One method on one query, less any figure that does not apply to it. `seconds` has the time of each request."""
+    """One method on one query, less any figure that does not apply to it. `seconds` has the time of each request.
+
+    `refused` says why the server would not take the query, which then counts as a miss.
+    """
 
     figures: Mapping[str, float]
     curves: Mapping[str, Floats]
     seconds: list[float]
+    refused: Failure | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Protocol(ABC):
     name: ClassVar[str]
     default_queries: ClassVar[int]
     default_rounds: ClassVar[int] = 4
+    default_preset: ClassVar[str | None] = None
     axes: ClassVar[Mapping[str, Axes]]
     mode: ClassVar[Mode] = "like"
 
@@ -63,6 +68,10 @@ class Protocol(ABC):
 
     @abstractmethod
     def trial(self, collection: Collection, method: Method, examples: Examples) -> Trial: ...
+
+    def cluster(self, examples: Examples) -> str | None:
+        """A name shared by queries that are not independent, for standard errors. None if all of them are."""
+        return None
 
     def _arguments(self, method: Method) -> dict[str, Any]:
         chosen = {"ranker": method.ranker, "rerank": method.rerank, "measure": method.measure}
