@@ -83,6 +83,10 @@ class Example(Protocol):
     def whole(self) -> "Example | None":
         """The picture that a crop was cut from, with its extractors' arrays alone, if the ranker looks for parts."""
 
+    @property
+    def close_up(self) -> Indices:
+        """With `whole`: the dimensions of its vector from extractors that were given the crop itself. Else empty."""
+
     def picture(self) -> Image | None:
         """Upright and in RGB; of a crop, only that part. An upload has it only for a reranker with `uses_pictures`."""
 

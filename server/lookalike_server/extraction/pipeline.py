@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 from PIL.Image import Image, new
 
-from lookalike_server.api import Box, Extractor, Features, Floats, Reason, RefusalError, Regions
+from lookalike_server.api import Box, Extractor, Features, Floats, Indices, Reason, RefusalError, Regions
 from lookalike_server.api.allocator import return_free_memory
 from lookalike_server.api.cancellation import wait_for
 from lookalike_server.api.weights import weights_digest
@@ -119,11 +119,11 @@ class SharedExtractor:
             # An extractor that changes the picture must not spoil it for the others.
             return self._checked_features(self.extractor.extract(picture.copy()))
 
-    def extract_part(self, picture: Image, box: Box) -> Features:
+    def extract_part(self, picture: Image, box: Box) -> Features | None:
         self.load()
         with blaming("extractor", self.extractor.name):
             features = self.extractor.extract_part(picture.copy(), box)
-        return self.extract(cropped(picture, box)) if features is None else self._checked_features(features)
+        return None if features is None else self._checked_features(features)
 
     def extract_batch(self, pictures: Sequence[Image]) -> list[Features | RefusalError]:
         size = self.batch_size
@@ -248,8 +248,12 @@ class Pipeline:
     def extract(self, picture: Image) -> Features:
         return self._joined([part.extract(picture) for part, _ in self.parts])
 
-    def extract_part(self, picture: Image, box: Box) -> Features:
-        return self._joined([part.extract_part(picture, box) for part, _ in self.parts])
+    def extract_part(self, picture: Image, box: Box) -> tuple[Features, Indices]:
+        """Also gives the dimensions from the extractors that have no `extract_part`, and so were given the crop."""
+        own = [part.extract_part(picture, box) for part, _ in self.parts]
+        outputs = [each or part.extract(cropped(picture, box)) for each, (part, _) in zip(own, self.parts, strict=True)]
+        saw_crop = np.repeat([each is None for each in own], [len(each.vector) for each in outputs])
+        return self._joined(outputs), np.flatnonzero(saw_crop)
 
     def extract_batch(self, pictures: Sequence[Image]) -> list[Features | RefusalError]:
         results: list[Features | RefusalError] = []

@@ -44,7 +44,9 @@ class Graph:
         self._layers, self._recipe, self._int8 = layers, recipe, int8
 
     def input(self, name: str, kind: type[np.generic], *shape: int | str) -> str:
-        self._graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), shape))
+        self._graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), shape)
+        )
         return name
 
     def embedded_patches(self, embedding: Linear) -> str:
@@ -53,7 +55,9 @@ class Graph:
         patches = self.input("patches", np.uint8, *batch, "rows", "columns", "values")
         # To Reshape, 0 means as before.
         shape = np.array([1 if self._int8 else 0, -1, len(embedding.matrix)])
-        return self.float_linear(self.node("Reshape", self.node("Cast", patches, to=TensorProto.FLOAT), shape), embedding)
+        return self.float_linear(
+            self.node("Reshape", self.node("Cast", patches, to=TensorProto.FLOAT), shape), embedding
+        )
 
     def blocks(self, stream: str) -> str:
         for index, block in enumerate(self._layers.blocks()):

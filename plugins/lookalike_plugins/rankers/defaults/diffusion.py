@@ -8,6 +8,7 @@ from pydantic import Field
 from lookalike_plugins.patches.codes import PATCHES
 from lookalike_plugins.rankers.defaults.by_patches import ByPatches
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights, targets_of
+from lookalike_plugins.rankers.defaults.leaders import lead_with_nearest, with_patches
 from lookalike_plugins.rankers.defaults.part_search import PartSearch
 from lookalike_plugins.rankers.defaults.profile import Profile, evenly
 from lookalike_plugins.rankers.defaults.similarity import Similarity
@@ -15,7 +16,6 @@ from lookalike_plugins.rankers.probing import around, centre
 from lookalike_server.api import (
     Candidates,
     CodeIndex,
-    FeatureBatch,
     Features,
     Floats,
     Indices,
@@ -28,8 +28,6 @@ from lookalike_server.api.graph import mutual_graph, smooth
 
 _MOST_KNOWN_VERTICES = 500
 _STEPS = 40
-# So many of the nearest lead the order: for each example, and for all of them.
-_LEADING_EACH, _LEADING = 5, 12
 # Judgements, `unlike`, texts and crops say what neighbours do not, so with them the graph counts for less.
 _ALPHA_SHARES = {"picture": 1.0, "judged": 0.87, "unlike": 0.6, "text": 0.6, "crop": 0.1}
 # A part has fewer instances than a kind, so its graph has fewer links and counts for less.
@@ -104,25 +102,19 @@ class Diffusion(ByPatches):
         scores += sureness * np.maximum(start - scores, 0)
         scores[rest] += min(0, scores[best].min() - 1e-6 - scores[rest].max(initial=-np.inf))
         if not (query.relevant or query.negatives):
-            _lead_with_nearest(scores, self._closeness(query, candidates, cosines))
+            lead_with_nearest(scores, self._closeness(query, candidates, cosines))
         return Ranking(scores)
 
-    def _closeness(self, query: Query, candidates: FeatureBatch, cosines: Floats) -> Floats:
+    def _closeness(self, query: Query, candidates: Candidates, cosines: Floats) -> Floats:
         """(orders, candidates): to each example, and first to them all if they are several."""
         # Centring misleads where an example is unlike the items, as a snapshot is unlike a catalogue's pictures.
         is_plain = self._similarity.by_cosine and (query.kinds == "picture").all()
         rows = query.measure.pairwise(query.examples, candidates) if is_plain else cosines
-        return rows if len(rows) == 1 else np.vstack([rows.mean(axis=0), rows])
+        if len(rows) > 1:
+            return np.vstack([rows.mean(axis=0), rows])
+        return with_patches(rows[0], query.given[0], candidates)[None] if is_plain and query.given else rows
 
     def _alpha(self, query: Query) -> float:
         kinds = query.kinds[: len(query.positives)].tolist()
         kinds += ["unlike"] * len(query.unlike) + ["judged"] * (len(query.relevant) + len(query.irrelevant))
         return self.options.alpha * min(_ALPHA_SHARES[kind] for kind in kinds)
-
-
-def _lead_with_nearest(scores: Floats, closeness: Floats) -> None:
-    """Diffusion would bury a lone match under a dense cluster, and one example's matches under another's."""
-    each = min(max(_LEADING // len(closeness), 1), _LEADING_EACH)
-    in_turns = np.argsort(-closeness, axis=1, kind="stable")[:, :each].T.ravel()
-    leaders = list(dict.fromkeys(in_turns.tolist()))
-    scores[leaders] = scores.max() + 1e-3 * np.arange(len(leaders), 0, -1)

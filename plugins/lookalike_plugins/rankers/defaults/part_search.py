@@ -8,6 +8,7 @@ import numpy as np
 from lookalike_plugins.patches.codes import BITS, PATCHES, Bits, Patches, products, signs, stacked
 from lookalike_plugins.patches.part import Part, holders, pooled, presence
 from lookalike_plugins.rankers.defaults.by_patches import patches_of
+from lookalike_plugins.rankers.defaults.close_up import CloseUp
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights, targets_of
 from lookalike_plugins.rankers.defaults.profile import evenly, standardised
 from lookalike_server.api import (
@@ -44,6 +45,10 @@ _STEPS = 12
 # The sources of so many crops lead. A picture is one from this mean cosine, which a copy saved again still reaches.
 _MOST_SOURCES, _SOURCE = 4, 0.78
 
+# Where an extractor saw the crop at full size, and its share of the vector is 1: the weight of regression on it,
+# its further share in the graph, and the further share of `candidates` that come by vector.
+_CLOSE_UP_WEIGHT, _CLOSE_UP_GRAPH, _CLOSE_UP_BY_VECTOR = 1.8, 0.55, 0.6
+
 
 class _Lesson(NamedTuple):
     """parts: (known, bits), each one's own part. sought: the direction of the crops alone."""
@@ -61,6 +66,7 @@ class PartSearch:
         rows, known = _known(query)
         self._targets = targets_of(query)[rows]
         self._vectors = unit(FeatureBatch.join(query.positives, query.negatives).vectors[rows])
+        self._close_up = CloseUp.of(query)
         self._crops = {place: each for place, each in enumerate(known) if isinstance(each, Part)}
         self._wholes = np.flatnonzero([isinstance(each, Patches) for each in known])
         self._bits = stacked([each for each in known if isinstance(each, Patches)])
@@ -75,8 +81,11 @@ class PartSearch:
 
     def probes(self) -> list[Probe]:
         """With no index, vectors must find them all."""
-        towards = ridge_weights(self._vectors @ self._vectors.T, self._targets) @ self._vectors
-        return [Probe(Features(towards), int(_BY_VECTOR * self._size) if self._nominated else 2 * self._size)]
+        known, share = self._vectors, _BY_VECTOR
+        if close_up := self._close_up:
+            known, share = close_up.directions(known), share + _CLOSE_UP_BY_VECTOR * close_up.share
+        towards = ridge_weights(known @ known.T, self._targets) @ known
+        return [Probe(Features(towards), int(share * self._size) if self._nominated else 2 * self._size)]
 
     def scores(self, candidates: Candidates, alpha: float, neighbours: int) -> Floats:
         """One that has no patch codes yet stands where its vector does among those of the rest."""
@@ -107,18 +116,26 @@ class PartSearch:
         scores, parts = standardised(presence(by_patch)), unit(pooled(bits, by_patch) - centre)
         known = len(lesson.parts)
         parts = np.vstack([lesson.parts, parts])
-        wholes = unit(np.vstack([self._vectors, vectors]) - trust * vectors.mean(axis=0))
+        wholes, close_up, in_graph = np.vstack([self._vectors, vectors]), self._close_up, _GRAPH_WHOLE
+        wholes = close_up.points(wholes) if close_up else unit(wholes - trust * vectors.mean(axis=0))
         among_parts, among_wholes = parts @ parts.T, wholes @ wholes.T
+        if close_up:
+            scores = standardised(scores + _CLOSE_UP_WEIGHT * close_up.share * self._regressed(among_wholes[:known]))
+            in_graph += _CLOSE_UP_GRAPH * close_up.share
         if known > 1:
             # One direction cannot hold all of a thing's looks.
             cosines = (1 - _KERNEL_WHOLE) * among_parts[:known] + _KERNEL_WHOLE * among_wholes[:known]
-            learnt = ridge_weights(cosines[:, :known], self._targets) @ kernel(cosines[:, known:])
-            scores = standardised(scores + _KERNEL_WEIGHT * standardised(learnt))
+            scores = standardised(scores + _KERNEL_WEIGHT * self._regressed(cosines))
         # A lone crop is left out of the graph, where it would lift the large instances over the small.
         first = int(known == 1)
-        links = (1 - _GRAPH_WHOLE) * among_parts[first:, first:] + _GRAPH_WHOLE * among_wholes[first:, first:]
+        links = (1 - in_graph) * among_parts[first:, first:] + in_graph * among_wholes[first:, first:]
         seeds = np.concatenate([np.where(self._targets > 0, _RIGHT_SCORE, _WRONG_SCORE)[first:], scores])
         return smooth(mutual_graph(links, neighbours), seeds, trust * alpha, _STEPS, known - first)[known - first :]
+
+    def _regressed(self, cosines: Floats) -> Floats:
+        """From (known, known and candidates) to each candidate's standardised score."""
+        among_known, to_candidates = np.hsplit(cosines, [len(cosines)])
+        return standardised(ridge_weights(among_known, self._targets) @ kernel(to_candidates))
 
     def _learn(self, centre: Floats) -> _Lesson:
         """Guesses each whole picture's part as its best patches so far, fits a direction to all, and does so again."""

@@ -30,7 +30,7 @@ def can_be_rebuilt(spec: CollectionSpec) -> bool:
     return spec.keep_copies and not holds_own_vectors(spec)
 
 
-def _way_out(collection: CollectionInfo, preset: str = "") -> str:
+def way_out(collection: CollectionInfo, preset: str = "") -> str:
     if can_be_rebuilt(collection.spec):
         flags = ["--preset", preset] if preset else []
         return f"run `{shlex.join(['lookalike', 'rebuild', collection.name, *flags])}`"
@@ -39,7 +39,7 @@ def _way_out(collection: CollectionInfo, preset: str = "") -> str:
 
 def _former_advice(collection: CollectionInfo) -> str:
     """Follows an extractor's own refusal, which says how to make it work."""
-    return f"Or leave this earlier recipe of the preset '{collection.spec.preset}' for today's: {_way_out(collection)}."
+    return f"Or leave this earlier recipe of the preset '{collection.spec.preset}' for today's: {way_out(collection)}."
 
 
 class _FormerPipeline(Pipeline):
@@ -131,7 +131,7 @@ class Presets:
             raise RefusalError(
                 Reason.FINGERPRINT_MISMATCH,
                 f"'{collection.name}' was made with the preset '{collection.spec.preset}', which is not installed. "
-                f"Its data is intact: install that preset's plugin again, or {_way_out(collection, 'NAME')}.",
+                f"Its data is intact: install that preset's plugin again, or {way_out(collection, 'NAME')}.",
             ) from None
 
     def pipeline_of(self, collection: CollectionInfo) -> Pipeline:
@@ -148,13 +148,13 @@ class Presets:
             raise RefusalError(
                 reason,
                 f"'{collection.name}' seems to have an earlier recipe of the preset '{preset.name}', which cannot be "
-                f"used. {failure} Its data is intact: put that right, or {_way_out(collection)}.",
+                f"used. {failure} Its data is intact: put that right, or {way_out(collection)}.",
             )
         raise RefusalError(
             Reason.FINGERPRINT_MISMATCH,
             f"The preset '{collection.spec.preset}' has changed since '{collection.name}' was made, so new "
             "features would not compare with the stored ones. Its data is intact and can be searched by id. "
-            f"Restore the earlier plugin, weights or settings, or {_way_out(collection, collection.spec.preset)}.",
+            f"Restore the earlier plugin, weights or settings, or {way_out(collection, collection.spec.preset)}.",
         )
 
     def _find_recipe(self, preset: Preset, fingerprint: str) -> tuple[int | None, dict[int, RefusalError]]:

@@ -12,6 +12,7 @@ from lookalike_server.api import (
     Candidates,
     FeatureBatch,
     Features,
+    Indices,
     Item,
 )
 from lookalike_server.engine.items import key_array
@@ -34,6 +35,10 @@ class Resolved:
     @property
     def box(self) -> Box | None:
         return self.upload.box if self.upload else None
+
+    @property
+    def close_up(self) -> Indices:
+        return self.upload.close_up if self.upload else np.arange(0)
 
     @property
     def item(self) -> Item | None:

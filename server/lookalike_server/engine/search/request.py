@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from PIL.Image import Image
 
-from lookalike_server.api import Box, Features, Item, Kind, Mode, Value, over_limit
+from lookalike_server.api import Box, Features, Indices, Item, Kind, Mode, Value, over_limit
 from lookalike_server.engine.wording import invalid, quoted
 from lookalike_server.settings import Limits
 
@@ -36,7 +37,8 @@ class Example:
 class Upload:
     """An example that is not a whole stored item, once it has been read. `id` is the item that a crop was cut from.
 
-    A crop has the `key` that its item then had and, if it was read as a part, the features of its `whole` picture.
+    A crop has the `key` that its item then had and, if it was read as a part, the features of its `whole` picture
+    and its `close_up`, as in `api.Example`.
     """
 
     features: Features
@@ -49,6 +51,7 @@ class Upload:
     picture: Image | None = None
     box: Box | None = None
     whole: Features | None = None
+    close_up: Indices = field(default_factory=lambda: np.arange(0))
     key: int = -1
 
     @property

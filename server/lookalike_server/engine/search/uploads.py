@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
 
+import numpy as np
 from PIL.Image import Image
 
 from lookalike_server.api import (
@@ -22,7 +22,7 @@ from lookalike_server.api import (
     checkpoint,
 )
 from lookalike_server.engine.items import key_array
-from lookalike_server.engine.plugins.presets import Presets
+from lookalike_server.engine.plugins.presets import Presets, way_out
 from lookalike_server.engine.search.request import Boxed, Example, Search, Upload
 from lookalike_server.engine.validation import unpack_vector
 from lookalike_server.engine.wording import invalid, no_such_item, quoted
@@ -98,8 +98,8 @@ class UploadReader:
         pipeline = self._for_pictures(collection)
         decoded = self._decoder.decode(example.image)
         item = Item("", hashlib.sha256(example.image).digest(), picture=decoded.info)
-        features = self._with_arrays(partial(pipeline.extract, decoded.picture), decoded.picture, makers)
-        return Upload(features, fingerprint, item=item, picture=decoded.picture)
+        with_arrays = self._begin_arrays(decoded.picture, makers)
+        return Upload(with_arrays(pipeline.extract(decoded.picture)), fingerprint, item=item, picture=decoded.picture)
 
     def _crop(
         self, example: Example, box: Box, collection: CollectionInfo, makers: Sequence[Reranker], as_part: bool
@@ -111,22 +111,28 @@ class UploadReader:
         else:
             key, picture, whole = self._stored(str(example.id), collection, pipeline if as_part else None)
         part = cropped(picture, box)
-        extract = partial(pipeline.extract_part, picture, box) if as_part else partial(pipeline.extract, part)
-        features = self._with_arrays(extract, part, makers)
+        with_arrays = self._begin_arrays(part, makers)
+        features, close_up = pipeline.extract_part(picture, box) if as_part else (pipeline.extract(part), np.arange(0))
+        features = with_arrays(features)
         if as_part and whole is None:
             picture.thumbnail((WORKING_SIZE, WORKING_SIZE))
             whole = pipeline.extract(picture)
-        return Upload(features, fingerprint, "crop", example.id, picture=part, box=box, whole=whole, key=key)
+        return Upload(
+            features, fingerprint, "crop", example.id, picture=part, box=box, whole=whole, close_up=close_up, key=key
+        )
 
-    def _with_arrays(self, extract: Callable[[], Features], picture: Image, makers: Sequence[Reranker]) -> Features:
-        """The rerankers' arrays are made meanwhile, on another core if one is free."""
+    def _begin_arrays(self, picture: Image, makers: Sequence[Reranker]) -> Callable[[Features], Features]:
+        """Gives what adds the rerankers' arrays to features. They are made meanwhile, on another core if one is free."""
 
         def arrays() -> Arrays:
             return {name: each for maker in makers for name, each in extract_arrays(maker, picture).items()}
 
+        def with_arrays(features: Features) -> Features:
+            made = arrays() if meanwhile.cancel() else meanwhile.result()
+            return replace(features, arrays={**features.arrays, **made})
+
         meanwhile = self._pool.submit(copy_context().run, arrays)
-        features = extract()
-        return replace(features, arrays={**features.arrays, **(arrays() if meanwhile.cancel() else meanwhile.result())})
+        return with_arrays
 
     def _for_pictures(self, collection: CollectionInfo) -> Pipeline:
         pipeline = self._presets.pipeline_of(collection)
@@ -144,8 +150,8 @@ class UploadReader:
         pipeline.load()
         if not pipeline.reads_text:
             raise _unsupported(
-                f"The preset '{collection.spec.preset}' of '{collection.name}' cannot read text. "
-                "Use a collection with the preset 'siglip', which needs the `torch` extra."
+                f"The preset '{collection.spec.preset}' of '{collection.name}' cannot read text. The presets 'full' and "
+                f"'siglip' can: {way_out(collection, 'full')}."
             )
         return pipeline.extract_text(text)
 
