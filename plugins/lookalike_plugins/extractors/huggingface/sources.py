@@ -71,7 +71,7 @@ class Repository:
         try:
             # This fails at once without a network, where the download would retry for minutes.
             get_hf_file_metadata(hf_hub_url(self.name, "config.json", revision=self.commit), timeout=_REPLY_SECONDS)
-            logger.info("Downloading %s. This happens once.", self.name)
+            logger.warning("Downloading %s. This happens once.", self.name)
             # Weights come last, so that a download cut short never loads.
             for files in (_SETTINGS, ["model.safetensors", "model-*.safetensors"]):
                 folder = snapshot_download(self.name, revision=self.commit, allow_patterns=files, ignore_patterns="*/*")

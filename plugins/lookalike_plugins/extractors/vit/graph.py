@@ -51,7 +51,7 @@ class Graph:
 
     def embedded_patches(self, embedding: Linear) -> str:
         """Reads `patches`: (rows, columns, RGB values), or in float32 a batch of those."""
-        batch = [] if self._int8 else ["pictures"]
+        batch: list[str] = [] if self._int8 else ["pictures"]
         patches = self.input("patches", np.uint8, *batch, "rows", "columns", "values")
         # To Reshape, 0 means as before.
         shape = np.array([1 if self._int8 else 0, -1, len(embedding.matrix)])
@@ -68,7 +68,7 @@ class Graph:
     def serialised(self, stream: str, output: Linear) -> bytes:
         """The model, which ends by normalising the stream and applying `output`."""
         tokens = self.float_linear(self._rms_norm(stream), output)
-        shape = ["inputs", "tokens", len(output.bias)]
+        shape: list[str | int] = ["inputs", "tokens", len(output.bias)]
         self._graph.output.append(helper.make_tensor_value_info(tokens, TensorProto.FLOAT, shape))
         serialised: bytes = self._model.SerializeToString()
         return serialised

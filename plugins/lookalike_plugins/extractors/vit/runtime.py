@@ -32,6 +32,10 @@ class Network:
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
+        if provider == _CPU:
+            # The session would keep a second copy of the weights, only to fall back to the CPU with.
+            self._session.disable_fallback()
+            self._session._model_bytes = None
         (self._input,) = self._session.get_inputs()
         self.batch_size = _GPU_BATCH if self._input.shape[0] == "pictures" else 1
 

@@ -30,6 +30,8 @@ _MOST_KNOWN_VERTICES = 500
 _STEPS = 40
 # Judgements, `unlike`, texts and crops say what neighbours do not, so with them the graph counts for less.
 _ALPHA_SHARES = {"picture": 1.0, "judged": 0.87, "unlike": 0.6, "text": 0.6, "crop": 0.1}
+# After so many judgements, a text's own further weight has halved.
+_TEXT_HALF_LIFE = 15
 # A part has fewer instances than a kind, so its graph has fewer links and counts for less.
 _PART_ALPHA_SHARE, _PART_LINK_SHARE = 0.85, 0.6
 
@@ -69,12 +71,17 @@ class Diffusion(ByPatches):
         self._similarity = similarity = Similarity(query)
         self._targets = targets_of(query)
         self._among_known = similarity.among_known()
+        self._prior = _text_prior(query)
         self._weights = ridge_weights(self._among_known, self._targets)
         size = self.options.candidates
         if len(similarity.known) == 1:
             return [Probe(similarity.known[0], 2 * size if "crop" in query.kinds else size)]
         # The kernel is nearly linear, so the best items lie along one direction, or else round a positive.
-        towards = Features(self._weights @ similarity.directions) if similarity.by_cosine else centre(query, 0.5)
+        towards = (
+            Features((self._prior + self._weights) @ similarity.directions)
+            if similarity.by_cosine
+            else centre(query, 0.5)
+        )
         return [Probe(towards, size), *around(query.positives, 3 if query.relevant else 8, size // 2)]
 
     def rank(self, query: Query, candidates: Candidates) -> Ranking:
@@ -86,7 +93,7 @@ class Diffusion(ByPatches):
             return Ranking(self._part_search(query).scores(candidates, alpha, nearest))
         points = self._similarity.points(candidates)
         cosines = self._similarity.to(candidates, points)
-        start = (self._weights @ kernel(cosines)).astype(np.float64)
+        start = (self._prior @ cosines + self._weights @ kernel(cosines)).astype(np.float64)
         order = np.argsort(-start, kind="stable")
         best, rest = order[: self.options.candidates], order[self.options.candidates :]
         known = evenly(len(cosines), _MOST_KNOWN_VERTICES)
@@ -108,7 +115,7 @@ class Diffusion(ByPatches):
     def _closeness(self, query: Query, candidates: Candidates, cosines: Floats) -> Floats:
         """(orders, candidates): to each example, and first to them all if they are several."""
         # Centring misleads where an example is unlike the items, as a snapshot is unlike a catalogue's pictures.
-        is_plain = self._similarity.by_cosine and (query.kinds == "picture").all()
+        is_plain = self._similarity.by_cosine and set(query.kinds) in ({"picture"}, {"text"})
         rows = query.measure.pairwise(query.examples, candidates) if is_plain else cosines
         if len(rows) > 1:
             return np.vstack([rows.mean(axis=0), rows])
@@ -118,3 +125,14 @@ class Diffusion(ByPatches):
         kinds = query.kinds[: len(query.positives)].tolist()
         kinds += ["unlike"] * len(query.unlike) + ["judged"] * (len(query.relevant) + len(query.irrelevant))
         return self.options.alpha * min(_ALPHA_SHARES[kind] for kind in kinds)
+
+
+def _text_prior(query: Query) -> Floats:
+    """For each of the known, a further weight on its cosines, once there are judgements.
+
+    A text says what is sought, where a picture that was judged right shows much else, so it must outweigh a few.
+    """
+    judged = len(query.relevant) + len(query.irrelevant)
+    texts = (query.kinds == "text") & (targets_of(query) > 0) & bool(judged)
+    weights: Floats = (texts / max(texts.sum(), 1) / (1 + judged / _TEXT_HALF_LIFE)).astype(np.float32)
+    return weights

@@ -6,6 +6,7 @@ import numpy as np
 
 from lookalike_plugins.patches.codes import PATCHES, Patches, stacked
 from lookalike_plugins.rankers.defaults.by_patches import parts_of, patches_of
+from lookalike_plugins.rankers.defaults.close_up import CloseUp
 from lookalike_plugins.rankers.defaults.evidence import Evidence, smoothed, soft_minimum
 from lookalike_plugins.rankers.defaults.kernel_ridge import kernel, ridge_weights
 from lookalike_plugins.rankers.defaults.patch_evidence import PatchEvidence, PatchProfile
@@ -16,6 +17,8 @@ from lookalike_server.api.graph import kth_best
 DEPTH = 250
 # The patches' share of the evidence for a crop, and the regions' share of that for a whole example.
 _CROP, _REGIONS = 0.8, 0.37
+# Where an extractor saw the crop at full size, and its share of the vector is 1, its share of the evidence.
+_CLOSE_UP = 0.4
 # Evidence by patches counts this much more, for common things and for rare ones or crops.
 _COMMON_SURENESS, _SURENESS = 1.25, 2.1
 # Examples of this mean rarity are all taken as rare. One example's own rarity is unsure.
@@ -57,6 +60,9 @@ class PatchConjunction:
         if crops and pictures:
             cells = np.ix_(np.array([*crops]), places)
             evidence[cells] += _CROP * (by_patches.of_crops([*crops.values()]) - evidence[cells])
+        if crops and (close_up := CloseUp.of(query)):
+            seen = close_up.evidence(query.examples.vectors[[*crops]], items.vectors)
+            evidence[[*crops]] += _CLOSE_UP * close_up.share * (seen - evidence[[*crops]])
         rarity = 1.0
         if wholes and pictures:
             cells, examples = np.ix_(rows := np.array([*wholes]), places), [*wholes.values()]

@@ -122,7 +122,7 @@ class UploadReader:
         )
 
     def _begin_arrays(self, picture: Image, makers: Sequence[Reranker]) -> Callable[[Features], Features]:
-        """Gives what adds the rerankers' arrays to features. They are made meanwhile, on another core if one is free."""
+        """Starts on the rerankers' arrays, on another core if one is free. The result adds them to features."""
 
         def arrays() -> Arrays:
             return {name: each for maker in makers for name, each in extract_arrays(maker, picture).items()}
@@ -150,8 +150,8 @@ class UploadReader:
         pipeline.load()
         if not pipeline.reads_text:
             raise _unsupported(
-                f"The preset '{collection.spec.preset}' of '{collection.name}' cannot read text. The presets 'full' and "
-                f"'siglip' can: {way_out(collection, 'full')}."
+                f"The preset '{collection.spec.preset}' of '{collection.name}' cannot read text. "
+                f"The presets 'full' and 'siglip' can: {way_out(collection, 'full')}."
             )
         return pipeline.extract_text(text)
 
