@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import archive, busy, cluster, indexing, markdown, matching, parts, postgres, quality, search
+from benchmarks import archive, busy, cluster, indexing, markdown, matching, parts, postgres, quality, search, text
 from benchmarks.peers import GRAPH_PEERS, PEERS
 from benchmarks.serving import serving
 from benchmarks.workload import Workload
@@ -21,7 +21,7 @@ DATA = {
     "corel10k": "Corel-10K's photos, with a folder for each category",
     "smvs": "Stanford Mobile Visual Search's snapshots and references, with roles in a labels.csv",
     "logos": "Flickr Logos 27, with a labels.csv and a boxes.csv",
-    "coco": "photos of COCO 2017, with a labels.csv and a boxes.csv",
+    "coco": "photos of COCO 2017, with a labels.csv, a boxes.csv and a captions.csv",
     "miml": "Zhou and Zhang's 2,000 scenes, with a labels.csv as docs/evaluation.md describes",
 }
 NEEDS = {
@@ -35,6 +35,7 @@ NEEDS = {
     "postgres": [VECTORS],
     "matching": ["smvs", "corel1k", "corel10k"],
     "parts": ["logos", "coco", "corel10k"],
+    "text": ["coco", "corel1k"],
 }
 
 
@@ -62,6 +63,7 @@ def parse() -> argparse.Namespace:
     flag("--postgres-size", type=count, default=100_000, help="postgres: items to search, on it and on LMDB")
     flag("--other", metavar="COMMAND", help="matching and parts: another version's `lookalike`, to compare with")
     flag("--copies", type=count, default=9, help="parts: altered copies of Corel-10K to hide the logos among")
+    flag("--text-size", type=count, default=10_000, help="text: items for `full` to hold, mostly altered copies")
     return parser.parse_args()
 
 
@@ -128,6 +130,8 @@ def main() -> None:
         matching.run(data, flags.queries, flags.seed, flags.other)
     if "parts" in flags.parts:
         parts.run(data, flags.copies, flags.seed, flags.other)
+    if "text" in flags.parts:
+        text.run(data, flags.text_size, flags.seed)
     print(f"Took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
 
 

@@ -27,13 +27,13 @@ def speed(corel1k: Path, small_photos: int, camera_photos: int, seed: int) -> No
     recipe = _recipe()
     dataset = read_dataset(corel1k)
     with tempfile.TemporaryDirectory() as folder:
-        large = _camera_files(_paths(dataset.subset(camera_photos, seed)), Path(folder), seed)
+        large = camera_files(paths_of(dataset.subset(camera_photos, seed)), Path(folder), seed)
         megabytes = np.mean([path.stat().st_size for path in large]) / 1e6
         with connected() as client:
             # The first use on a machine builds the model, which is no part of indexing.
             client.create_collection("photos", "dino")
         rows = _speed_rows(f"12 megapixels, {megabytes:.1f} MB", large, recipe, USUAL)
-    rows += _speed_rows("384 × 256", _paths(dataset.subset(small_photos, seed)), recipe, SAME_SIZE)
+    rows += _speed_rows("384 × 256", paths_of(dataset.subset(small_photos, seed)), recipe, SAME_SIZE)
     markdown.paragraph(
         "Corel-1K's JPEGs, enlarged with a little noise and as they are. Lookalike goes from files to durable items, "
         f"through the SDK and a server process. The peer runs the same model in float32, in batches of {BATCH} with "
@@ -52,7 +52,7 @@ def precision(corel10k: Path, photos: int, seed: int) -> None:
     def precisions(pages: list[list[str]]) -> list[float]:
         return [sum(labels[hit] == labels[i] for hit in page) / HITS for i, page in zip(ids, pages, strict=True)]
 
-    vectors = recipe.embed(_paths(dataset))
+    vectors = recipe.embed(paths_of(dataset))
     others = ~np.eye(len(ids), dtype=bool)
     theirs = precisions(
         [[ids[n] for n in best(vectors @ one, rest)] for one, rest in zip(vectors, others, strict=True)]
@@ -77,7 +77,7 @@ def _recipe() -> Recipe | None:
         return None
 
 
-def _paths(dataset: Dataset) -> list[Path]:
+def paths_of(dataset: Dataset) -> list[Path]:
     return [Path(str(item.image)) for item in dataset.items.values()]
 
 
@@ -105,7 +105,7 @@ def _speed_rows(title: str, paths: list[Path], recipe: Recipe | None, variant: s
     ]
 
 
-def _camera_files(sources: list[Path], folder: Path, seed: int) -> list[Path]:
+def camera_files(sources: list[Path], folder: Path, seed: int) -> list[Path]:
     noise = 128 + _GRAIN * np.random.default_rng(seed).standard_normal(_CAMERA_SIZE[::-1], np.float32)
     landscape = Image.fromarray(noise.round().astype(np.uint8)).convert("RGB")
     portrait = landscape.transpose(Image.Transpose.TRANSPOSE)

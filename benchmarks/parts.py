@@ -41,7 +41,7 @@ def run(data: Path, copies: int, seed: int, other: str | None) -> None:
         collection.add(corel.items.values()).raise_for_failures()
         for grown in False, True:
             if grown:
-                _import_copies(collection, corel, copies, seed)
+                import_copies(collection, corel, copies, seed)
             size = f"{collection.count():,}"
             costs[size] = _costs(collection, logos, seed)
             rows.append([f"logos among {size}", *_quality(collection, logos, seed)])
@@ -123,7 +123,7 @@ def _costs(collection: Collection, logos: Dataset, seed: int) -> dict[str, float
     return {case: timing.median for case, timing in timings.items()}
 
 
-def _import_copies(collection: Collection, originals: Dataset, copies: int, seed: int) -> None:
+def import_copies(collection: Collection, originals: Dataset, copies: int, seed: int) -> None:
     """Altering stored features takes a tenth of the time that extracting them from altered pixels would."""
     pages, random = list(collection.export()), np.random.default_rng(seed)
     records = [record for page in pages for record in page.records if record.item.id in originals.items]

@@ -1,4 +1,4 @@
-"""DINOv2-small as `transformers` on PyTorch runs it: in float32, in batches, with PyTorch on every core."""
+"""Our models as `transformers` on PyTorch runs them: in float32, in batches, with PyTorch on every core."""
 
 import os
 import time
@@ -10,6 +10,8 @@ from PIL import Image
 
 from benchmarks.workload import Vectors
 from lookalike_plugins.extractors.dino.weights import REPOSITORY, REVISION
+from lookalike_plugins.extractors.siglip import weights as siglip
+from lookalike_server.api import unit
 
 BATCH = 16
 USUAL = "`transformers`, its image processor at 224 × 224"
@@ -18,6 +20,8 @@ _OUR_SIZE = (224, 154)
 
 
 class Recipe:
+    """DINOv2-small."""
+
     def __init__(self) -> None:
         import torch
         from transformers import AutoModel, BitImageProcessorPil, logging
@@ -48,3 +52,25 @@ class Recipe:
         started = time.perf_counter()
         self.embed(paths, variant)
         return len(paths) / (time.perf_counter() - started)
+
+
+class SiglipRecipe:
+    def __init__(self) -> None:
+        import torch
+        from transformers import AutoModel, AutoProcessor, logging
+
+        logging.disable_progress_bar()
+        torch.set_num_threads(len(os.sched_getaffinity(0)))
+        self._model = AutoModel.from_pretrained(siglip.REPOSITORY, revision=siglip.REVISION).requires_grad_(False)
+        self._processor = AutoProcessor.from_pretrained(siglip.REPOSITORY, revision=siglip.REVISION)
+
+    def embed(self, paths: Sequence[Path]) -> Vectors:
+        batches = []
+        for start in range(0, len(paths), BATCH):
+            pictures = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
+            batches.append(self._model.get_image_features(**self._processor(images=pictures, return_tensors="pt")))
+        return unit(np.concatenate([batch.pooler_output.numpy() for batch in batches]))
+
+    def embed_text(self, text: str) -> Vectors:
+        inputs = self._processor(text=text.lower(), padding="max_length", max_length=64, return_tensors="pt")
+        return unit(self._model.get_text_features(inputs["input_ids"]).pooler_output[0].numpy())

@@ -1,13 +1,14 @@
 """The main job, on real photos and the real model."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from lookalike import Client, Crop, Id, Item, Text, path_of
-from tests.support.making import ids
+from tests.support.making import ids, refused
 
 pytestmark = pytest.mark.slow
 
@@ -46,9 +47,10 @@ def test_all_eight_orientations_find_each_other(create, datasets):
         assert {path_of(hit.id).parent for hit in photos.search(like=path, limit=9)} == {path.parent}
 
 
-def test_text_with_the_real_model(create, datasets):
-    pytest.importorskip("torch")
-    photos = create("siglip")
+@pytest.mark.parametrize("preset", ["siglip", "full"])
+def test_text_with_the_real_model_and_no_pytorch(create, datasets, preset, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    photos = create(preset)
     photos.add_folder(
         [path for name in ("buses", "horses", "beach") for path in sorted((datasets / "corel1k" / name).iterdir())[:6]]
     )
@@ -62,7 +64,19 @@ def test_text_with_the_real_model(create, datasets):
     assert set(mixed[:10]) == {"horses", "buses"}
 
 
-def test_a_drawn_badge_is_found_located_and_kept_as_hits_are_marked(create, datasets):
+def test_a_rebuild_with_full_adds_text_and_keeps_the_rest(create, datasets):
+    paths = [path for name in ("buses", "horses") for path in sorted((datasets / "corel1k" / name).iterdir())[:4]]
+    (photos := create("dino")).add(Item(str(n), path, metadata={"bus": n < 4}) for n, path in enumerate(paths))
+    with refused("UNSUPPORTED_QUERY", "--preset full"):
+        photos.search(like=Text("a bus"))
+    photos.rebuild("full")
+    assert [hit.metadata["bus"] for hit in photos.search(like=Text("a bus"))] == [True] * 4 + [False] * 4
+    first = photos.search(like=Crop(paths[1], (0.1, 0.2, 0.7, 0.8)))[0]
+    assert (first.id, first.verified) == ("1", True)
+
+
+@pytest.mark.parametrize("preset", ["dino", "full"])
+def test_a_drawn_badge_is_found_located_and_kept_as_hits_are_marked(create, datasets, preset):
     badge, random, items = Image.new("RGB", (200, 200), "gold"), np.random.default_rng(0), []
     ImageDraw.Draw(badge).regular_polygon((100, 100, 90), 5, fill="purple")
     ImageDraw.Draw(badge).text((100, 100), "QX", "white", ImageFont.load_default(70), "mm")
@@ -73,7 +87,7 @@ def test_a_drawn_badge_is_found_located_and_kept_as_hits_are_marked(create, data
             photo.paste(badge.resize((56, 56)), (left, top))
             metadata = {"centre": [(left + 28) / photo.width, (top + 28) / photo.height]}
         items.append(Item(str(number), photo, metadata=metadata))
-    (photos := create("dino")).add(items).raise_for_failures()
+    (photos := create(preset)).add(items).raise_for_failures()
     with photos.session(like=Crop(badge, (0, 0, 1, 1)), limit=15, explain=True, rerank=[]) as session:
         assert sum(bool(hit.metadata) for hit in session.hits) >= 14
         for hit in session.hits[:10]:

@@ -35,7 +35,7 @@ from lookalike_server.testing import (
     rerankers,
 )
 
-HEAVY = {"dino", "siglip", "transformers"}
+HEAVY = {"dino", "siglip", "full", "transformers"}
 REGISTRY = Registry([], {})
 BUILT_IN = [
     pytest.param(plugin, id=f"{table.kind}-{name}", marks=[pytest.mark.slow] * (name in HEAVY))
@@ -47,7 +47,7 @@ BUILT_IN = [
 
 @pytest.mark.parametrize("plugin", BUILT_IN)
 def test_built_ins_conform(plugin):
-    if plugin.name in ("siglip", "transformers"):
+    if plugin.name == "transformers":
         pytest.importorskip("transformers")
     check_plugin(plugin)
 

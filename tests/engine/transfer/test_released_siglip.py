@@ -11,7 +11,6 @@ import pytest
 from PIL import Image, ImageDraw
 
 from lookalike import Crop, Id, Item, Text
-from lookalike_plugins.presets import lookalike_presets
 from lookalike_server import embedded
 from lookalike_server.engine.plugins.fingerprints import extractor_names
 from tests.support.making import encoded, ids, refused
@@ -21,7 +20,6 @@ from tests.support.records import contents
 FIXTURES = ROOT / "tests/fixtures/siglip-transformers"
 SHAPES = {"circle": ("red", 64), "square": ("blue", 4), "triangle": ("green", 3), "hexagon": ("yellow", 6)}
 CIRCLE, SQUARE, TRIANGLE = (f"/tmp/siglip-release/shapes/{name}.png" for name in list(SHAPES)[:3])
-SIGLIP = next(preset for preset in lookalike_presets() if preset.name == "siglip")
 
 
 def drawn(name):
@@ -62,7 +60,7 @@ def test_without_torch_the_ways_out_are_named(without_torch, old):
     for call in lambda: shapes.add([Item("new", drawn("hexagon"))]), lambda: shapes.search(like=Text("a circle")):
         with refused("MODEL_UNAVAILABLE", r"pip install '\.\[torch\]'") as caught:
             call()
-        assert ("`lookalike rebuild shapes`" in caught.value.message) == bool(SIGLIP.formerly)
+        assert "`lookalike rebuild shapes`" in caught.value.message
 
 
 @pytest.mark.slow
@@ -82,4 +80,4 @@ def test_with_torch_new_features_compare_with_the_stored_ones(old):
 def test_a_rebuild_needs_no_torch(without_torch, old):
     info = old.collection("shapes").rebuild()
     assert (info.preset, info.count, info.problem) == ("siglip", 3, "")
-    assert extractor_names(info.fingerprint) == [part.extractor for part in SIGLIP.parts]
+    assert extractor_names(info.fingerprint) == ["siglip"]

@@ -13,8 +13,10 @@ from PIL import Image
 from scipy.special import erf, softmax
 
 from lookalike_plugins.extractors import dino as extractor
-from lookalike_plugins.extractors.dino import Dino, Network, cut_patches, cut_surroundings, grid_shape
+from lookalike_plugins.extractors.dino import Dino, cut_patches, cut_surroundings, grid_shape
 from lookalike_plugins.extractors.dino.graph import build_model
+from lookalike_plugins.extractors.vit import runtime
+from lookalike_plugins.extractors.vit.runtime import Network
 from lookalike_server.api import unit
 
 SIZE, HEADS, BLOCKS, TRAINED_SIDE = 384, 6, 2, 5
@@ -102,10 +104,8 @@ def literal_tokens(weights, picture):
 def test_the_float_graph_is_the_literal_transformer(weights, rows, columns):
     picture = noise(14 * columns, 14 * rows)
     network = Network(build_model(weights, int8=False))
-    class_token, patch_tokens = network.tokens(cut_patches(picture, rows * columns))
-    expected = literal_tokens(weights, picture)
-    np.testing.assert_allclose(class_token, expected[0], atol=1e-3)
-    np.testing.assert_allclose(patch_tokens, expected[1:].reshape(rows, columns, SIZE), atol=1e-3)
+    (tokens,) = network.tokens([cut_patches(picture, rows * columns)])
+    np.testing.assert_allclose(tokens, literal_tokens(weights, picture), atol=1e-3)
 
 
 def test_features_are_the_class_token_and_means_of_patch_tokens(weights, load_dino):
@@ -185,6 +185,20 @@ def test_threads_get_exactly_the_features_of_lone_calls(load_dino):
     for shared, alone in zip(together, map(dino.extract, pictures), strict=True):
         np.testing.assert_array_equal(shared.vector, alone.vector)
         np.testing.assert_array_equal(shared.regions.vectors, alone.regions.vectors)
+
+
+def test_on_a_gpu_pictures_of_one_shape_share_a_run_and_keep_their_features(load_dino, monkeypatch):
+    on_cpu = load_dino(patches=24)
+    monkeypatch.setattr(runtime, "find_gpu", lambda: ("CPUExecutionProvider", {}))
+    dino, runs, run = load_dino(patches=24), [], Network.run
+    assert (on_cpu.batch_size, dino.batch_size) == (1, 16)
+    pictures = [noise(60, 40), noise(40, 60), Image.new("RGB", (90, 60), "white"), noise(120, 80, 1), noise(40, 60, 2)]
+    monkeypatch.setattr(Network, "run", lambda self, values: runs.append(len(values)) or run(self, values))
+    together = dino.extract_batch(pictures)
+    assert runs == [3, 2]
+    for shared, picture in zip(together, pictures, strict=True):
+        np.testing.assert_allclose(shared.vector, dino.extract(picture).vector, atol=1e-6)
+        assert shared.vector @ on_cpu.extract(picture).vector > 0.999
 
 
 def test_a_cached_model_needs_no_weights_at_any_budget(load_dino, monkeypatch):

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from lookalike_plugins.extractors.dino import Dino, Network, cut_patches
+from lookalike_plugins.extractors.dino import Dino, cut_patches
 from lookalike_plugins.extractors.dino.graph import build_model
 from lookalike_plugins.extractors.dino.weights import REPOSITORY, REVISION, fetch_weights
+from lookalike_plugins.extractors.vit.runtime import Network
 from lookalike_server.api import unit
 
 pytestmark = pytest.mark.slow
@@ -25,8 +26,8 @@ def cosines_to_transformers():
         pixels = (np.asarray(picture) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
         with torch.inference_mode():
             expected = model(torch.tensor(pixels).permute(2, 0, 1)[None].float()).last_hidden_state[0].numpy()
-        class_token, patch_tokens = networks[int8].tokens(cut_patches(picture, len(expected) - 1))
-        return (unit(np.vstack([class_token, *patch_tokens])) * unit(expected)).sum(axis=1)
+        (tokens,) = networks[int8].tokens([cut_patches(picture, len(expected) - 1)])
+        return (unit(tokens) * unit(expected)).sum(axis=1)
 
     return cosines
 

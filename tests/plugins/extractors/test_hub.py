@@ -241,9 +241,9 @@ def test_without_a_network_the_refusal_says_what_to_do(hub, refusal, monkeypatch
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
         monkeypatch.setattr(shutil, "disk_usage", lambda path: Mock(free=10**12))
         pictures, text = refusal(siglip.PICTURE_TOWER), refusal(siglip.HEADER, siglip.TEXT_TOWER, siglip.TOKEN_TABLE)
-    assert "SigLIP 2's picture tower (372 MB still needed)" in pictures
+    assert "SigLIP 2 (372 MB still needed)" in pictures
     assert "use the preset once on a connected machine with LOOKALIKE_CACHE" in pictures
-    assert "text tower and SigLIP 2's token table (1,129 MB still needed)" in text
+    assert "SigLIP 2's text model (1,129 MB still needed)" in text
     assert "do a text search once on a connected machine" in text
 
 

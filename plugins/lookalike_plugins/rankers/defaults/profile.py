@@ -69,6 +69,12 @@ class Space:
         centred -= self["centre"]
         return unit(centred)
 
+    def offsets(self, batch: FeatureBatch) -> Floats:
+        """As `vectors`, but all scaled alike, so that only the usual one has unit length."""
+        usual = np.linalg.norm(unit(self["vectors"]) - self["centre"], axis=1).mean()
+        offsets: Floats = (unit(batch.vectors) - self["centre"]) / max(usual, 1e-6)
+        return offsets
+
     def regions(self, vectors: Floats) -> Floats:
         """(regions, dimensions), of unit length."""
         return unit(vectors - self["region_centre"])

@@ -43,9 +43,7 @@ class Similarity:
         cosines = self.directions @ points.T
         if self._texts.any():
             # The model was trained on the plain cosine, whose order scaling each centred item to length 1 would change.
-            centre = self._space["centre"]
-            usual_length = np.sqrt(1 - centre @ centre)
-            cosines[self._texts] = self.directions[self._texts] @ (unit(items.vectors) - centre).T / usual_length
+            cosines[self._texts] = self.directions[self._texts] @ self._space.offsets(items).T
         if items.regions is not None and self.known.regions is not None:
             for crop in self._crops.tolist():
                 coverage = self._coverage(self.known[crop], items.regions)
