@@ -54,11 +54,6 @@ class Server:
         self._process.wait()
         self._watcher.join()
 
-    def peak_resident_mb(self) -> float:
-        """With the pages of libraries and of the mapped store, which the system may take back."""
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-
     def bytes_on_disk(self) -> int:
         return sum(512 * path.stat().st_blocks for path in (self._folder / "data").rglob("*"))
 

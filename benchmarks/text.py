@@ -29,7 +29,7 @@ def run(data: Path, size: int, seed: int) -> None:
         collections = {preset: client.create_collection(preset, preset) for preset in ("siglip", "full", "dino")}
         _captions({preset: collections[preset] for preset in ("siglip", "full")}, peer, coco)
         _indexing(collections, peer, paths_of(corel.subset(_TURNS * _PHOTOS_A_TURN, seed)))
-    _memory_and_costs(coco, corel, size, seed)
+    _memory(coco, corel, size, seed)
 
 
 def _captions(collections: dict[str, Collection], peer: SiglipRecipe, coco: Dataset) -> None:
@@ -78,27 +78,20 @@ def _indexing(collections: dict[str, Collection], peer: SiglipRecipe, paths: lis
     markdown.table(["Corel-1K", "Photos a second", "Times the peer's with SigLIP 2"], rows)
 
 
-def _memory_and_costs(coco: Dataset, corel: Dataset, size: int, seed: int) -> None:
+def _memory(coco: Dataset, corel: Dataset, size: int, seed: int) -> None:
+    """With both towers loaded, large files decoded, and the indexes of keypoints and patches built."""
     with serving() as server, Client(server.address) as client, tempfile.TemporaryDirectory() as folder:
         photos = client.create_collection("photos", "full")
         photos.add(coco.items.values()).raise_for_failures()
         photos.search(like=Text("a photo"))
         import_copies(photos, coco, size // len(coco.items), seed)
-        files = paths_of(corel.subset(4 * _CAMERA_PHOTOS, seed))
-        photos.add_folder(camera_files(files[:_CAMERA_PHOTOS], Path(folder), seed)).raise_for_failures()
-        timings = defaultdict(Timings)
+        files = paths_of(corel.subset(_CAMERA_PHOTOS, seed))
+        photos.add_folder(camera_files(files, Path(folder), seed)).raise_for_failures()
         for file, (item_id, text) in zip(files, coco.captions[::5], strict=False):
-            crop = Crop(Id(item_id), (0.2, 0.2, 0.7, 0.7))
-            timings["A text"].time(photos.search, like=Text(text))
-            timings["A picture, by id"].time(photos.search, like=Id(item_id))
-            timings["A picture, uploaded"].time(photos.search, like=file)
-            timings["`all_of` a text and a picture by id"].time(photos.search, all_of=[Text(text), Id(item_id)])
-            with timings["A crop, by id"].time(photos.session, like=crop) as session:
-                marks = session.suggestions
-                timings["A round of 10 marks on it"].time(session.feedback, marks[:5], marks[5:])
+            photos.search(like=file)
+            photos.search(all_of=[Text(text), Id(item_id)])
+            photos.search(like=Crop(Id(item_id), (0.2, 0.2, 0.7, 0.7)))
             photos.wait_until_ready()
-        rows = [[case, f"{timing.median:.1f}"] for case, timing in timings.items()]
-        markdown.table([f"`full` among {photos.count():,}", "Median ms"], rows)
         markdown.paragraph(
-            f"The server peaked at {server.peak_mb:.0f} MB, or {server.peak_resident_mb():.0f} with the pages of files."
+            f"With `full` and {photos.count():,} items, the server peaked at {server.peak_mb:.0f} MB of its own."
         )
