@@ -19,6 +19,7 @@ from lookalike_server.cli.main import build_parser, run
 from lookalike_server.cli.scenes import THEMES, draw_scene
 from lookalike_server.serving import running
 from lookalike_server.settings import Settings
+from tests.support.colour_names import ColourNames
 from tests.support.layouts import poster
 from tests.support.mosaics import RED, Mosaic, gallery, mosaic, spot
 from tests.support.pages import blocks, run_page
@@ -115,6 +116,16 @@ def test_the_parts_page(home):
         assert list(said["session"].boxes) == [said["second"].id]
         assert run([*command_lines(blocks("parts", "sh")[0][1])[0], "--server", client.address]) == 0
     assert list(Parse(blocks("parts", "json")[0][1], search_pb2.SearchRequest()).boxes) == ["b"]
+
+
+def test_the_text_page(home, capsys):
+    with embedded(home / "data", [ColourNames]) as client:
+        said = run_page("text", {"127.0.0.1:50051": client.address, '"full"': '"colour_names"'})
+        assert len(said["beaches"]) == len(said["both"]) == 12
+        client.create_collection("photos").add_folder(home / "beach.jpg")
+        for line in command_lines(blocks("text", "sh")[0][1].replace("full", "colour_names")):
+            assert run([*line, "--server", client.address]) == 0
+    assert "beach.jpg" in capsys.readouterr().out
 
 
 def test_the_evaluation_page(home):
