@@ -22,6 +22,7 @@ RUN install -d -o 10001 -g 10001 -m 700 /data
 # The server refuses to start on this address without an API key.
 ENV PATH=/opt/lookalike/bin:$PATH \
     HOME=/tmp \
+    HF_HOME=/data/huggingface \
     LOOKALIKE_CACHE=/opt/lookalike/models \
     LOOKALIKE_DATA=/data \
     LOOKALIKE_HOST=0.0.0.0 \

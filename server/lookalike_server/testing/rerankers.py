@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from typing import Any
-from unittest.mock import Mock, patch
+from unittest.mock import patch
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from lookalike_server.engine.search.request import Example
 from lookalike_server.testing import samples, searches
 from lookalike_server.testing.checklist import Checklist, require
 from lookalike_server.testing.sandbox import example
-from lookalike_server.testing.searches import THEMED, SearchSubject, unless_refused
+from lookalike_server.testing.searches import THEMED, SearchSubject, spying_on, unless_refused
 
 CHECKS: Checklist[SearchSubject] = Checklist(searches.CHECKS)
 
@@ -36,7 +36,7 @@ def missing_pictures(subject: SearchSubject) -> None:
 )
 def pictures_declared(subject: SearchSubject) -> None:
     def score(self: Any, query: Query, candidates: Candidates) -> Any:
-        examples = [Mock(wraps=one, item=one.item, text=one.text) for one in query.given]
+        examples = [spying_on(one) for one in query.given]
         answer = subject.score(self, replace(query, given=examples), candidates)
         require(self.uses_pictures or not any(one.picture.called for one in examples), "It called `picture`.")
         return answer

@@ -12,6 +12,7 @@ import numpy as np
 from lookalike_server.api import (
     PICTURE_FIELDS,
     Candidates,
+    Example,
     FeatureBatch,
     Item,
     Query,
@@ -236,9 +237,15 @@ def _fields_read(subject: SearchSubject) -> set[str]:
     def score(self: Any, query: Query, candidates: Candidates) -> Any:
         item = Item("", b"", Noting())
         source = Mock(wraps=candidates._source, items=lambda keys: [item] * len(keys))
-        examples = [Mock(wraps=one, item=item, text=one.text, box=one.box, whole=one.whole) for one in query.given]
+        examples = [spying_on(one, item=item) for one in query.given]
         return subject.score(self, replace(query, given=examples), candidates.read_from(source))
 
     with subject.wrapped(score), suppress(RefusalError):
         subject.scores(subject.by_id()[0])
     return {name for name in names if isinstance(name, str) and name not in PICTURE_FIELDS}
+
+
+def spying_on(example: Example, **changes: object) -> Mock:
+    """The example, with its calls recorded."""
+    values = {name: getattr(example, name) for name, member in vars(Example).items() if isinstance(member, property)}
+    return Mock(wraps=example, **values | changes)

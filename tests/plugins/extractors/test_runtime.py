@@ -14,7 +14,7 @@ find_gpu = runtime.find_gpu.__wrapped__
 @pytest.fixture
 def built_for_cuda(monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", Mock())
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load"))
 
 
 def starting(monkeypatch, providers):
@@ -32,10 +32,11 @@ def test_a_gpu_is_used_without_tf32(built_for_cuda, monkeypatch):
     assert find_gpu() == (CUDA, {"use_tf32": "0"})
 
 
-def test_a_build_for_cuda_with_no_gpu_uses_the_cpu_and_says_so(built_for_cuda, monkeypatch, caplog):
+def test_a_build_for_cuda_with_no_gpu_uses_the_cpu_and_says_so(built_for_cuda, monkeypatch, caplog, capsys):
     starting(monkeypatch, [CPU])
     assert find_gpu() is None
     assert "found no GPU" in caplog.text
+    assert not capsys.readouterr().out
 
 
 @pytest.mark.parametrize("installed", [[], [Mock()]])

@@ -217,7 +217,7 @@ def test_case_and_spacing_change_nothing_and_special_tokens_stay_text(hub):
     siglip = loaded()
     np.testing.assert_array_equal(*(siglip.extract_text(each).vector for each in ("a red door", " A\tRED \n door\xa0")))
     assert text.TextEncoder("words").token_ids("a <eos>").count(1) == 1
-    with pytest.raises(RefusalError, match=f"at most {LENGTH} tokens") as refusal:
+    with pytest.raises(RefusalError, match=f"at most {LENGTH - 1} tokens") as refusal:
         siglip.extract_text("door " * LENGTH)
     assert refusal.value.reason == Reason.LIMIT_EXCEEDED
 
@@ -236,11 +236,26 @@ def test_features_do_not_depend_on_the_batch_or_on_other_threads(hub, request, g
             np.testing.assert_allclose(shared.vector, own.vector, atol=1e-6 * gpu)
 
 
+def test_a_gpu_that_cannot_run_the_model_gives_way_to_the_cpu(hub, as_on_a_gpu, monkeypatch, caplog):
+    run = Network.run
+
+    def short_of_memory(self, values):
+        if self.batch_size > 1:
+            raise RuntimeError("out of memory")
+        return run(self, values)
+
+    monkeypatch.setattr(Network, "run", short_of_memory)
+    assert (siglip := loaded()).batch_size == 1
+    assert siglip.extract(noise(9, 9)).vector.shape == (SIZE,)
+    assert "out of memory" in caplog.text
+
+
 def test_the_server_fills_a_gpus_batches(hub, as_on_a_gpu, tmp_path, monkeypatch):
     runs, run = [], Network.run
     monkeypatch.setattr(Network, "run", lambda self, values: runs.append(len(values)) or run(self, values))
     with embedded(tmp_path / "data", workers=2) as client:
         photos = client.create_collection("photos", "siglip")
+        runs.clear()
         photos.add([Item(str(n), noise(30, 20, n)) for n in range(32)]).raise_for_failures()
     assert sum(runs) >= 32
     assert max(runs) == 16

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lookalike import Client, Crop, Id, Item, Text
+from lookalike import Client, Crop, Id, Item, Text, Vector
 from lookalike_plugins.patches.codes import signs
 from lookalike_plugins.rankers.defaults.leaders import agreement
 from lookalike_server import embedded
@@ -96,6 +96,18 @@ def test_a_crop_is_found_by_what_either_extractor_sees(server, photos):
     assert set(kinds(hits)) == {"red", "dark", "both"}
     assert hits[0].matches[0].box == pytest.approx(spot(hits[0].metadata["n"]))
     assert kinds(photos.search(all_of=[mark_of(50, RED), mark_of(51, GREEN)], limit=4)) == ["both"] * 4
+
+
+def test_a_text_or_vector_in_unlike_counts_in_a_search_for_a_part(photos):
+    green = Vector([*[0] * 385, 1, *[0] * 15])
+    for query in {"like": mark_of(50, RED)}, {"like": mosaic(50, RED), "relevant": [Crop(Id("red3"), spot(3))]}:
+        assert "both" in kinds(photos.search(**query, limit=14))
+        for unlike in Text("green"), green:
+            assert set(kinds(photos.search(**query, unlike=unlike, limit=14))) == {"red", "dark"}
+
+
+def test_a_text_is_the_same_in_any_unicode_form(photos):
+    assert photos.search(like=Text("ｇｒｅｅｎ")) == photos.search(like=Text("green"))
 
 
 def test_a_ranker_is_told_which_dimensions_saw_the_crop(photos):

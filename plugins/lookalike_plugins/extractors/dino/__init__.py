@@ -48,7 +48,8 @@ class Dino(Extractor):
             cls.gives_arrays = {}
 
     def load(self) -> None:
-        self._network = Network.for_pictures(f"dinov2-small-{self.version}", _build_model)
+        grid = *grid_shape(1, 1, self.options.patches), 3 * PATCH_SIDE**2
+        self._network = Network.for_pictures(f"dinov2-small-{self.version}", _build_model, grid)
         self.batch_size = self._network.batch_size
 
     def extract(self, picture: Image) -> Features:

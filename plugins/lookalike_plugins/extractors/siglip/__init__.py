@@ -21,6 +21,7 @@ from lookalike_server.api import Extractor, Features, Floats, unit
 RECIPE = 1
 
 SIDE, PATCH_SIDE = 224, 16
+_GRID = SIDE // PATCH_SIDE, SIDE // PATCH_SIDE, 3 * PATCH_SIDE**2
 _NAME = f"siglip2-base-{REVISION}.{RECIPE}"
 
 
@@ -41,7 +42,7 @@ class Siglip(Extractor):
         self.gives_regions = self.options.regions
 
     def load(self) -> None:
-        self._network = Network.for_pictures(f"{_NAME}.pictures", _build_model)
+        self._network = Network.for_pictures(f"{_NAME}.pictures", _build_model, _GRID)
         self._pooling = Pooling.of(cached(f"{_NAME}.pooling", lambda: Pooling.serialised(_picture_tower())))
         self.batch_size = self._network.batch_size
 

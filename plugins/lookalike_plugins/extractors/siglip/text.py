@@ -19,7 +19,7 @@ class TextEncoder:
 
         self._network = Network(cached(f"{name}.model", _build_model))
         # The 34 MB `tokenizer.json` would give the same tokens, in several hundred MB of memory.
-        self._tokenizer = SentencePieceProcessor(model_proto=fetch(VOCABULARY)[0].read())
+        self._tokenizer = SentencePieceProcessor(model_proto=fetch(VOCABULARY, TOKEN_TABLE)[0].read())
         (self._table,) = fetch_tensors(HEADER, TOKEN_TABLE)
         self._positions = self._table[_POSITIONS]
 
@@ -34,8 +34,8 @@ class TextEncoder:
         if len(ids) > (limit := len(self._positions)):
             raise RefusalError(
                 Reason.LIMIT_EXCEEDED,
-                f"The text has {len(ids):,} tokens, and this model reads at most {limit} tokens (words or parts of "
-                "words). Shorten it.",
+                f"The text has {len(ids) - 1:,} tokens, and this model reads at most {limit - 1} tokens (words or "
+                "parts of words). Shorten it.",
             )
         return ids + [self._tokenizer.pad_id()] * (limit - len(ids))
 

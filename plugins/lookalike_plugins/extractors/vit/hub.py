@@ -216,6 +216,8 @@ def _receive(download: Download, have: int) -> Generator[bytes, None, None]:
     from huggingface_hub import constants, get_session, hf_hub_url
     from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
+    if constants.HF_HUB_OFFLINE:
+        raise _DownloadError("HF_HUB_OFFLINE forbids it")
     first, end = download.start + have, download.start + download.size
     url = hf_hub_url(download.repository, download.file, revision=download.revision)
     # The client drops the token when it is redirected to another host.
@@ -260,6 +262,6 @@ def _unavailable(downloads: Sequence[Download], needed: int, error: Exception) -
         Reason.MODEL_UNAVAILABLE,
         f"{failure}: {cause}. Let the server reach huggingface.co, or a mirror named by HF_ENDPOINT, with "
         f"HF_HUB_OFFLINE unset and LOOKALIKE_CACHE writable, and try again. Or {use} once on a connected machine "
-        "with LOOKALIKE_CACHE and HF_HOME set to one folder, copy that folder to the server, and set "
+        "with LOOKALIKE_CACHE and HF_HOME set to one empty folder, copy that folder to the server, and set "
         "LOOKALIKE_CACHE there.",
     )

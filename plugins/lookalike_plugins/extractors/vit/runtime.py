@@ -1,8 +1,10 @@
 """Runs a model of `graph` on ONNX Runtime, which is imported late so that other presets do not load it."""
 
 import logging
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from functools import cache
 from importlib.metadata import distributions
 from typing import Any, Self
@@ -32,18 +34,26 @@ class Network:
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
-        if provider == _CPU:
-            # The session would keep a second copy of the weights, only to fall back to the CPU with.
-            self._session.disable_fallback()
-            self._session._model_bytes = None
+        # The session would keep a second copy of the weights, only to fall back with.
+        self._session.disable_fallback()
+        self._session._model_bytes = None
         (self._input,) = self._session.get_inputs()
         self.batch_size = _GPU_BATCH if self._input.shape[0] == "pictures" else 1
 
     @classmethod
-    def for_pictures(cls, name: str, build: Callable[[bool], bytes]) -> Self:
-        """In float32 on a GPU if there is one, and otherwise in int8. `build` is told whether it is for int8."""
+    def for_pictures(cls, name: str, build: Callable[[bool], bytes], grid: tuple[int, int, int]) -> Self:
+        """In float32 on a GPU that can run a batch of patches of this `grid`, and otherwise in int8 on the CPU.
+
+        `build` is told whether it is for int8.
+        """
         if gpu := find_gpu():
-            return cls(cached(f"{name}.float32.model", lambda: build(False)), gpu)
+            model = cached(f"{name}.float32.model", lambda: build(False))
+            try:
+                (network := cls(model, gpu)).run(np.zeros((_GPU_BATCH, *grid), np.uint8))
+            except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+                logger.warning("Using the CPU, since the GPU cannot run the model: %s", error)
+            else:
+                return network
         return cls(cached(f"{name}.model", lambda: build(True)))
 
     def run(self, values: NDArray[Any]) -> Floats:
@@ -82,10 +92,13 @@ def find_gpu() -> Provider | None:
         return None
     from lookalike_plugins.extractors.vit.graph import empty_model
 
-    onnxruntime.preload_dlls()
     # TF32 would round enough for the size of a batch to show in its features.
     provider = _CUDA, {"use_tf32": "0"}
-    if _CUDA in onnxruntime.InferenceSession(empty_model(), providers=[provider, _CPU]).get_providers():
+    # ONNX Runtime prints its troubles, which would spoil a command's output.
+    with redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()
+        probe = onnxruntime.InferenceSession(empty_model(), providers=[provider, _CPU])
+    if _CUDA in probe.get_providers():
         logger.info("Using the GPU for pictures.")
         return provider
     logger.warning("Using the CPU, since ONNX Runtime found no GPU that it can use.")

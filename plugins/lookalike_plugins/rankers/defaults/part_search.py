@@ -42,6 +42,8 @@ _KERNEL_WEIGHT, _KERNEL_WHOLE, _GRAPH_WHOLE = 1.3, 0.3, 0.15
 # In the graph, the judged are so many standard deviations above the mean candidate, or below it.
 _RIGHT_SCORE, _WRONG_SCORE = 3.5, -0.8
 _STEPS = 12
+# The standard deviations of score that a picture loses for each one of its cosine to an `unlike` with no patches.
+_UNLIKE = 2.0
 # The sources of so many crops lead. A picture is one from this mean cosine, which a copy saved again still reaches.
 _MOST_SOURCES, _SOURCE = 4, 0.78
 
@@ -65,7 +67,10 @@ class PartSearch:
         self._size, self._nominated = size, 0
         rows, known = _known(query)
         self._targets = targets_of(query)[rows]
-        self._vectors = unit(FeatureBatch.join(query.positives, query.negatives).vectors[rows])
+        vectors = unit(FeatureBatch.join(query.positives, query.negatives).vectors)
+        self._vectors = vectors[rows]
+        # An `unlike` that is a text or a vector has no patches to learn from.
+        self._unlike = vectors[np.setdiff1d(len(query.positives) + np.arange(len(query.unlike)), rows)]
         self._close_up = CloseUp.of(query)
         self._crops = {place: each for place, each in enumerate(known) if isinstance(each, Part)}
         self._wholes = np.flatnonzero([isinstance(each, Patches) for each in known])
@@ -95,7 +100,9 @@ class PartSearch:
         if len(places) < 2:
             return cosines
         own = self._scores(bits := stacked(pictures), vectors[places], alpha, neighbours)
-        if (self._targets > 0).all():
+        if len(self._unlike):
+            own -= _UNLIKE * own.std() * standardised(self._unlike @ vectors[places].T).clip(0).max(axis=0)
+        elif (self._targets > 0).all():
             self._lead_with_sources(own, bits)
         scores: Floats = np.interp(cosines, np.sort(cosines[places]), np.sort(own))
         scores[places] = own

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 from PIL.Image import Image
@@ -153,7 +154,8 @@ class UploadReader:
                 f"The preset '{collection.spec.preset}' of '{collection.name}' cannot read text. "
                 f"The presets 'full' and 'siglip' can: {way_out(collection, 'full')}."
             )
-        return pipeline.extract_text(text)
+        # Models know "é" and "A" in one form, and keyboards and file names also give decomposed and full-width ones.
+        return pipeline.extract_text(normalize("NFKC", text))
 
     def _stored(
         self, item_id: str, collection: CollectionInfo, pipeline: Pipeline | None
