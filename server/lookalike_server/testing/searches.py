@@ -9,10 +9,10 @@ from unittest.mock import Mock, patch
 
 import numpy as np
 
+from lookalike_server import api
 from lookalike_server.api import (
     PICTURE_FIELDS,
     Candidates,
-    Example,
     FeatureBatch,
     Item,
     Query,
@@ -245,7 +245,9 @@ def _fields_read(subject: SearchSubject) -> set[str]:
     return {name for name in names if isinstance(name, str) and name not in PICTURE_FIELDS}
 
 
-def spying_on(example: Example, **changes: object) -> Mock:
+def spying_on(example: api.Example, **changes: object) -> Mock:
     """The example, with its calls recorded."""
-    values = {name: getattr(example, name) for name, member in vars(Example).items() if isinstance(member, property)}
+    values = {
+        name: getattr(example, name) for name, member in vars(api.Example).items() if isinstance(member, property)
+    }
     return Mock(wraps=example, **values | changes)
