@@ -65,6 +65,7 @@ def test_health_follows_the_database_and_metrics_go_on(postgres, url):
         watched.cancel()
 
 
+@pytest.mark.slow
 def test_a_collection_keeps_an_earlier_recipe_until_it_is_rebuilt(url, tmp_path):
     with embedded(tmp_path, before(), backend=url) as client:
         client.create_collection("c", "p").add([Item("a", png(1))]).raise_for_failures()
