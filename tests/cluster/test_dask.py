@@ -164,6 +164,16 @@ def test_a_file_that_keeps_killing_workers_fails_alone(cluster, server, tmp_path
     assert len(dead) >= 2
 
 
+def test_workers_use_the_earlier_recipe_of_a_collection(cluster, tmp_path):
+    parts = (Part(extractor="sized"),)
+    with embedded(tmp_path / "data", before(Sized, parts)) as client:
+        client.create_collection("c", "p")
+    with embedded(tmp_path / "data", after(Sized, (parts,))) as client:
+        line = ["add", "c", make_folder(tmp_path / "photos", 1), "--preset", "p", "--dask", cluster.address]
+        assert not run([*map(str, line), "--server", client.address])
+        assert list(stored_arrays(client.collection("c")).values()) == [{"size": [48, 32]}]
+
+
 def test_a_cluster_that_cannot_do_the_work_says_why(cluster, server, tmp_path, monkeypatch):
     folder, photos = make_folder(tmp_path / "photos", 2), server.create_collection("photos", "fragile")
     for name in list(cluster.workers):
@@ -191,13 +201,3 @@ def test_a_lost_scheduler_is_named(cluster, server, tmp_path, monkeypatch):
         pass
     with refused("INVALID_ARGUMENT", "HOST:PORT"), dask_workers(""):
         pass
-
-
-def test_workers_use_the_earlier_recipe_of_a_collection(cluster, tmp_path):
-    parts = (Part(extractor="sized"),)
-    with embedded(tmp_path / "data", before(Sized, parts)) as client:
-        client.create_collection("c", "p")
-    with embedded(tmp_path / "data", after(Sized, (parts,))) as client:
-        line = ["add", "c", make_folder(tmp_path / "photos", 1), "--preset", "p", "--dask", cluster.address]
-        assert not run([*map(str, line), "--server", client.address])
-        assert list(stored_arrays(client.collection("c")).values()) == [{"size": [48, 32]}]
