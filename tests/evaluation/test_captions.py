@@ -130,9 +130,9 @@ def test_a_preset_that_reads_no_text_is_refused_before_indexing(folder, cache):
         evaluate(folder, preset="illiterate", plugins=[Illiterate])
 
 
+@pytest.mark.slow
 def test_the_default_preset_is_siglip(folder):
-    (config := folder / "lookalike.toml").write_text('[presets.siglip]\nparts = [{extractor = "colour_names"}]')
-    report = evaluate(folder / "captions.csv", config=config, plugins=[colour_names], queries=2)
+    report = evaluate(folder / "captions.csv", queries=2)
     assert (report.preset, report.protocol) == ("siglip", "captions")
 
 
